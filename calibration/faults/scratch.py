@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def copy_of(root: Path) -> Iterator[Path]:
-    """With its compiled kernels, so that only a fault in a file of kernels costs compilation."""
+    """With its compiled kernels, so that only those that a fault reaches are compiled again."""
     with TemporaryDirectory() as folder:
         for name in _COPIED:
             if (root / name).is_dir():

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,24 +14,43 @@ from numba.core import cgutils
 from numba.core.caching import CacheImpl, IndexDataCacheFile, UserWideCacheLocator
 from numba.extending import intrinsic
 
+from pplatent._bridge.fingerprint import fingerprint
+
 # Only a*b+c may fuse. Reordering sums would undo the centring of columns with large offsets.
 _FAST_MATH = {"contract"}
-_COMPILED = re.compile(rb"@(kernel|allocating_kernel|intrinsic)")
 
 
-@cache
-def _kernel_sources_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    compiled = (text for text in sources if _COMPILED.search(text))
-    return hashlib.sha256(b"".join(compiled)).hexdigest()
+class _CacheFiles(IndexDataCacheFile):
+    """One file for each signature, named after what went into it, so there is no index to trust."""
 
+    def __init__(self, folder: str, function: Any) -> None:
+        stem = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+        super().__init__(folder, re.sub(r"[<>]", "", stem), None)
+        self._function = function
 
-class _CacheFile(IndexDataCacheFile):
+    def _name(self, key: Any) -> tuple[str, str]:
+        signature, machine, _ = key
+        arguments = getattr(signature, "args", signature)
+        variant = repr((tuple(arguments), machine, sys.version, numba.__version__))
+        stem = self._index_name.removesuffix("nbi") + _short_digest(variant)
+        content = fingerprint(self._function, arguments) + repr(_FAST_MATH)
+        return stem, f"{stem}.{_short_digest(content)}.nbc"
+
+    def load(self, key: Any) -> Any:
+        try:
+            return self._load_data(self._name(key)[1])
+        except FileNotFoundError:
+            return None
+
     def save(self, key: Any, data: Any) -> None:
-        """Name the file after its signature: two processes could take one number for two."""
-        name = self._data_name(int(hashlib.sha256(repr(key[:2]).encode()).hexdigest()[:10], 16))
+        stem, name = self._name(key)
+        for outdated in Path(self._cache_path).glob(f"{stem}.*.nbc"):
+            outdated.unlink(missing_ok=True)
         self._save_data(name, data)
-        self._save_index(self._load_index() | {key: name})
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class _BesidePyTensor(UserWideCacheLocator):
@@ -56,9 +76,9 @@ def allocating_kernel[F: Callable[..., Any]](function: F) -> F:
     return _compiled(function, allocates=True)
 
 
-def kernel_version() -> int:
-    """Changes with any kernel's source, for caches of code that has kernels linked into it."""
-    return int(_kernel_sources_digest()[:12], 16)
+def kernel_version(dispatcher: Any) -> int:
+    """Changes with the kernel, for caches of code that has it linked in."""
+    return int(fingerprint(dispatcher.py_func)[:12], 16)
 
 
 def _compiled[F: Callable[..., Any]](function: F, allocates: bool) -> F:
@@ -71,10 +91,7 @@ def _compiled[F: Callable[..., Any]](function: F, allocates: bool) -> F:
         no_cfunc_wrapper=True,
         _nrt=allocates,
     )
-    dispatcher._cache._cache_file.__class__ = _CacheFile
-    # numba watches only the function's own file, so an edited callee would be served stale. The
-    # version is compared before anything is unpickled, which an outdated index might not survive.
-    dispatcher._cache._cache_file._version += _kernel_sources_digest()
+    dispatcher._cache._cache_file = _CacheFiles(dispatcher._cache.cache_path, function)
     return cast(F, dispatcher)
 
 

@@ -47,7 +47,7 @@ def _compile(op: KernelOp, node: Any, **kwargs: Any) -> Any:
     call = f"compute({', '.join(f'{name}.copy()' for name in names)})"
     source = f"def run({', '.join(names)}): return {call}{'[0]' * (len(node.outputs) == 1)}"
     function = compile_function_src(source, "run", {**globals(), "compute": type(op).compute})
-    return numba_njit(function), kernel_version()
+    return numba_njit(function), kernel_version(type(op).compute)
 
 
 def is_constant(variable: Tensor) -> bool:
