@@ -20,7 +20,7 @@ from pplatent._tables.reading import plain_labels
 from pplatent._tables.table import FEATURE
 from pplatent._targets.target import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SAMPLE_DIMS = ("chain", "draw")
 _DRAWS_EXAMINED = 200
 

@@ -17,6 +17,7 @@ from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
 from pplatent._results.building import FORMAT_VERSION, SAMPLE_DIMS
+from pplatent._results.migrations import migrated
 from pplatent._results.summary import SUMMARY, stored_digest
 from pplatent._tables.digest import AbsentRows
 from pplatent._tables.reading import plain_labels, row_labels
@@ -63,6 +64,7 @@ def _factorys_family(result: xr.DataTree) -> Family:
             "through `align(model, result)` first. If the model's likelihood was changed, or is "
             "your own, use PyMC's posterior predictive instead."
         )
+    result = migrated(result)
     kind, constant = FAMILIES[result.attrs["family"]], _group(result, "constant_data")
     table = _stored_table(result, kind.row_dim)
     names = json.loads(result.attrs.get("constants", "[]"))
