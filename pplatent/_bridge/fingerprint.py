@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core.dispatcher import Dispatcher
 
 _PACKAGE = __name__.partition(".")[0]
+_LITERALS = int | float | complex | str | bytes | slice | np.generic | np.dtype | types.Type | None
 
 
 def fingerprint(function: FunctionType, argument_types: Iterable[types.Type] = ()) -> str:
@@ -37,6 +39,8 @@ def fingerprint(function: FunctionType, argument_types: Iterable[types.Type] = (
                 names |= used
                 pending += reached
             elif isinstance(part, types.Type):
+                if isinstance(part, types.BaseNamedTuple):  # its name leaves out the fields' names
+                    digests.add(_digest((part.name, part.fields)))
                 pending += _inside(part)
             else:
                 owners.append(part)
@@ -87,10 +91,12 @@ def _read(function: FunctionType) -> tuple[str, frozenset[str], list[Any]]:
     names = frozenset(name for code in codes for name in code.co_names)
     scope = function.__globals__
     values = [
-        [(code.co_code, code.co_names, code.co_consts) for code in codes],
+        [(code.co_code, code.co_exceptiontable, code.co_names, code.co_consts) for code in codes],
+        [code.co_varnames[: code.co_argcount] for code in codes],  # callers may use keywords
         [(name, scope[name]) for name in sorted(names & scope.keys())],
         [cell.cell_contents for cell in function.__closure__ or ()],
         function.__defaults__,
+        function.__kwdefaults__,
     ]
     reached: list[Any] = []
     described = _described(values, reached)
@@ -106,18 +112,22 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _described(value: Any, reached: list[Any]) -> Any:
     """The value in a form that is the same in every process. Code to follow goes to `reached`."""
-    if isinstance(value, int | float | str | bytes | np.generic | types.Type | None):
+    if isinstance(value, _LITERALS):
         return repr(value)
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, tuple | list):
-        return [_described(item, reached) for item in value]
-    if isinstance(value, frozenset):
+        return [_described(item, reached) for item in value], getattr(value, "_fields", None)
+    if isinstance(value, dict):
+        return _described(list(value.items()), reached)
+    if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, ModuleType):
         reached += [value] * value.__name__.startswith(_PACKAGE)
         return value.__name__
-    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)
+    if isinstance(value, Dispatcher):
+        return _described(value.py_func, reached), value.targetoptions.get("_nrt")
+    value = getattr(value, "_defn", None) or getattr(value, "__wrapped__", value)
     if not isinstance(value, FunctionType | type):
         return getattr(value, "__name__", type(value).__name__)
     if value.__module__.startswith(_PACKAGE):

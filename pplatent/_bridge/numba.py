@@ -23,17 +23,17 @@ _FAST_MATH = {"contract"}
 class _CacheFiles(IndexDataCacheFile):
     """One file for each signature, named after what went into it, so there is no index to trust."""
 
-    def __init__(self, folder: str, function: Any) -> None:
+    def __init__(self, folder: str, function: Any, options: dict[str, Any]) -> None:
         stem = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
         super().__init__(folder, re.sub(r"[<>]", "", stem), None)
-        self._function = function
+        self._function, self._options = function, options
 
     def _name(self, key: Any) -> tuple[str, str]:
         signature, machine, _ = key
         arguments = getattr(signature, "args", signature)
         variant = repr((tuple(arguments), machine, sys.version, numba.__version__))
         stem = self._index_name.removesuffix("nbi") + _short_digest(variant)
-        content = fingerprint(self._function, arguments) + repr(_FAST_MATH)
+        content = fingerprint(self._function, arguments) + repr(self._options)
         return stem, f"{stem}.{_short_digest(content)}.nbc"
 
     def load(self, key: Any) -> Any:
@@ -82,16 +82,15 @@ def kernel_version(dispatcher: Any) -> int:
 
 
 def _compiled[F: Callable[..., Any]](function: F, allocates: bool) -> F:
-    dispatcher = numba.njit(
-        function,
-        cache=True,
-        nogil=True,
-        fastmath=_FAST_MATH,
-        error_model="numpy",
-        no_cfunc_wrapper=True,
-        _nrt=allocates,
-    )
-    dispatcher._cache._cache_file = _CacheFiles(dispatcher._cache.cache_path, function)
+    options = {
+        "nogil": True,
+        "fastmath": _FAST_MATH,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+        "_nrt": allocates,
+    }
+    dispatcher = numba.njit(function, cache=True, **options)
+    dispatcher._cache._cache_file = _CacheFiles(dispatcher._cache.cache_path, function, options)
     return cast(F, dispatcher)
 
 

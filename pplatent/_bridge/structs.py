@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import (
@@ -66,11 +67,29 @@ class Struct:
         self._address = _address_of(self._words)
         self._numba_type_ = _struct_type(type(self), tuple(kinds))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_change(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._refuse_change(name)
+        super().__delattr__(name)
+
+    def _refuse_change(self, name: str) -> None:
+        """The kernels would keep the old value, or the address of an array that has been freed."""
+        if "_numba_type_" in self.__dict__ and name in self._numba_type_.members:
+            raise AttributeError(
+                f"{type(self).__name__}.{name} cannot be replaced. Use `poke` for a scalar, "
+                f"`{name}[...] = values` for an array, or make a new struct."
+            )
+
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied.")
 
     def _scalar(self, name: str) -> np.ndarray:
         kind, offset = self._numba_type_.members[name]
+        if not isinstance(kind, types.Number):
+            raise TypeError(f"{type(self).__name__}.{name} is not a scalar.")
         word = self._words[offset : offset + 1]
         return word.view(np.float64) if kind == types.float64 else word
 
@@ -215,5 +234,10 @@ def _get(context: Any, builder: Any, kind: _StructType, base: Any, name: str) ->
 @lower_setattr_generic(_StructType)
 def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
     kind, given = signature.args
+    if not isinstance(kind.members[name][0], types.Number):
+        raise TypingError(
+            f"{kind.owner.__name__}.{name} cannot be replaced, since a struct owns no memory. "
+            "Copy the values into it."
+        )
     value = context.cast(builder, values[1], given, kind.members[name][0])
     builder.store(value, _field_pointer(context, builder, kind, values[0], name))

@@ -3,8 +3,12 @@
 import os
 import subprocess
 import sys
+from collections import namedtuple
 
+import numba
 import pytest
+
+from pplatent._bridge.fingerprint import fingerprint
 
 FILES = {
     "pplatent_constants.py": "OFFSET = 1.0\nUNUSED = 0\n",
@@ -54,3 +58,33 @@ def test_a_kernel_is_compiled_again_only_when_what_it_uses_has_changed(folder):
     edit(folder / "pplatent_constants.py", "OFFSET = 1.0", "OFFSET = 3.0")
     assert value_and_hits(folder) == ["8.0", "0"]
     assert len(list(folder.rglob("*doubled*.nbc"))) == 1
+
+
+def fingerprint_with(definition):
+    scope = {"__name__": "pplatent_example"}
+    imports = "import collections, functools, numba, numpy as np"
+    exec(f"{imports}\n{definition}\ndef outer(): return used", scope)
+    return fingerprint(scope["outer"])
+
+
+@pytest.mark.parametrize(
+    ("definition", "old", "new"),
+    [
+        ("used = {}", "1j", "2j"),
+        ("used = dict(width={})", "1", "2"),
+        ("used = np.dtype([('a', '{}')])", "f8", "i8"),
+        ("used = collections.namedtuple('Pair', '{}')(1, 2)", "a b", "b a"),
+        ("def used({}", "a, b): return a - b", "b, a): return b - a"),
+        ("def used(*, a={}): return a", "1", "2"),
+        ("used = functools.cache(lambda: {})", "1", "2"),
+        ("used = numba.njit(lambda: 0, _nrt={})", "True", "False"),
+    ],
+)
+def test_every_kind_of_constant_and_callee_counts(definition, old, new):
+    first, again, edited = (fingerprint_with(definition.format(part)) for part in (old, old, new))
+    assert first == again != edited
+
+
+def test_the_order_of_a_named_tuple_argument_counts():
+    kinds = [numba.typeof(namedtuple("Pair", names)(1.0, 2.0)) for names in ("a b", "b a")]
+    assert fingerprint(edit, kinds[:1]) != fingerprint(edit, kinds[1:])

@@ -79,3 +79,24 @@ def test_what_would_leave_a_dangling_address_is_refused():
         Inner(np.ones((2, 3)).T, 1.0)
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.deepcopy(nested())
+
+
+@pytest.mark.parametrize("name", ["matrix", "factor"])
+def test_python_cannot_replace_a_field_behind_the_kernels(name):
+    inner = nested().inner
+    with pytest.raises(AttributeError, match=f"Inner.{name} cannot be replaced"):
+        setattr(inner, name, getattr(inner, name) * 2)
+    with pytest.raises(AttributeError, match="cannot be replaced"):
+        delattr(inner, name)
+    with pytest.raises(TypeError, match="not a scalar"):
+        inner.poke("matrix", 1.0)
+    assert inner.row_sum(1) == inner.factor * inner.matrix[1].sum() == 6
+
+
+def test_a_kernel_cannot_leave_its_own_array_in_a_struct():
+    @numba.njit
+    def replace(inner):
+        inner.matrix = np.ones((2, 3))
+
+    with pytest.raises(numba.TypingError, match="owns no memory"):
+        replace(nested().inner)
