@@ -49,6 +49,7 @@ class Parameter:
     """A reported variable, and the kind of prior that the compiled sampler can serve.
 
     With a `pattern`, that is the kind of the elementwise distribution which the pattern wraps.
+    The sampler also serves the `default` kind, whose arguments' names must tell it from the other.
     """
 
     dims: tuple[str, ...]
@@ -57,6 +58,11 @@ class Parameter:
     conjugate: Any
     transform: Any
     pattern: Pattern | None = None
+    default: Any = None
+
+    @property
+    def kinds(self) -> tuple[Any, ...]:
+        return (self.conjugate,) if self.default is None else (self.conjugate, self.default)
 
     @property
     def prior_shape(self) -> tuple[int, ...]:

@@ -28,19 +28,21 @@ _ARGUMENTS = {
 
 def conjugate_prior(parameter: Parameter, hyperparameters: dict[str, Floats]) -> Tensor:
     arguments = {name: np.array(value) for name, value in hyperparameters.items()}
-    prior = parameter.conjugate.dist(**arguments, shape=parameter.prior_shape)
+    (kind,) = (kind for kind in parameter.kinds if _ARGUMENTS[kind].keys() == arguments.keys())
+    prior = kind.dist(**arguments, shape=parameter.prior_shape)
     return prior if parameter.pattern is None else parameter.pattern.wrap(prior)
 
 
 def read_hyperparameters(
     name: str, parameter: Parameter, prior: Tensor
 ) -> dict[str, Floats] | None:
-    """The numbers of a prior of the conjugate kind, or None if it is of another or not fixed."""
+    """The numbers of a prior of a compiled kind, or None if it is of another or not fixed."""
     if parameter.pattern is not None:
         prior = parameter.pattern.unwrap(prior)
-    if not bridge.is_random(prior) or type(prior.owner.op) is not parameter.conjugate.rv_type:
+    kinds = {kind.rv_type: kind for kind in parameter.kinds}
+    if not bridge.is_random(prior) or (kind := kinds.get(type(prior.owner.op))) is None:
         return None
-    arguments = _ARGUMENTS[parameter.conjugate]
+    arguments = _ARGUMENTS[kind]
     batch = parameter.prior_shape[: len(parameter.prior_shape) - prior.owner.op.ndim_supp]
     found = {}
     for argument, given in zip(arguments, bridge.distribution_parameters(prior), strict=True):
@@ -50,7 +52,7 @@ def read_hyperparameters(
         found[argument] = np.array(np.broadcast_to(value, shape), np.float64, order="C")
         if fault := _fault(argument, found[argument], parameter.shape):
             raise ValueError(f"In the prior for {name!r}, `{argument}` must be {fault}.")
-    if parameter.conjugate is pm.Gamma:  # its Op holds the scale
+    if kind is pm.Gamma:  # its Op holds the scale
         found["beta"] = np.array(1 / found["beta"])
     return found
 
@@ -123,4 +125,4 @@ def _transform_for(prior: Tensor, own: Any) -> Any:
 
 
 def argument_names(parameter: Parameter) -> list[str]:
-    return list(_ARGUMENTS[parameter.conjugate])
+    return list(dict.fromkeys(name for kind in parameter.kinds for name in _ARGUMENTS[kind]))
