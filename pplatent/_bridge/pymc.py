@@ -134,6 +134,15 @@ def register(
     return variable
 
 
+def mark_as_default(prior: Tensor) -> None:
+    """On the node, whose tag outlives `pm.do`, copies and pickling, and which PyMC never reads."""
+    prior.owner.tag.is_default_prior = True
+
+
+def is_marked_as_default(prior: Tensor) -> bool:
+    return getattr(prior.owner.tag, "is_default_prior", False)
+
+
 def shape_of(variable: Tensor) -> tuple[int, ...]:
     if None not in variable.type.shape:
         return tuple(variable.type.shape)

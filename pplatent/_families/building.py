@@ -1,13 +1,13 @@
 """From a family to a PyMC model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from pplatent._arguments import quoted
-from pplatent._bridge.pymc import constant_sharing, register
+from pplatent._bridge.pymc import constant_sharing, mark_as_default, register
 from pplatent._families.family import Family
 from pplatent._families.priors import conjugate_prior, users_prior
 from pplatent._tables.digest import AbsentRows
@@ -16,7 +16,10 @@ from pplatent._tables.digest import AbsentRows
 _MOST_POSITIONS_LISTED = 100_000
 
 
-def build_model(family: Family, priors: Mapping[str, Any] | None) -> pm.Model:
+def build_model(
+    family: Family, priors: Mapping[str, Any] | None, users_priors: Collection[str] = ()
+) -> pm.Model:
+    """`users_priors` names those of the family's own priors that a user once gave."""
     priors = {} if priors is None else priors
     if not isinstance(priors, Mapping):
         raise TypeError("`priors` must be a dict from variables' names to PyMC distributions.")
@@ -46,6 +49,8 @@ def build_model(family: Family, priors: Mapping[str, Any] | None) -> pm.Model:
                     parameter.transform,
                 )
             variables[name] = register(model, name, prior, parameter.dims, transform)
+            if name not in priors and name not in users_priors:
+                mark_as_default(variables[name])
         family.observe(model, variables, constant_sharing(values))
     return model
 

@@ -53,6 +53,7 @@ class Reading:
 
     conjugate       parameters that the family's sweep may update
     other_priors    free parameters whose prior is not of the conjugate kind
+    users_priors    free parameters whose prior, of any kind, is not a factory's default
     fixed           parameters set to a value
     added           every other variable and term that enters the density
     """
@@ -60,6 +61,7 @@ class Reading:
     family: Family
     conjugate: tuple[str, ...]
     other_priors: tuple[str, ...]
+    users_priors: tuple[str, ...]
     fixed: dict[str, Floats]
     added: tuple[str, ...]
     latent_is_private: bool
@@ -129,7 +131,7 @@ def _read_parameters(
     own = {model[OBSERVED], graph.latent}
     terms = [term for term in model.basic_RVs + model.potentials if term not in own]
     referenced = set().union(*(bridge.parents(model, term) for term in terms))
-    conjugate, other_priors, fixed, own_transforms = [], [], {}, True
+    conjugate, other_priors, users_priors, fixed, own_transforms = [], [], [], {}, True
     for name, parameter in family.parameters.items():
         variable = bridge.without_shape_checks(graph.inputs[name])
         if variable is not model.named_vars.get(name):
@@ -140,6 +142,8 @@ def _read_parameters(
             own_transforms &= bridge.same_transform(
                 model.rvs_to_transforms[variable], parameter.transform
             )
+            if not bridge.is_marked_as_default(variable):
+                users_priors.append(name)
             if (found := read_hyperparameters(name, parameter, variable)) is None:
                 other_priors.append(name)
                 continue
@@ -153,5 +157,12 @@ def _read_parameters(
     added = tuple(term.name for term in terms if term.name not in family.parameters)
     private = graph.latent not in referenced
     return Reading(
-        family, tuple(conjugate), tuple(other_priors), fixed, added, private, own_transforms
+        family,
+        tuple(conjugate),
+        tuple(other_priors),
+        tuple(users_priors),
+        fixed,
+        added,
+        private,
+        own_transforms,
     )

@@ -1,5 +1,6 @@
 """Fits by optimisation: maximum likelihood, the posterior mode and variational Bayes."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from pplatent._findings import note
 from pplatent._inference.advi import MOST_STEPS, by_advi
 from pplatent._inference.autoencoder import by_training, training_options
 from pplatent._inference.driver import single_threaded_blas
+from pplatent._inference.objective import METHODS, NO_MODE, chosen_because, is_at_a_pole, method_for
 from pplatent._inference.outcome import Outcome, fitted_result
 from pplatent._inference.variational import by_coordinate_ascent
 from pplatent._optimise.climb import Stop
@@ -30,7 +32,7 @@ MOST_PASSES = 2000
 
 def fit(
     model: pm.Model,
-    method: Literal["em", "map", "vb"] = "em",
+    method: Literal["auto", "em", "map", "vb"] = "auto",
     *,
     n_init: int | None = None,
     max_iter: int | None = None,
@@ -44,10 +46,14 @@ def fit(
 ) -> xr.DataTree:
     """Maximise the likelihood ("em"), the posterior density ("map") or the ELBO ("vb").
 
-    "em" ignores priors, and refuses a model with added terms. "map" maximises the density of the
-    reported variables, with no Jacobian, for the model as it stands. "vb" approximates the
-    posterior by coordinate ascent, or for a changed model or any other by PyMC's ADVI. For
-    `neural_latent` it trains a variational autoencoder, which gives one set of weights.
+    "auto" is "em", unless you gave priors or `sparse=True`, added terms or fixed a variable. It is
+    then "map", or "vb" if the density has no finite mode. It is also "vb" where nothing else
+    applies, as for `neural_latent`. The result's attribute `method` says which ran.
+
+    "em" ignores priors, with a note, and refuses a model with added terms. "map" maximises the
+    density of the reported variables, with no Jacobian, for the model as it stands. "vb"
+    approximates the posterior by coordinate ascent, or for a changed model or any other by PyMC's
+    ADVI. For `neural_latent` it trains a variational autoencoder, which gives one set of weights.
 
     Parameters
     ----------
@@ -76,34 +82,59 @@ def fit(
         iteration, `log_likelihood`, `converged`, `n_parameters` and `bic`; for "vb" also `elbo` and
         `pareto_k`; and the attribute `stop_reason`.
     """
-    one_of("method", method, ("em", "map", "vb"))
+    one_of("method", method, METHODS)
     n_init = None if n_init is None else whole_number("n_init", n_init)
     max_iter = None if max_iter is None else whole_number("max_iter", max_iter)
     tol, draws = number_between("tol", tol, 0, np.inf, True), whole_number("draws", draws)
-    target, rng = Target(model, may_be_known=method != "vb"), np.random.default_rng(random_seed)
-    ascends = target.compiled and not (target.conjugate and target.conjugate.variational_obstacle)
-    if method == "vb" and target.compiled and not ascends:
-        target = Target(model, own_coordinates=True)
-    training = training_options(target, method, n_init, max_iter, options)
-    if training is None:
-        _check_fittable(target, method, draws)
-    tolerance = tol * (target.conjugate.table.total_weight if target.conjugate else 1)
-    passes = max_iter or MOST_PASSES
-    with single_threaded_blas(), Progress("Fitting", progressbar) as progress:
-        if not model.free_RVs:
-            best = _known(target)
-        elif training is not None:
-            best = by_training(target, training, rng, progress)
-        elif method == "vb" and ascends:
-            best = by_coordinate_ascent(target, n_init, draws, tolerance, passes, rng, progress)
-        elif method == "vb":
-            survey = Survey(target, rng, progressbar)
-            best = by_advi(target, survey, draws, max_iter or MOST_STEPS, rng, progress)
-        elif method == "em" or target.compiled:
-            best = by_em(target, method, n_init, tolerance, passes, rng, progress)
-        else:
-            best = _by_gradient(target, Survey(target, rng, progressbar), passes)
-        return fitted_result(target, method, best, rng, log_likelihood, compute_convergence_checks)
+    rng = np.random.default_rng(random_seed)
+    fitter = _Fitter(n_init, max_iter, tol, draws, options, rng, progressbar)
+    target = Target(model, may_be_known=method != "vb")
+    chosen, notes = method_for(target.reading, method)
+    with single_threaded_blas():
+        target, best = fitter.run(target, chosen)
+        if (method, chosen) == ("auto", "map") and is_at_a_pole(target, best.centre):
+            chosen, notes = "vb", [chosen_because("vb", NO_MODE)]
+            target, best = fitter.run(target, chosen)
+        best.findings = notes + best.findings
+        return fitted_result(target, chosen, best, rng, log_likelihood, compute_convergence_checks)
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    n_init: int | None
+    max_iter: int | None
+    tol: float
+    draws: int
+    options: dict[str, Any]
+    rng: Generator
+    progressbar: bool
+
+    def run(self, target: Target, method: str) -> tuple[Target, Outcome]:
+        """Also the target as the method needed it."""
+        family, n_init, draws, rng = target.conjugate, self.n_init, self.draws, self.rng
+        ascends = target.compiled and not (family and family.variational_obstacle)
+        if method == "vb" and target.compiled and not ascends:
+            target = Target(target.model, own_coordinates=True)
+        training = training_options(target, method, n_init, self.max_iter, self.options)
+        if training is None:
+            _check_fittable(target, method, draws)
+        tolerance = self.tol * (family.table.total_weight if family else 1)
+        passes = self.max_iter or MOST_PASSES
+        with Progress("Fitting", self.progressbar) as progress:
+            if not target.model.free_RVs:
+                best = _known(target)
+            elif training is not None:
+                best = by_training(target, training, rng, progress)
+            elif method == "vb" and ascends:
+                best = by_coordinate_ascent(target, n_init, draws, tolerance, passes, rng, progress)
+            elif method == "vb":
+                survey = Survey(target, rng, self.progressbar)
+                best = by_advi(target, survey, draws, self.max_iter or MOST_STEPS, rng, progress)
+            elif method == "em" or target.compiled:
+                best = by_em(target, method, n_init, tolerance, passes, rng, progress)
+            else:
+                best = _by_gradient(target, Survey(target, rng, self.progressbar), passes)
+        return target, best
 
 
 def _check_fittable(target: Target, method: str, draws: int) -> None:

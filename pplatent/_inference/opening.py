@@ -1,20 +1,29 @@
 """The model of a stream, from its first chunk or from the fit that it continues."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import quoted
+from pplatent._families.building import build_model
 from pplatent._families.family import Family, Hyperparameters
-from pplatent._families.reading import SUMMED, read_model
+from pplatent._families.reading import SUMMED, Reading, read_model
 from pplatent._families.summed import Summed
-from pplatent._results.stored import model_from, stored_family, stored_parameters
+from pplatent._findings import Finding
+from pplatent._inference.objective import method_for
+from pplatent._results.stored import (
+    model_from,
+    stored_family,
+    stored_parameters,
+    stored_users_priors,
+)
 from pplatent._results.summary import STATISTICS, stored_statistics
 from pplatent._tables.chunks import Batches
 from pplatent._tables.digest import AbsentRows, Digest, Sample, sample_size, stacked
@@ -34,12 +43,18 @@ class Opening:
     kind: type[Summed]
     options: dict[str, Any]
     prior: Hyperparameters
+    users_priors: Sequence[str]
+    method: str
+    notes: list[Finding]
     digest: Digest
     first: Table | Held
     is_resumed: bool
 
     def family(self, table: AbsentRows) -> Summed:
         return self.kind(table, self.options, self.prior)
+
+    def model(self, family: Family) -> pm.Model:
+        return build_model(family, None, self.users_priors)
 
 
 def _made_by(factory: Factory, table: Table, options: dict[str, Any]) -> Any:
@@ -49,7 +64,7 @@ def _made_by(factory: Factory, table: Table, options: dict[str, Any]) -> Any:
     )
 
 
-def _streamable(model: Any, method: str) -> Family:
+def _streamable(model: Any, method: str) -> Reading:
     reading = read_model(model)
     if reading is None or reading.family.name not in SUMMED:
         raise ValueError(f"`fit_stream` fits the models of {_FAMILIES}. For any other, use `fit`.")
@@ -60,7 +75,7 @@ def _streamable(model: Any, method: str) -> Family:
             f"This model needs the rows in memory, because {reading.changes}. For a stream, keep "
             "to conjugate priors and add no terms."
         )
-    return reading.family
+    return reading
 
 
 def _size_for(family: Family) -> int:
@@ -84,11 +99,13 @@ def opened(
             if count >= _MOST_ROWS_GATHERED or (more := batches.take(count)) is None:
                 raise ValueError(f"From the stream's first {count:,} rows: {error}") from None
             first = stacked([first, more])
-    family = _streamable(model, method)
+    reading = _streamable(model, method)
+    family, chosen = reading.family, method_for(reading, method)
     if not np.array_equal(family.table.values, first.values, equal_nan=True):
         raise ValueError("`factory` changes the rows that it is given. Change the chunks instead.")
     digest = Digest.of(first, _size_for(family), rng)
-    return Opening(SUMMED[family.name], family.options, family.prior, digest, first, False)
+    kind, given = SUMMED[family.name], [n for n in reading.users_priors if n in family.given_prior]
+    return Opening(kind, family.options, family.prior, given, *chosen, digest, first, False)
 
 
 def reopened(
@@ -108,8 +125,9 @@ def reopened(
         first, digest = stored_statistics(result, kind(table, saved.options)), table.digest
         digest = replace(digest, sample=_simulated(saved, result, digest, size, rng))
     _check_same_model(factory, saved, digest.stand_in, method, options)
-    prior = saved.with_table(digest.stand_in).prior
-    return Opening(kind, saved.options, prior, digest, first, True)
+    local, given = saved.with_table(digest.stand_in), stored_users_priors(result)
+    chosen = method_for(read_model(build_model(local, None, given)), method)
+    return Opening(kind, saved.options, local.prior, given, *chosen, digest, first, True)
 
 
 def _simulated(
@@ -132,7 +150,7 @@ def _check_same_model(
     if inspect.isfunction(factory):
         taken = inspect.signature(factory).parameters
         inherited = {name: value for name, value in saved.options.items() if name in taken}
-    asked = _streamable(_made_by(factory, rows, inherited | options), method)
+    asked = _streamable(_made_by(factory, rows, inherited | options), method).family
     if asked.name != saved.name:
         raise ValueError(f"`resume` is a fit of `{saved.name}`, not of `{asked.name}`.")
     unlike = [name for name, value in asked.options.items() if saved.options.get(name) != value]

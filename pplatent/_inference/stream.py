@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import Seed, number_between, one_of, whole_number, within_memory
-from pplatent._families.building import build_model
+from pplatent._families.family import Family
 from pplatent._families.summed import Summed
 from pplatent._findings import Finding, note
 from pplatent._inference.driver import single_threaded_blas
 from pplatent._inference.fit import MOST_PASSES, by_em, fit
+from pplatent._inference.objective import METHODS
 from pplatent._inference.online import Online, Updates, better_on_sample
 from pplatent._inference.opening import Factory, Opening, opened, reopened
 from pplatent._inference.outcome import Outcome, fitted_result
@@ -35,7 +37,7 @@ _NAMES = {"em": "online EM", "map": "online EM", "vb": "stochastic variational B
 def fit_stream(
     factory: Factory,
     chunks: Any,
-    method: Literal["em", "map", "vb"] = "em",
+    method: Literal["auto", "em", "map", "vb"] = "auto",
     resume: xr.DataTree | None = None,
     *,
     batch_size: int | None = None,
@@ -91,7 +93,7 @@ def fit_stream(
             "`factory` must be a function such as `gaussian_mixture` itself, not a "
             f"{type(factory).__name__}. Give its arguments to `fit_stream` by name."
         )
-    one_of("method", method, _NAMES)
+    one_of("method", method, METHODS)
     stream, rng = (
         Chunks(chunks, options.pop("row_weights", None)),
         np.random.default_rng(random_seed),
@@ -118,16 +120,19 @@ def fit_stream(
         else:
             opening = reopened(factory, resume, method, options, rng)
             stream.columns = opening.digest.columns
-        if method == "vb":
+        settings = replace(settings, method=opening.method)
+        if opening.method == "vb":
             size = opening.family(AbsentRows(opening.digest)).layout.size
             within_memory(f"{draws:,} draws", draws * size, "Ask for fewer `draws`.")
         reader = _Reader(opening, settings, rng, progress)
         del opening
         if (family := reader.gather(batches)) is None:
             target, outcome = reader.go_online(batches, stream)
-            return fitted_result(target, method, outcome, rng, None, compute_convergence_checks)
+            return fitted_result(
+                target, settings.method, outcome, rng, None, compute_convergence_checks
+            )
     return fit(
-        build_model(family, None),
+        reader.model(family),
         method,
         n_init=n_init,
         draws=draws,
@@ -156,8 +161,11 @@ class _Reader:
         self._opening, self._settings, self._rng, self._progress = opening, settings, rng, progress
         self._digest, self._size = opening.digest, opening.digest.sample.size
         self._earlier = opening.first if opening.is_resumed else None
-        self._findings: list[Finding] = []
+        self._findings: list[Finding] = list(opening.notes)
         self._n_starts = 0
+
+    def model(self, family: Family) -> pm.Model:
+        return self._opening.model(family)
 
     def _take(self, batches: Batches, size: int) -> Table | None:
         if (batch := batches.take(size)) is not None:
@@ -185,7 +193,7 @@ class _Reader:
         if isinstance(first, Held):
             position, held = updates.around(first.origin), first
         else:
-            target = Target(build_model(updates.family.with_table(first), None))
+            target = Target(self.model(updates.family.with_table(first)))
             effort = _FIRST_TOLERANCE, MOST_PASSES, self._rng, self._progress
             if updates.variational:
                 outcome = by_coordinate_ascent(target, n_init, 1, *effort)
@@ -276,4 +284,4 @@ class _Reader:
                 elbo=history[-1],
                 factors=approximation.factors,
             )
-        return Target(build_model(family, None)), outcome
+        return Target(self.model(family)), outcome

@@ -87,6 +87,7 @@ def _family_attrs(reading: Reading) -> dict[str, Any]:
         "options": json.dumps(reading.family.options),
         "constants": json.dumps(list(reading.family.constants)),
         "other_priors": json.dumps(reading.other_priors),
+        "users_priors": json.dumps(reading.users_priors),
         "added_terms": json.dumps(reading.added),
         "latents_depend_on_added_terms": int(not reading.latent_is_private),
     }

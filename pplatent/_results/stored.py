@@ -106,6 +106,28 @@ def _stored_prior(family: Family, priors: xr.Dataset) -> Hyperparameters:
     return found
 
 
+def stored_users_priors(result: xr.DataTree) -> list[str]:
+    """The parameters whose prior was not the factory's default.
+
+    Format 1 did not record them. Its priors count as given if the fit used them and they are not
+    today's defaults, so that a new fit never drops a prior that shaped the saved one.
+    """
+    if "users_priors" in result.attrs:
+        return list(json.loads(result.attrs["users_priors"]))
+    if result.attrs["method"] == "em":
+        return []
+    family = _factorys_family(result)
+    if isinstance(family.table, AbsentRows):
+        return list(family.given_prior)
+    default = family.default_prior
+    return [
+        name
+        for name, numbers in family.given_prior.items()
+        if numbers.keys() != default[name].keys()
+        or not all(np.allclose(numbers[key], default[name][key], 1e-9, 0) for key in numbers)
+    ]
+
+
 class StoredParameters:
     """A family's parameter vectors (S, P), laid out on demand: wide models' draws are large."""
 
@@ -162,7 +184,7 @@ def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> 
             f"The prior of {quoted(lost)} was not conjugate, so the result does not hold it. Give "
             "it again: model_from(result, priors={...})."
         )
-    model = build_model(family, priors)
+    model = build_model(family, priors, stored_users_priors(result))
     return pm.do(model, fixed) if fixed else model
 
 

@@ -27,7 +27,12 @@ from pplatent._selection.candidates import Candidate
 from pplatent._tables.folds import Fold
 
 # The methods of `fit` that each criterion can use, the default first. LOO samples instead.
-METHODS = {"bic": ("em", "map"), "heldout": ("em", "map", "vb"), "loo": (), "elbo": ("vb",)}
+METHODS = {
+    "bic": ("auto", "em", "map"),
+    "heldout": ("auto", "em", "map", "vb"),
+    "loo": (),
+    "elbo": ("vb",),
+}
 _SET_BY_SELECT = ("model", "random_seed", "progressbar")
 
 

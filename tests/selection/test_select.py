@@ -224,7 +224,7 @@ def weighted(data, n_components):
         ({"criterion": ["bic", "loo"]}, "must be one of"),
         ({"criterion": "heldout", "folds": 1}, "`folds`"),
         ({"criterion": "heldout", "folds": 273}, "only 272 rows"),
-        ({"fit_options": {"method": "vb"}}, "takes the method 'em', 'map'"),
+        ({"fit_options": {"method": "vb"}}, "takes the method 'auto', 'em', 'map'"),
         ({"fit_options": {"random_seed": 1}}, "sets itself"),
         ({"fit_options": {"max_iter": 0}}, "`max_iter`"),
     ],

@@ -147,7 +147,7 @@ def test_an_unseen_category_is_named(curve):
 def test_methods_and_options_that_do_not_apply_are_refused(curve):
     model, mixture = ppl.model_from(curve), ppl.gaussian_mixture(ppl.datasets.faithful(), 2)
     with pytest.raises(ValueError, match=r'Use fit\(model, "vb"\)'):
-        ppl.fit(model)
+        ppl.fit(model, "em")
     with pytest.raises(TypeError, match="Unknown option 'epochs'"):
         ppl.fit(model, "vb", epochs=3)
     with pytest.raises(ValueError, match="would hold out 0 of"):

@@ -36,7 +36,7 @@ def test_a_prior_of_another_kind_and_an_added_term():
     with pytest.raises(AssertionError, match="differ"):
         assert_agree(result, quadrature(nile, extra=replaced))
     with pytest.raises(ValueError, match="cannot honour"):
-        fit(model)
+        fit(model, "em")
 
 
 def test_a_prior_of_the_defaults_kind_keeps_the_compiled_sampler_and_the_other_priors():
