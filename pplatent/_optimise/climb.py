@@ -1,17 +1,31 @@
 """One run of a monotone map, such as an EM step, accelerated by SQUAREM."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
+from pplatent._bridge.numba import kernel
+from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.callbacks import Function, evaluate
 
 _ROUNDING = 1e-9
 # A plain step that gains this share of the tolerance ends the climb without a leap.
 _NEGLIGIBLE_SHARE = 1e-3
+
+# A climb's points: the best, its plain step, the one before it, the one on trial, and its step.
+_BEST, _NEXT, _PREVIOUS, _TRIAL, _AFTER_TRIAL = range(5)
+_FIRST_STEP, _SECOND_STEP, _LEAP = range(3)
+_RUNNING, _CONVERGED, _COLLAPSED, _FELL = range(4)
+_STATE = np.dtype(
+    [(name, float) for name in ("objective", "before_cycle", "last_gain", "length", "longest")]
+    + [("phase", np.int64), ("verdict", np.int64)]
+)
+_NO_UNITS = np.zeros(0)
 
 
 class Stop(StrEnum):
@@ -22,6 +36,9 @@ class Stop(StrEnum):
     STALLED = "stalled"
     MAX_PASSES = "max_passes"
     UNSETTLED = "unsettled"
+
+
+_STOPS = None, Stop.CONVERGED, Stop.COLLAPSED, Stop.FELL
 
 
 @dataclass(frozen=True)
@@ -38,21 +55,24 @@ class Ascent:
 
 
 class Climb:
-    """The best point so far, with one entry of `history` for each call of the step."""
+    """The best point so far, with one entry of `history` for each call of the step.
+
+    A compiled step is iterated in a kernel, since on a small table it costs less than a call.
+    """
 
     def __init__(self, ascent: Ascent, start: Floats) -> None:
         self._ascent = ascent
-        self.position = start
-        self.objective, self._next = self._evaluate(start)
-        self.history = [self.objective]
-        self.stop = None if math.isfinite(self.objective) else Stop.COLLAPSED
-        self._cycle = self._iterate()
+        self._units = _NO_UNITS if ascent.units is None else ascent.units
+        self._points, self._state = np.empty((5, len(start))), np.empty(1, _STATE)
         self._tolerance, self._last_gain = 0.0, math.inf
+        self._restart(start, *self._evaluate(start))
+        self.history = [self.objective]
 
     @property
     def following(self) -> Floats:
         """The next plain step's point, which has not been evaluated."""
-        return self._next
+        following: Floats = self._points[_NEXT].copy()
+        return following
 
     def advance(self, iterations: int, tolerance: float) -> None:
         """Climb until a cycle gains no more than `tolerance`. A tighter one resumes the climb."""
@@ -62,20 +82,31 @@ class Climb:
             and tolerance < self._tolerance
         ):
             self.stop = None
-        self._tolerance = tolerance
-        for _ in range(iterations):
-            if self.stop is not None:
-                return
-            next(self._cycle)
-            self.history.append(self.objective)
+        self._tolerance = tolerance = float(tolerance)
+        if self.stop is not None or iterations < 1:
+            return
+        step, state, points = self._ascent.step, self._state, self._points
+        if isinstance(step, Function):
+            heights = np.empty(iterations)
+            taken = _iterate(step, state, points, self._units, tolerance, heights)
+            self.history += heights[:taken].tolist()
+        else:
+            for _ in range(iterations):
+                wary = _propose(state, points, self._units)
+                objective, points[_AFTER_TRIAL] = self._evaluate(points[_TRIAL].copy(), wary)
+                verdict = _judge(state, points, len(self._units) > 0, objective, tolerance)
+                self.history.append(state.item()[0])
+                if verdict != _RUNNING:
+                    break
+        self.objective, _, self._last_gain, *_, verdict = state.item()
+        self.position, self.stop = points[_BEST].copy(), _STOPS[verdict]
 
     def leap(self, position: Floats, history: list[float]) -> None:
         """Carry on from where another method has climbed to, if that is higher."""
         objective, following = self._evaluate(position)
         if objective > self.objective:
             self.history += [h for h in history if self.objective < h < objective] + [objective]
-            self.position, self.objective, self._next = position, objective, following
-            self.stop, self._cycle = None, self._iterate()
+            self._restart(position, objective, following)
 
     @property
     def fall(self) -> float:
@@ -85,48 +116,83 @@ class Climb:
     def _evaluate(self, position: Floats, wary: bool = False) -> tuple[float, Floats]:
         step = (self._ascent.wary_step if wary else None) or self._ascent.step
         following = np.empty_like(position)
-        return step(position, following), following
+        return float(step(position, following)), following
 
-    def _plain_step(self) -> None:
-        objective, following = self._evaluate(self._next)
-        self._last_gain = objective - self.objective
-        if objective > self.objective:
-            if self._last_gain < _NEGLIGIBLE_SHARE * self._tolerance:
-                self.stop = Stop.CONVERGED
-            self.position, self.objective, self._next = self._next, objective, following
+    def _restart(self, position: Floats, objective: float, following: Floats) -> None:
+        self.position, self.objective = position, objective
+        self.stop: Stop | None = None if math.isfinite(objective) else Stop.COLLAPSED
+        self._points[_BEST], self._points[_NEXT] = position, following
+        self._state[0] = objective, objective, self._last_gain, 1.0, 4.0, _FIRST_STEP, _RUNNING
+
+
+@kernel
+def _iterate(
+    step: Function, state: Any, points: Floats, units: Floats, tolerance: float, heights: Floats
+) -> int:
+    """Take a step for each of `heights`, or until the climb stops. Returns how many were taken."""
+    for taken in range(len(heights)):
+        _propose(state, points, units)
+        objective = evaluate(step, points[_TRIAL], points[_AFTER_TRIAL])
+        verdict = _judge(state, points, len(units) > 0, objective, tolerance)
+        heights[taken] = state[0].objective
+        if verdict != _RUNNING:
+            return taken + 1
+    return len(heights)
+
+
+@kernel
+def _propose(state: Any, points: Floats, units: Floats) -> bool:
+    """Set the trial point, in cycles of two plain steps and a leap. True if it is extrapolated.
+
+    With r = x1 - x0 and v = x2 - 2 x1 + x0, the leap is to x0 + 2 a r + a^2 v, a = |r| / |v|
+    (Varadhan and Roland's SQUAREM).
+    """
+    now, x0, x1, x2 = state[0], points[_PREVIOUS], points[_BEST], points[_NEXT]
+    linalg.copy(x2, points[_TRIAL])
+    if now.phase != _LEAP:
+        linalg.copy(x1, x0)
+        return False
+    rise = bend = 0.0
+    for i in range(len(units)):
+        rise += ((x1[i] - x0[i]) / units[i]) ** 2
+        bend += ((x2[i] - x1[i] - (x1[i] - x0[i])) / units[i]) ** 2
+    now.length = length = min(math.sqrt(rise / (bend + 1e-300)), now.longest)
+    if not length > 1:
+        return False
+    for i in range(len(units)):
+        first = x1[i] - x0[i]
+        points[_TRIAL, i] = x0[i] + length * (2 * first + length * (x2[i] - x1[i] - first))
+    return True
+
+
+@kernel
+def _judge(state: Any, points: Floats, leaps: bool, objective: float, tolerance: float) -> int:
+    """Keep the trial point if it climbs, move on in the cycle, and say whether to stop."""
+    now, verdict = state[0], _RUNNING
+    gain = objective - now.objective
+    if gain > 0:
+        now.objective = objective
+        linalg.copy(points[_TRIAL], points[_BEST])
+        linalg.copy(points[_AFTER_TRIAL], points[_NEXT])
+    if now.phase == _LEAP:
+        if not gain > 0:
+            now.longest = now.length / 4 if now.length > 8 else 2.0
+        elif now.length == now.longest:
+            now.longest *= 4
+    else:
+        now.last_gain = gain
+        if gain > 0:
+            verdict = _CONVERGED if gain < _NEGLIGIBLE_SHARE * tolerance else _RUNNING
         elif not math.isfinite(objective):
-            self.stop = Stop.COLLAPSED
+            verdict = _COLLAPSED
         else:
-            rounding = objective >= self.objective - _ROUNDING * (1e3 + abs(self.objective))
-            self.stop = Stop.CONVERGED if rounding else Stop.FELL
-
-    def _iterate(self) -> Iterator[None]:
-        """Cycles of two plain steps and a leap along their parabola, kept only if it climbs.
-
-        With r = x1 - x0 and v = x2 - 2 x1 + x0, the leap is to x0 + 2 a r + a^2 v, a = |r| / |v|
-        (Varadhan and Roland's SQUAREM).
-        """
-        units, longest = self._ascent.units, 4.0
-        while True:
-            before = self.objective
-            if units is not None:
-                self._plain_step()
-                yield
-            origin = self.position
-            self._plain_step()
-            if units is not None and self.objective - before > self._tolerance:
-                yield
-                first = self.position - origin
-                second = self._next - self.position - first
-                rise, bend = first / units, second / units
-                length = min(math.sqrt(rise.dot(rise) / (bend.dot(bend) + 1e-300)), longest)
-                leap = origin + length * (2 * first + length * second) if length > 1 else self._next
-                objective, following = self._evaluate(leap, wary=length > 1)
-                if objective > self.objective:
-                    self.position, self.objective, self._next = leap, objective, following
-                    longest *= 4 if length == longest else 1
-                else:
-                    longest = max(length / 4, 2.0)
-            if self.stop is None and self.objective - before <= self._tolerance:
-                self.stop = Stop.CONVERGED
-            yield
+            verdict = _CONVERGED if gain >= -_ROUNDING * (1e3 + abs(now.objective)) else _FELL
+    is_rising = now.objective - now.before_cycle > tolerance
+    if leaps and (now.phase == _FIRST_STEP or (now.phase == _SECOND_STEP and is_rising)):
+        now.phase += 1
+    else:
+        now.phase, now.before_cycle = _FIRST_STEP, now.objective
+        if verdict == _RUNNING and not is_rising:
+            verdict = _CONVERGED
+    now.verdict = verdict
+    return verdict

@@ -1,13 +1,15 @@
-"""Find the best maxima of a landscape: many starts, with the poor ones dropped early."""
+"""Find the best maxima of a landscape: many starts, then moves from the best of them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.callbacks import Function
 from pplatent._optimise.climb import Ascent, Climb, Stop
 from pplatent._optimise.quasi_newton import Finisher
 from pplatent._progress import Progress
@@ -17,13 +19,18 @@ _SCOUTING_TOLERANCE = 2e-3
 _SAME_HEIGHT = 0.05
 _SAME_SIGNATURE = 0.3
 _FIRST_ROUND = 9
-_MOST_REPAIRS = 10
-_FEWEST_TRIED_IN_A_REPAIR = 4
 _PATIENCE = 30
-_STARTS_IN_A_BATCH = 8, 16
-_MOST_BATCHES = 25
-_WORK_FOR_STARTS = 1e7
-_CLOSE_RUNNER_UP = 10.0
+_MOST_KEPT = 16
+_WORK_BETWEEN_TICKS = 1e7
+
+# A run is a batch of starts, and then moves from its best maximum until many in a row have failed.
+_STARTS_IN_A_RUN = 8, 14
+_MOVES_IN_A_BATCH = 4, 8
+_MOST_FAILED_MOVES = 40
+_MOST_GAINS = 30
+# The budget falls faster than a step's work rises, because more rows leave fewer maxima.
+_MOST_CLIMBS, _CHEAP_STEP, _BUDGET_POWER = 1500, 1e5, 1.5
+_CLIMBS_WITHOUT_HALVING = 100
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Landscape:
     algorithm       what a result calls the ascent
     margin          for a miniature that knows: nats below the best maximum on all rows -> how far
                     below the best that may put one here
+    is_spurious     True for a maximum that may win only if there is no other
+    agreeing_runs   without `default_starts`, how many independent runs must reach the best maximum
     """
 
     ascent: Ascent
@@ -57,6 +66,11 @@ class Landscape:
     needs_slope: bool = False
     algorithm: str = "accelerated EM"
     margin: Callable[[float], float] | None = None
+    is_spurious: Callable[[Floats], bool] = lambda position: False
+    agreeing_runs: int = 4
+
+    def affordable_climbs(self, rows_each: float = 1.0) -> float:
+        return float(_MOST_CLIMBS * min(_CHEAP_STEP / self.work / rows_each, 1) ** _BUDGET_POWER)
 
     def same_maximum(self, first: Climb, second: Climb) -> bool:
         if abs(first.objective - second.objective) > _SAME_HEIGHT:
@@ -79,6 +93,7 @@ class Search:
     n_starts: int = 0
     n_collapsed: int = 0
     falls: dict[Climb, float] = field(default_factory=dict)
+    _spurious: list[Climb] = field(default_factory=list)
 
     def run(self, n_init: int | None, rng: Generator) -> None:
         scouted, rows_each = self.landscape.miniature(rng) or (self.landscape, 1.0)
@@ -87,13 +102,30 @@ class Search:
             scouts = self._scout_until_convinced(scouted, rows_each, rng)
         else:
             scouts = self._scout(scouted, n_init, rows_each, rng)
-        if scouted is not self.landscape and scouts:
+        self._conclude(scouts, scouted, rows_each)
+        if not self.maxima and self._spurious:
+            self.landscape = replace(self.landscape, is_spurious=lambda position: False)
+            self._conclude(self._spurious, scouted, rows_each)
+
+    def _conclude(self, scouts: list[Climb], scouted: Landscape, rows_each: float) -> None:
+        """Finish the leaders. They may yet collapse, and then the next in line are tried."""
+        on_sample, window = scouted.ascent is not self.landscape.ascent, self.window
+        if on_sample and scouts:
             # A sample's luck moves each maximum by about a nat for every other parameter.
             luck = rows_each * len(scouts[0].position) / 2
-            window = scouted.margin(self.window) if scouted.margin else self.window + luck
-            near = self._leaders(scouts, window)
-            scouts = self._race(self.landscape, [c.position for c in near], _SCOUTING_TOLERANCE)
-        self._polish(scouts)
+            window = scouted.margin(window) if scouted.margin else window + luck
+        while scouts and not self.maxima:
+            leaders = self._leaders(scouts, window)
+            scouts = scouts[len(leaders) :]
+            if on_sample:
+                raced = self._race(
+                    self.landscape, [c.position for c in leaders], _SCOUTING_TOLERANCE
+                )
+                self._conclude(raced, self.landscape, 1.0)
+            else:
+                for climb in leaders:
+                    self.finish(climb)
+                self.maxima = self._distinct(self.landscape, leaders)
 
     def best_of(self, best: Climb, neighbours: Callable[[Floats], Iterable[Floats]]) -> Climb:
         """Move to the best maximum above the neighbours, for as long as that is an improvement."""
@@ -106,47 +138,70 @@ class Search:
     def _scout_until_convinced(
         self, landscape: Landscape, rows_each: float, rng: Generator
     ) -> list[Climb]:
-        """Batches of starts: one if all agree, and more the closer the runner-up is."""
-        affordable = _WORK_FOR_STARTS / landscape.work / rows_each
-        size = int(np.clip(affordable, *_STARTS_IN_A_BATCH))
-        found, fruitless = self._scout(landscape, size, rows_each, rng), 0
-        for _ in range(min(int(affordable / size), _MOST_BATCHES) - 1):
-            if len(found) < 2:
-                break
-            best = found[0].objective
-            if fruitless >= (8 if found[1].objective > best - _CLOSE_RUNNER_UP else 2):
-                break
-            found = self._distinct(landscape, found + self._scout(landscape, size, rows_each, rng))
-            fruitless = fruitless + 1 if found[0].objective < best + _SAME_HEIGHT else 0
-        return found
+        """Independent runs, until enough have reached the best maximum or the budget is spent."""
+        budget = landscape.affordable_climbs(rows_each)
+        size = int(np.clip(budget, *_STARTS_IN_A_RUN))
+        found, heights = list[Climb](), list[float]()
+        while True:
+            if latest := self._scout(landscape, size, rows_each, rng):
+                heights.append(latest[0].objective)
+            found = self._distinct(landscape, latest, found)
+            agreeing = sum(height > max(heights) - _SAME_HEIGHT for height in heights)
+            if (
+                agreeing >= landscape.agreeing_runs
+                or self._is_unanimous(found)
+                or self.n_starts + 2 * size > budget
+            ):
+                return found
+
+    def _is_unanimous(self, found: list[Climb]) -> bool:
+        return len(found) == 1 and not self.n_collapsed
 
     def _scout(
         self, landscape: Landscape, n_init: int, rows_each: float, rng: Generator
     ) -> list[Climb]:
+        """One run."""
         tolerance = max(_SCOUTING_TOLERANCE * rows_each**2, self.tolerance)
+        budget = landscape.affordable_climbs(rows_each)
+        # A climb that sets out slowly often ends highest, so it is dropped only to save work.
+        is_compiled = isinstance(landscape.ascent.step, Function) and landscape.slope is None
+        halving = not is_compiled or budget < _CLIMBS_WITHOUT_HALVING
+
+        def joined(found: list[Climb], starts: Iterator[Floats], count: int) -> list[Climb]:
+            batch = list(itertools.islice(starts, count))
+            self.n_starts += len(batch)
+            return self._race(landscape, batch, tolerance, halving, found)
+
         starts, found = landscape.starts(rng), list[Climb]()
         for _ in range(1 if n_init == 1 else 4):  # further batches only if every start collapses
-            self.n_starts += n_init
-            if found := self._race(landscape, itertools.islice(starts, n_init), tolerance):
+            if found := joined([], starts, n_init):
                 break
-        for _ in range(_MOST_REPAIRS if found and n_init > 1 else 0):
-            best = found[0]
-            most = max(n_init * 3 // 4, _FEWEST_TRIED_IN_A_REPAIR)
-            repairs = list(itertools.islice(landscape.repairs(best.position, rng), most))
-            self.n_starts += len(repairs)
-            found = self._distinct(landscape, found + self._race(landscape, repairs, tolerance))
-            if found[0].objective < best.objective + max(_SAME_HEIGHT, 10 * tolerance):
+        size = int(np.clip(n_init * 3 // 4, *_MOVES_IN_A_BATCH))
+        most_failed = max(min(budget / 4, _MOST_FAILED_MOVES), n_init * 3 // 4, size)
+        for _ in range(_MOST_GAINS if found and n_init > 1 else 0):
+            to_beat = found[0].objective + max(_SAME_HEIGHT, 10 * tolerance)
+            moves = iter(landscape.repairs(found[0].position, rng))
+            for _ in range(int(most_failed / size)):
+                found = joined(found, moves, size)
+                if found[0].objective > to_beat or self._is_unanimous(found):
+                    break
+            if found[0].objective <= to_beat:
                 break
         return found
 
     def _race(
-        self, landscape: Landscape, starts: Iterable[Floats], tolerance: float
+        self,
+        landscape: Landscape,
+        starts: Iterable[Floats],
+        tolerance: float,
+        halving: bool = True,
+        known: Sequence[Climb] = (),
     ) -> list[Climb]:
-        """Climb in rounds of growing length, each of which drops the lower half."""
+        """With `halving`, climb in rounds of growing length, each of which drops the lower half."""
         tolerance = max(tolerance, self.tolerance)
         running = [Climb(landscape.ascent, start) for start in starts]
         finished: list[Climb] = []
-        iterations = _FIRST_ROUND
+        iterations = _FIRST_ROUND if halving else self.max_iter
         while running:
             for climb in running:
                 self._advance(climb, iterations, tolerance)
@@ -154,15 +209,19 @@ class Search:
                     self._leap(climb, tolerance)
             finished += [c for c in running if c.stop not in (None, Stop.COLLAPSED)]
             self.n_collapsed += sum(c.stop is Stop.COLLAPSED for c in running)
-            running = sorted((c for c in running if c.stop is None), key=lambda c: -c.objective)
+            running = _highest_first([c for c in running if c.stop is None])
             running = running[: max(2, len(running) // 2)]
             iterations += iterations // 2
-        return self._distinct(landscape, finished)
+        return self._distinct(landscape, finished, known)
 
     def _advance(self, climb: Climb, iterations: int, tolerance: float) -> None:
-        for _ in range(0, iterations, 3):
-            climb.advance(min(3, self.max_iter - len(climb.history)), tolerance)
-            self.progress.tick(3)
+        """By whole cycles of three steps."""
+        is_compiled = isinstance(self.landscape.ascent.step, Function)
+        stride = 3 * math.ceil(_WORK_BETWEEN_TICKS / self.landscape.work / 3) if is_compiled else 3
+        end = len(climb.history) + 3 * math.ceil(iterations / 3)
+        for done in range(len(climb.history), end, stride):
+            climb.advance(min(stride, end - done, self.max_iter - done), tolerance)
+            self.progress.tick(len(climb.history) - done)
             if climb.stop is None and len(climb.history) >= self.max_iter:
                 climb.stop = Stop.MAX_ITER
             if climb.stop is Stop.FELL:
@@ -170,29 +229,28 @@ class Search:
             if climb.stop is not None:
                 return
 
-    def _distinct(self, landscape: Landscape, climbs: list[Climb]) -> list[Climb]:
-        kept: list[Climb] = []
-        for climb in sorted(climbs, key=lambda c: -c.objective):
+    def _distinct(
+        self, landscape: Landscape, climbs: list[Climb], known: Sequence[Climb] = ()
+    ) -> list[Climb]:
+        """The highest sound maxima, each once. Those that are `known` have passed already."""
+        kept = list(known)
+        for climb in _highest_first(climbs):
+            if len(kept) == _MOST_KEPT and climb.objective < kept[-1].objective:
+                break
             if any(landscape.same_maximum(climb, other) for other in kept):
                 continue
-            if climb.stop is not Stop.COLLAPSED and landscape.is_sound(climb.position):
-                kept.append(climb)
-            else:
+            if climb.stop is Stop.COLLAPSED or not landscape.is_sound(climb.position):
                 self.n_collapsed += 1
+            elif landscape.is_spurious(climb.position):
+                self.n_collapsed += 1
+                self._spurious = _highest_first([*self._spurious, climb])[:_MOST_KEPT]
+            else:
+                kept = _highest_first([*kept, climb])[:_MOST_KEPT]
         return kept
 
     def _leaders(self, climbs: list[Climb], window: float) -> list[Climb]:
         near = [c for c in climbs if c.objective >= climbs[0].objective - window]
         return near[: self.most_maxima]
-
-    def _polish(self, climbs: list[Climb]) -> None:
-        """Finish the leaders. One may yet collapse, and then the next in line is tried."""
-        while climbs and not self.maxima:
-            leaders = self._leaders(climbs, self.window)
-            climbs = climbs[len(leaders) :]
-            for climb in leaders:
-                self.finish(climb)
-            self.maxima = self._distinct(self.landscape, leaders)
 
     def finish(self, climb: Climb) -> None:
         """Steps that have not converged soon are crawling, and may also seem to have converged."""
@@ -212,3 +270,7 @@ class Search:
             if self.landscape.needs_slope and climb.stop is None:
                 exhausted = len(climb.history) >= self.max_iter - 3
                 climb.stop = Stop.MAX_ITER if exhausted else Stop.CONVERGED
+
+
+def _highest_first(climbs: list[Climb]) -> list[Climb]:
+    return sorted(climbs, key=lambda climb: -climb.objective)

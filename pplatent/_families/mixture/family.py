@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.random import Generator
 
 from pplatent._families.family import Objective
-from pplatent._families.mixture import findings, starts
+from pplatent._families.mixture import findings, soundness
 from pplatent._families.mixture.definition import MixtureDefinition
 from pplatent._families.mixture.expected import Coordinates, Density, Maximiser, expect
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
@@ -18,6 +18,7 @@ from pplatent._families.mixture.passes import Mixture
 from pplatent._families.mixture.prior import Prior, kernel_prior
 from pplatent._families.mixture.rows import RowQueries
 from pplatent._families.mixture.shared import shared_draw, shared_expect
+from pplatent._families.mixture.starts import Starts
 from pplatent._families.mixture.variational import MixtureApproximation
 from pplatent._findings import Finding, size_findings
 from pplatent._numerics.arrays import Floats, Ints
@@ -78,28 +79,40 @@ class GaussianMixtureFamily(MixtureDefinition):
         units = {"weights": np.ones(1), "means": unit, "covariances": squares}
 
         def is_sound(parameters: Floats) -> bool:
-            return floor is None or not starts.has_collapsed(shape, parameters, self._n_rows)
+            return floor is None or not soundness.has_collapsed(shape, parameters, self._n_rows)
+
+        def is_spurious(parameters: Floats) -> bool:
+            # On a sample of the table, it is the sampled rows that chance can line up.
+            n_rows = self._n_unlike_rows if table is self.table else len(tiles.source)
+            return floor is not None and bool(soundness.spurious(shape, parameters, n_rows))
 
         def miniature(rng: Generator) -> tuple[Landscape, float] | None:
             if (sample := coreset(table, self.n_parameters, rng)) is None:
                 return None
             return self._landscape(objective, sample[0], Tiles.of(sample[0])), sample[1]
 
+        starts = Starts(shape, table, tiles, self._within)
         return Landscape(
             Ascent(Function.bind(Maximiser.step, maximiser), self.layout.join(units)),
-            partial(starts.starts, shape, table, self._within),
+            starts.fresh,
             self.signature,
             len(tiles.source) * (self.n_parameters + 10 * shape.n_components),
-            # Without a prior, a component on a few rows is a spurious maximum, not a rival.
-            partial(starts.repairs, shape, (table, self._within) if floor is None else None),
+            starts.moves,
             is_sound,
             miniature,
+            is_spurious=is_spurious,
+            # A mode that few runs reach seldom has much of the posterior's mass.
+            agreeing_runs=2 if objective is Objective.UNCONSTRAINED else 4,
         )
 
     @cached_property
     def _n_rows(self) -> float:
         """How many rows there are to support a covariance, whatever the weights sum to."""
         return max(self.table.total_weight, float(len(self._tiles.source)))
+
+    @cached_property
+    def _n_unlike_rows(self) -> float:
+        return self._n_rows * soundness.distinct_share(self._tiles)
 
     def approximation(self) -> MixtureApproximation:
         return MixtureApproximation(self, Mixture.of(self.shape, self._tiles), self._unit)
@@ -221,7 +234,9 @@ class GaussianMixtureFamily(MixtureDefinition):
         else:
             found = findings.empty_components(self, parameters, self.membership)
         found += findings.unequal_columns(self) + findings.coincident_components(self, parameters)
-        return found + findings.prior_widening(self, parameters) if used_prior else found
+        if not used_prior:
+            return found + soundness.findings(self.shape, parameters[0], self._n_unlike_rows)
+        return found + findings.prior_widening(self, parameters)
 
 
 def _choose(probabilities: Floats, rng: Generator) -> Ints:

@@ -12,6 +12,7 @@ from pplatent._families.mixture.lloyd import Lloyd
 from pplatent._families.mixture.prior import within_variance
 from pplatent._findings import warn
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.callbacks import Function
 from pplatent._optimise.climb import Ascent, Stop
 from pplatent._optimise.search import Landscape, Search
 from pplatent._progress import Progress
@@ -40,7 +41,7 @@ def kmeans(
     n_components
         The number of centres, K.
     n_init
-        The number of k-means++ starts; by default 8 to 400, as for `fit`.
+        The number of k-means++ starts. By default the search decides, as for `fit`.
     max_iter, tol
         Stop after `max_iter` steps, or at one that lowers the inertia by no more than `tol` times
         the total sum of squares.
@@ -115,5 +116,5 @@ def _landscape(table: Table, count: int, unit: float) -> tuple[Landscape, Lloyd]
         return np.sort(centres.reshape(count, size), axis=0) / np.sqrt(unit)
 
     work = table.values.size * count
-    ascent = Ascent(lloyd.step, None)
+    ascent = Ascent(Function.bind(Lloyd.step, lloyd), None)
     return Landscape(ascent, starts, signature, work, repairs, miniature=miniature), lloyd

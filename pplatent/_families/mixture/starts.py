@@ -1,117 +1,123 @@
-"""Where EM starts, how it escapes a poor maximum, and which maxima are collapsed."""
+"""Where the search for a mixture's maxima starts."""
 
-import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 
 from pplatent._families.mixture.lloyd import Lloyd
+from pplatent._families.mixture.moves import Maximum
+from pplatent._families.mixture.partitions import Rows, nearest, whitened
+from pplatent._families.mixture.passes import Mixture
 from pplatent._families.mixture.shape import Shape
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.table import Table
+from pplatent._tables.tiles import Tiles
 
 _LLOYD_STEPS = 3
-_THIN = 1e-3
-_SMALL = 5
-_MERGEABLE_GAP = 16
-_NEWBORN_WEIGHT = 0.05
+_NEIGHBOURHOOD_STEPS = 3
+_THINNEST_NEIGHBOURHOOD = 1e-4
 
 
-def starts(shape: Shape, table: Table, within: Floats, rng: Generator) -> Iterator[Floats]:
-    """Four kinds in turn: each finds maxima that the others tend to miss."""
-    variances = np.maximum(table.summary.sd**2, within)
-    metric = np.ones_like(within) if shape.covariance_type == "spherical" else 1 / variances
-    lloyd = Lloyd.of(table, shape.n_components, metric)
-    narrow, broad = shape.blocks_from_variances(within), shape.blocks_from_variances(variances)
-    kinds = [(True, _LLOYD_STEPS, narrow), (True, 0, narrow), (False, 0, narrow), (True, 0, broad)]
-    for spread_out, steps, covariances in itertools.cycle(kinds):
-        centres = lloyd.seeds(rng, spread_out)
-        for _ in range(steps):
-            lloyd.step(centres.copy(), centres)
-        weights = np.full(shape.n_components, 1 / shape.n_components)
-        yield np.concatenate([weights, centres, covariances.ravel()])
+@dataclass(frozen=True)
+class Starts:
+    """`within` (D) are the variances that a component is expected to have."""
+
+    shape: Shape
+    table: Table
+    tiles: Tiles
+    within: Floats
+
+    def fresh(self, rng: Generator) -> Iterator[Floats]:
+        """Several kinds in turn: each finds maxima that the others tend to miss.
+
+        Those from `lloyd` measure distance in the columns' sds, which serves best among many
+        columns of noise. The others do not depend on how the axes are turned.
+        """
+        shape, count = self.shape, self.shape.n_components
+        variances = np.maximum(self.table.summary.sd**2, self.within)
+        metric = np.ones_like(variances) if shape.covariance_type == "spherical" else 1 / variances
+        lloyd = Lloyd.of(self.table, count, metric)
+
+        def around(centres: Floats, variances: Floats) -> Floats:
+            blocks = shape.blocks_from_variances(variances)
+            return np.concatenate([np.full(count, 1 / count), centres, blocks.ravel()])
+
+        while True:
+            yield around(_k_means(lloyd, rng), self.within)
+            yield self._by_neighbourhoods(rng)
+            yield around(lloyd.seeds(rng), self.within)
+            yield self._by_splits(rng)
+            yield around(lloyd.seeds(rng, spread_out=False), self.within)
+            yield around(lloyd.seeds(rng), variances)
+            yield self._rows.labelled(rng.integers(count, size=len(self._rows.values)))
+
+    @cached_property
+    def _rows(self) -> Rows:
+        """In the order of the tiles, with each gap at its column's mean."""
+        table, source = self.table, self.tiles.source
+        values, weights = table.values[source], table.weights[source]
+        values = np.where(np.isnan(values), table.summary.mean, values)
+        return Rows(self.shape, values, weights / min(weights.mean(), 1), self.within)
+
+    @cached_property
+    def _whitened(self) -> tuple[Floats, Lloyd]:
+        """The rows with a covariance of I, and k-means on a copy that may be overwritten."""
+        rows = self._rows
+        points = rows.standardised(np.ones(len(rows.values)))
+        table = Table(points.copy(), self.table.columns, row_weights=rows.weights)
+        return points, Lloyd.of(table, self.shape.n_components, np.ones(self.shape.n_features))
+
+    def _by_neighbourhoods(self, rng: Generator) -> Floats:
+        """k-means in the covariance of some rows' neighbourhoods, which follows long clusters."""
+        rows, count, (points, lloyd) = self._rows, self.shape.n_components, self._whitened
+        size = max(int(len(points) / count * rng.uniform(0.3, 1)), 2 * rows.fewest)
+        seeds = rows.pick(np.ones(len(points)), count, rng)
+        for _ in range(rng.integers(_NEIGHBOURHOOD_STEPS + 1)):
+            near = points[[nearest(points, seed, size) for seed in seeds]]
+            deviations = (near - near.mean(axis=1, keepdims=True)).reshape(-1, points.shape[1])
+            block = rows.scatter(deviations, np.full(len(deviations), 1 / len(deviations)))
+            identity = np.eye(len(block)) if self.shape.dense else 1
+            points = whitened(points, block + _THINNEST_NEIGHBOURHOOD * identity)
+        lloyd.values[:] = points
+        _k_means(lloyd, rng)
+        return rows.labelled(lloyd.labels)
+
+    def _by_splits(self, rng: Generator) -> Floats:
+        rows = self._rows
+        shares = np.zeros((self.shape.n_components, len(rows.values)))
+        shares[0] = 1
+        for k in range(1, len(shares)):
+            parent = shares[:, rows.pick(np.ones(len(rows.values)), 1, rng)[0]].argmax()
+            shares[k] = rows.split(shares[parent], rng)
+            shares[parent] -= shares[k]
+        return rows.parameters(shares)
+
+    def moves(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        """Starts near a maximum, without end."""
+        if self.shape.n_components > 1:
+            yield from Maximum(self._completed(parameters), parameters).moves(rng)
+
+    def _completed(self, parameters: Floats) -> Rows:
+        """The rows with each gap at its mean under the row's most probable component."""
+        rows, tiles = self._rows, self.tiles
+        if tiles.n_complete == len(rows.values):
+            return rows
+        mixture, parts = Mixture.of(self.shape, tiles), []
+        mixture.parameters[:] = parameters
+        mixture.refresh()
+        for tile in range(len(tiles.values)):
+            mixture.weigh(tile)
+            labels = mixture.shares.argmax(axis=0)
+            deviations = mixture.gaussians.deviations[labels, :, np.arange(len(labels))]
+            parts.append(mixture.gaussians.means[labels] + deviations)
+        return replace(rows, values=np.concatenate(parts)[: len(rows.values)])
 
 
-def repairs(
-    shape: Shape, births: tuple[Table, Floats] | None, parameters: Floats, rng: Generator
-) -> Iterator[Floats]:
-    """Merge a component into its nearest neighbour, and use it elsewhere.
-
-    It splits a third component in two, side by side or one within the other; close pairs are
-    merged first, and large components split first.
-    Given the table and a component's typical variances as `births`, every other repair
-    instead starts a small component on one row, where posteriors often have a minor mode.
-    """
-    count = shape.n_components
-    weights, means, blocks = shape.split(parameters)
-    variances = shape.variances(blocks)
-    gaps = ((means[:, None] - means) ** 2 / (variances[:, None] + variances)).sum(axis=-1)
-    gaps[np.diag_indices(count)] = np.inf
-    spare = np.argsort(gaps.min(axis=1) * weights)
-    large = np.argsort(-np.log(weights + 1e-300) - 0.5 * np.log(variances).sum(axis=1))
-
-    def merged(freed: int) -> Floats:
-        repaired, host = parameters.copy(), gaps[freed].argmin()
-        new_weights, new_means, _ = shape.split(repaired)
-        new_weights[host] += weights[freed]
-        share = weights[freed] / max(new_weights[host], 1e-300)
-        new_means[host] += share * (means[freed] - means[host])
-        return repaired
-
-    def splits() -> Iterator[Floats]:
-        pairs = sorted(itertools.product(range(count), repeat=2), key=sum)
-        for (i, j), nested in itertools.product(pairs, (False, True)[: 1 + (len(blocks) > 1)]):
-            freed, split = spare[i], large[j]
-            if split in (freed, gaps[freed].argmin()):
-                continue
-            new_weights, new_means, new_blocks = shape.split(repaired := merged(freed))
-            new_weights[[freed, split]] = weights[split] / 2
-            offset = np.sqrt(variances[split]) * rng.standard_normal(shape.n_features) / 2
-            new_means[freed] = means[split] + offset
-            if nested:
-                new_blocks[freed], new_blocks[split] = blocks[split] / 4, blocks[split] * 2
-            else:
-                new_means[split] -= offset
-                new_blocks[freed % len(blocks)] = blocks[split % len(blocks)]
-            yield repaired
-
-    def born(table: Table, within: Floats) -> Iterator[Floats]:
-        rows = np.flatnonzero(table.informative)
-        for freed in itertools.cycle(spare[gaps.min(axis=1)[spare] < _MERGEABLE_GAP]):
-            new_weights, new_means, new_blocks = shape.split(repaired := merged(freed))
-            row = table.values[rows[rng.integers(len(rows))]]
-            new_means[freed] = np.where(np.isnan(row), table.summary.mean, row)
-            new_weights[freed] = _NEWBORN_WEIGHT / count
-            new_weights /= new_weights.sum()
-            if len(blocks) == count:
-                new_blocks[freed] = shape.blocks_from_variances(within)[0]
-            yield repaired
-
-    kinds = [splits(), born(*births)] if births else [splits()]
-    for turn in itertools.zip_longest(*kinds):
-        yield from (repaired for repaired in turn if repaired is not None)
-
-
-def has_collapsed(shape: Shape, parameters: Floats, n_rows: float) -> bool:
-    """Whether a maximum of the likelihood owes its height to a handful of rows.
-
-    That is so if a component has too few rows to determine its covariance, or has few rows and
-    is, in some direction, a thousand times thinner in variance than the pooled covariance.
-    """
-    weights, _, blocks = shape.split(parameters)
-    counts = weights * n_rows
-    if shape.covariance_type == "tied" or shape.n_components == 1:
-        return bool(counts.min() < 1e-3)
-    needed = shape.n_features + 1 if shape.dense else 2
-    if counts.min() < needed - 0.5:
-        return True
-    small = blocks[counts < _SMALL * needed]
-    if not len(small):
-        return False
-    pooled = np.tensordot(weights, blocks, axes=1)
-    if not shape.dense:
-        return bool((small / pooled).min() < _THIN)
-    unit = np.outer(*[np.sqrt(np.diag(pooled))] * 2)
-    whitener = np.linalg.inv(np.linalg.cholesky(pooled / unit))
-    return bool(np.linalg.eigvalsh(whitener @ (small / unit) @ whitener.T).min() < _THIN)
+def _k_means(lloyd: Lloyd, rng: Generator) -> Floats:
+    centres = lloyd.seeds(rng)
+    for _ in range(_LLOYD_STEPS):
+        lloyd.step(centres.copy(), centres)
+    return centres

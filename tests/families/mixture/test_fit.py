@@ -129,8 +129,11 @@ def test_when_every_start_collapses():
 @pytest.mark.parametrize("kind", oracle.KINDS)
 def test_two_copies_of_one_gaussian_are_reported_and_map_parts_them(kind):
     model = ppl.gaussian_mixture(np.repeat([0.0, 1.0], 10), 2, kind)
-    with pytest.warns(ppl.DiagnosticWarning, match="Components 0, 1 are the same"):
-        fit(model)
+    family = Target(model).family
+    copies = family.layout.join({"weights": 0.5, "means": 0.5, "covariances": 0.25})
+    assert any(
+        "Components 0, 1 are the same" in f.text for f in family.findings(copies[None], False)
+    )
     np.testing.assert_allclose(draws_of(fit(model, "map"))["means"].ravel(), [0, 1], atol=0.01)
 
 
