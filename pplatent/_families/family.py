@@ -285,6 +285,10 @@ class Family(ABC):
     def row_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
         """log p(row), (batch, N), for consecutive batches of the parameter vectors."""
 
+    def left_out_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
+        """log p(row | all other rows), for LOO. Unless rows are independent, never sum them."""
+        return self.row_log_densities(parameters, progressbar)
+
     @abstractmethod
     def predictive_density(
         self, parameters: Vectors, progressbar: bool, estimator: Estimator | None = None

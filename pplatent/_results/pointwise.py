@@ -24,6 +24,9 @@ def log_likelihood(
     Each row's value is multiplied by its weight, and latents are summed out even if the model
     keeps them. Wholly missing and zero-weight rows are left out. If the result is too large, cut
     its draws first: ``log_likelihood(result.isel(draw=slice(None, None, 10)))``.
+
+    For a series it is the density of each step given all the others, earlier and later. Those terms
+    do not sum to the likelihood; `log_density` has the ones that do.
     """
     copy = result.copy()
     others = result["log_likelihood"].to_dataset() if "log_likelihood" in result.children else {}
@@ -76,7 +79,7 @@ def _family_rows(result: xr.DataTree, progressbar: bool, random_seed: Seed = Non
         "Use fewer draws, as in result.isel(draw=slice(None, None, 10)).",
     )
     values, done = np.empty((len(parameters), len(kept))), 0
-    for batch in family.row_log_densities(parameters, progressbar):
+    for batch in family.left_out_log_densities(parameters, progressbar):
         values[done : done + len(batch)] = (
             batch if len(kept) == len(table.values) else batch[:, kept]
         )

@@ -121,21 +121,23 @@ def _check_comparable(candidates: list[Candidate], criterion: str) -> None:
                 "The candidates observe different data, so their scores do not compare. Have the "
                 "factory give them all the same rows, columns, units and weights."
             )
-        if family.row_dim != first.row_dim and criterion in ("heldout", "loo"):
+        if family.row_dim != first.row_dim and criterion == "heldout":
             raise ValueError(
                 f"{criterion!r} means one thing for series and another for independent rows, and "
-                'the candidates are of both kinds. Use "bic".'
+                'the candidates are of both kinds. Use "bic" or "loo".'
             )
 
 
 def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool_]:
     """A wide start costs a model dearly for each state, so no model is judged on those steps."""
+    informative = candidates[0].family.table.informative
+    if criterion == "loo":  # it predicts them from the later steps
+        return informative
     wide = []
     for candidate in candidates:
         assert candidate.result is not None
         family = stored_family(candidate.result)
         wide.append(family.wide_start_rows(stored_parameters(candidate.result, family)[0]))
-    informative = candidates[0].family.table.informative
     if criterion == "elbo":  # it has no terms by row to leave out
         for candidate in candidates if len({rows.sum() for rows in wide}) > 1 else []:
             candidate.problems.append(

@@ -11,6 +11,7 @@ from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.coordinates import Coordinates
 from pplatent._families.statespace.density import Density, Filtering, Penalty, Smoothing
 from pplatent._families.statespace.filter import Filter
+from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.queries import CellQuery, ForwardQuery
 from pplatent._families.statespace.shift import Shift
@@ -31,15 +32,18 @@ class Engine:
     structure: Structure
     series: Series
 
-    def smoothing(self, states: bool | None = None, lags: bool = False) -> Smoothing:
-        """By default the states are kept only if some gradient needs them."""
+    def _check_tape(self) -> None:
         structure, (length, columns) = self.structure, self.series.values.shape
         within_memory(
             f"Smoothing {length:,} steps of {structure.size} states and {columns:,} columns",
             tape_size(length, columns, structure.size),
             'Use fewer states or a shorter series, and obs_cov="diag" for many columns.',
         )
-        binding = Binding.of(structure)
+
+    def smoothing(self, states: bool | None = None, lags: bool = False) -> Smoothing:
+        """By default the states are kept only if some gradient needs them."""
+        self._check_tape()
+        structure, binding = self.structure, Binding.of(self.structure)
         states = structure.learns_from_states if states is None else states
         return Smoothing(
             binding, Smoother.of(binding.system, self.series, binding.gradient, states, lags)
@@ -109,6 +113,10 @@ class Engine:
         binding, rows = Binding.of(self.structure), np.arange(0) if rows is None else rows
         query = ForwardQuery(binding, Filter.of(binding.system), self.series, kind, rows)
         return Function.bind(ForwardQuery.run, query)
+
+    def leaving_out(self) -> LeavingOut:
+        self._check_tape()
+        return LeavingOut.of(Binding.of(self.structure), self.series)
 
     def cells(self, rows: Ints, denoised: bool) -> Function:
         smoothing = self.smoothing(states=True)

@@ -1,7 +1,7 @@
 """The state-space kernels, put together for inference, comparison and queries."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from pplatent._families.statespace import basis_moves, checks, comparing, findin
 from pplatent._families.statespace.coordinates import Coordinates
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import LEAST_VARIANCE, Finish, starting_points
+from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.queries import DENSITIES
 from pplatent._families.statespace.roots import Roots
@@ -24,7 +25,7 @@ from pplatent._families.statespace.structure import SERIES, STATE, TIME
 from pplatent._families.statespace.variational.approximation import StateSpaceApproximation
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.averaging import Vectors, evenly_thinned
+from pplatent._numerics.averaging import Vectors, evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function, Maps, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._optimise.climb import Ascent
@@ -214,6 +215,23 @@ class StateSpaceFamily(StateSpaceDefinition):
 
     def row_log_density(self) -> Function:
         return self.engine.forward(DENSITIES)
+
+    def left_out_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
+        """A step that alone pins down a wide state has no prediction, only the start's width.
+
+        It gets the mean of the other steps, as does a month that a seasonal series holds but once.
+        """
+        smoother, length = self.engine.leaving_out(), len(self.table.values)
+        function = Function.bind(LeavingOut.run, smoother)
+        function(parameters[0], np.empty(length))
+        sd = np.where(smoother.pivots > 0, smoother.pivots, np.inf) ** -0.5
+        alone = ((sd > 0) & ~findings.is_settled(self, sd)).any(axis=1)
+        alone &= self.wide_start_rows(parameters[0])
+        others = self.table.informative & ~alone
+        for batch in in_batches(function, parameters, length, progressbar):
+            if alone.any() and others.any():
+                batch[:, alone] = batch[:, others].mean(axis=1, keepdims=True)
+            yield batch
 
     def cell_mixtures(self, denoised: bool) -> tuple[Function, int]:
         return self.cell_mixtures_in(np.arange(len(self.table.values)), denoised)

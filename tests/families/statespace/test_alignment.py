@@ -76,8 +76,10 @@ def test_the_likelihood_is_unchanged(run):
     aligned, raw = draws_of(result), draws_of(ppl.unalign(result))
     expected = truth.log_likelihood({name: raw[name] for name in truth.learned}, table)
     np.testing.assert_allclose(truth.log_likelihood(aligned, table), expected, 1e-7)
-    steps = result["log_likelihood"]["x"].values.reshape(80, -1)
-    np.testing.assert_allclose(steps.sum(axis=1), expected, 1e-7)
+    steps = ppl.log_density(result.isel(chain=[1], draw=[39]), progressbar=False)
+    np.testing.assert_allclose(steps.sum(), expected[-1], 1e-7)
+    as_sampled = ppl.log_likelihood(ppl.unalign(result), progressbar=False)["log_likelihood"]
+    np.testing.assert_allclose(result["log_likelihood"]["x"], as_sampled["x"], 1e-6, 1e-7)
     assert_fixed(aligned, truth)
 
 

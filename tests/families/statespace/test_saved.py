@@ -55,9 +55,13 @@ def test_queries_read_format_1(saved):
     # Dense conditioning loses some digits to a wide start, and to a skewed basis.
     np.testing.assert_allclose(found["states"], states, 1e-5, 1e-4)
     np.testing.assert_allclose(ppl.impute(saved, progressbar=False)["mean"], cells, atol=1e-4)
-    steps = ppl.log_likelihood(saved, progressbar=False)["log_likelihood"]["x"]
+    steps = saved["log_likelihood"]["x"]  # in this format, each given the steps before
     np.testing.assert_allclose(steps.sum("time").values.ravel(), heights, atol=1e-4)
-    np.testing.assert_allclose(steps, saved["log_likelihood"]["x"])
+    ahead = ppl.log_density(saved.isel(chain=[0], draw=[0]), progressbar=False)
+    np.testing.assert_allclose(ahead.values[~np.isnan(table).all(axis=1)], steps[0, 0])
+    renewed = ppl.log_likelihood(saved, progressbar=False)["log_likelihood"]["x"]
+    np.testing.assert_allclose(renewed[..., -1], steps[..., -1])
+    assert (renewed.sum("time") > steps.sum("time")).all()
     assert found.indexes["time"][1] == pd.Timestamp("2001-04-01")
     assert ppl.state_draws(saved, 2, **QUIET).notnull().all()
     future = {"exog": pd.DataFrame({"price": [0.0]})} if "exog" in saved["constant_data"] else {}
