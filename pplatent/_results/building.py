@@ -36,16 +36,20 @@ def build_result(
     model, reading = target.model, target.reading
     labeller = _Labeller(target)
     free = [variable.name for variable in model.free_RVs if variable.name in values]
-    beside = [name for name in (reading.family.derived_dims if reading else ()) if name in values]
+    own = reading.family.derived_dims if reading else {}
+    beside = [name for name in own if name in values]
     drawn = {n: values[n].reshape(n_chains, -1, *values[n].shape[1:]) for n in free + beside}
     posterior = labeller.dataset(drawn, SAMPLE_DIMS)
     if not drawn:  # a fit with nothing to learn
         posterior = posterior.assign_coords({dim: [0] for dim in SAMPLE_DIMS})
-    if model.deterministics and len(free) == len(model.free_RVs):
+    added = [variable.name for variable in model.deterministics if variable.name not in own]
+    if added and len(free) == len(model.free_RVs):
         data = {rv: constant_value(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         with without_initvals(model):  # PyMC would otherwise draw observed variables afresh
             given = pm.do(model, data) if data else model
-        derived = pm.compute_deterministics(posterior, model=given, progressbar=False)
+        derived = pm.compute_deterministics(
+            posterior, var_names=added, model=given, progressbar=False
+        )
         derived = {name: array.values for name, array in derived.items()}
         posterior = labeller.dataset(drawn | derived, SAMPLE_DIMS)
     posterior.attrs = {"inference_library": "pplatent", "free_variables": json.dumps(free)}

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -138,7 +139,9 @@ class StateSpaceDefinition(ConjugateFamily):
                 f"The observed data has the shape {data.shape}, which is not the one that the "
                 "model was made for. Call the factory again with the new series."
             )
-        inputs = dict(zip(recipe.structure.variables, given, strict=True))
+        inputs = recipe.by_name(*given)
+        if not all(recipe.is_own_start(name, inputs[name]) for name in recipe.supplied):
+            return None
         return GraphReading(inputs, recipe.options, None, latent, recipe.constants)
 
     def check(self) -> None:
@@ -148,6 +151,13 @@ class StateSpaceDefinition(ConjugateFamily):
         description = self.name, self.options, self.constants
         recipe = FactoryRecipe(self.starts, self.structure, self.exog, *description)
         given, explicit = list(parameters.values()), self.has_explicit_latents
+        if self._alignment_moves_start and not explicit:
+            # PyMC takes a named variable from the posterior, where each aligned draw has its own.
+            names = tuple(n for n in ("initial_mean", "initial_cov") if n not in parameters)
+            terms, recipe = recipe.terms(*given), replace(recipe, supplied=names)
+            for name in names:
+                value, dims = getattr(terms, name), self.derived_dims[name]
+                given.append(pm.Deterministic(name, value, model, dims))
         if explicit:
             states, transform = (
                 StatesRV.rv_op(*given, recipe=recipe),
@@ -191,6 +201,12 @@ class StateSpaceDefinition(ConjugateFamily):
         return Bases.largest(
             self.freedom, self.scales.column, self.options.get("rotation", "principal")
         )
+
+    @property
+    def _alignment_moves_start(self) -> bool:
+        start = [self.structure.matrices[name] for name in ("initial_mean", "initial_cov")]
+        stretched = self.freedom.stretches.any(axis=0)
+        return not self.likelihood_is_symmetric or any(part[stretched].any() for part in start)
 
     def prior_respects(self, symmetry: Symmetry) -> bool:
         generators, layout = symmetry.generators(), self.structure.layout

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pplatent._bridge import pymc as bridge
+from pplatent._bridge.predictive import register_posterior_predictive
 from pplatent._bridge.pymc import Continuous, SymbolicRandomVariable, Tensor, Transform
 from pplatent._families.inverse_wishart import log_diagonal
 from pplatent._families.likelihoods import checked_parameters, observed_cells
-from pplatent._families.statespace.ops import LogLikelihood, Propagate
+from pplatent._families.statespace.ops import FirstStates, LogLikelihood, Propagate
 from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -36,6 +37,18 @@ class _Terms:
     def correlated(self) -> bool:
         return bool(self.obs_cov.type.shape[0] != 1)
 
+    def for_filter(self, values: Tensor) -> list[Tensor]:
+        """A System's six matrices, and the values less their offsets."""
+        return [
+            self.initial_mean[:, None],
+            (self.initial_cov + self.initial_cov.T) / 2,
+            self.transition,
+            (self.state_cov + self.state_cov.T) / 2,
+            pt.concatenate([self.emission, pt.zeros((self.emission.shape[0], 1))], axis=1),
+            (self.obs_cov + self.obs_cov.T) / 2 if self.correlated else self.obs_cov,
+            values - self.offsets,
+        ]
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe(ABC):
@@ -54,17 +67,23 @@ class _Direct(Recipe):
 
 @dataclass(frozen=True, eq=False)
 class FactoryRecipe(Recipe):
-    """The parameters are a family's variables. The rest is how to make that family again."""
+    """The parameters are a family's variables, then the parts of the start that are `supplied`.
+
+    The rest is how to make that family again.
+    """
 
     structure: Structure
     exog: Floats
     family: str
     options: dict[str, Any]
     constants: dict[str, Floats]
+    supplied: tuple[str, ...] = ()
+
+    def by_name(self, *parameters: Tensor) -> dict[str, Tensor]:
+        return dict(zip((*self.structure.variables, *self.supplied), parameters, strict=True))
 
     def terms(self, *parameters: Tensor) -> _Terms:
-        structure, size = self.structure, self.structure.n_states
-        given = dict(zip(structure.variables, parameters, strict=True))
+        structure, size, given = self.structure, self.structure.n_states, self.by_name(*parameters)
 
         def matrix(name: str, columns: slice = slice(None)) -> Tensor:
             known = structure.matrices[name]
@@ -88,7 +107,14 @@ class FactoryRecipe(Recipe):
             offsets += np.nan_to_num(self.exog) @ matrix("observation", slice(size + 1, None)).T
         obs_cov = pt.specify_shape(matrix("obs_cov"), structure.matrices["obs_cov"].shape)
         emission, start = matrix("observation", slice(size)), matrix("initial_mean")[:, 0]
-        return _Terms(start, initial_cov, transition, state_cov, emission, obs_cov, offsets)
+        terms = _Terms(start, initial_cov, transition, state_cov, emission, obs_cov, offsets)
+        return replace(terms, **{name: given[name] for name in self.supplied})
+
+    def is_own_start(self, name: str, value: Tensor) -> bool:
+        """False if a user has put something else in the place of a supplied part."""
+        if (known := bridge.constant_value(value)) is None:
+            return not bridge.is_random(bridge.without_shape_checks(value))
+        return np.array_equal(known.ravel(), self.structure.matrices[name].ravel())
 
     @property
     def noisy(self) -> Ints:
@@ -97,11 +123,12 @@ class FactoryRecipe(Recipe):
 
 
 def _correlated(white: Tensor, cov: Tensor) -> Tensor:
-    """Rows with a covariance that may be singular, and whose variances may be far apart."""
-    sd = pt.sqrt(pt.diagonal(cov))
+    """Rows with a covariance, or one each, that may be singular and far apart in its variances."""
+    sd = pt.sqrt(pt.maximum(pt.diagonal(cov, axis1=-2, axis2=-1), 0.0))
     unit = pt.where(sd > 0, sd, 1.0)
-    variances, axes = pt.linalg.eigh(cov / pt.outer(unit, unit))
-    return (white * pt.sqrt(pt.maximum(variances, 0.0))) @ axes.T * sd
+    variances, axes = pt.linalg.eigh(cov / (unit[..., None] * unit[..., None, :]))
+    along = white * pt.sqrt(pt.maximum(variances, 0.0))
+    return (along @ axes.T if cov.ndim == 2 else (along[:, None] * axes).sum(axis=-1)) * sd
 
 
 def _draw_states(terms: _Terms, starts: Ints, rng: Any) -> tuple[Any, Tensor]:
@@ -197,19 +224,21 @@ def _support_point(op: _RecipeRV, variable: Tensor, rng: Any, size: Any, *given:
 
 @bridge.register_logp(StateSpaceRV)
 def _logp(op: StateSpaceRV, values: Any, rng: Any, size: Any, *given: Tensor, **_: Any) -> Tensor:
-    terms = op.recipe.terms(*given)
-    observation = pt.concatenate([terms.emission, pt.zeros((terms.emission.shape[0], 1))], axis=1)
-    covariances = [(cov + cov.T) / 2 for cov in (terms.initial_cov, terms.state_cov)]
-    return LogLikelihood()(
-        terms.initial_mean[:, None],
-        covariances[0],
-        terms.transition,
-        covariances[1],
-        observation,
-        (terms.obs_cov + terms.obs_cov.T) / 2 if terms.correlated else terms.obs_cov,
-        values[0] - terms.offsets,
-        op.recipe.starts,
-    )
+    return LogLikelihood()(*op.recipe.terms(*given).for_filter(values[0]), op.recipe.starts)
+
+
+def _replicate(op: StateSpaceRV, data: Floats, rng: Any, *given: Tensor) -> Any:
+    """A wide start stands for an unknown, which the data have told us. New series set out there."""
+    recipe = op.recipe
+    if not (isinstance(recipe, FactoryRecipe) and recipe.options["wide_start"]):
+        return None
+    terms = recipe.terms(*given)
+    means, covs = FirstStates()(*terms.for_filter(pt.constant(data)), recipe.starts)
+    terms = replace(terms, initial_mean=means, initial_cov=covs)
+    return _draw_cells(terms, *_draw_states(terms, recipe.starts, rng), recipe.starts)
+
+
+register_posterior_predictive(StateSpaceRV, _replicate)
 
 
 def _normal_rows(deviations: Tensor, cov: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from pplatent._bridge.ops import KernelOp, is_constant, no_gradient
 from pplatent._bridge.pymc import Tensor
 from pplatent._bridge.structs import keep_alive
 from pplatent._families.statespace.filter import Filter, filter_workspace
+from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.smoother import Smoother, smoother_workspace
 from pplatent._families.statespace.system import Series, System
 from pplatent._numerics import linalg
@@ -70,6 +71,29 @@ def _gradient(
 
 
 @allocating_kernel
+def _first_states(
+    m: Floats, p: Floats, a: Floats, q: Floats, c: Floats, r: Floats, values: Floats, starts: Ints
+) -> Any:
+    matrices, data = (m, p, a, q, c, r), (values, np.zeros((len(values), 0)), starts)
+    _check(matrices, values, starts)
+    slopes = m.copy(), p.copy(), a.copy(), q.copy(), c.copy(), r.copy()
+    workspace, size = filter_workspace(len(a), len(r), r.shape[1]), len(a)
+    kalman = _filter((_system(matrices),) + workspace)
+    tape = smoother_workspace(len(values), values.shape[1], size, len(kalman.cov), True, False)
+    smoother = _smoother((kalman, _series(data), _system(slopes)) + tape)
+    if not smoother.smooth() > -np.inf:
+        raise ValueError(INVALID)
+    means, covs = np.empty((len(starts) - 1, size)), np.empty((len(starts) - 1, size, size))
+    for s in range(len(means)):
+        for i in range(size):
+            means[s, i] = smoother.means[starts[s], i]
+            for j in range(size):
+                covs[s, i, j] = smoother.covs[starts[s], i, j]
+    keep_alive((matrices, data, workspace, tape, slopes))
+    return means, covs
+
+
+@allocating_kernel
 def propagate(transition: Floats, shocks: Floats, starts: Ints) -> Any:
     if starts[-1] != len(shocks) or transition.shape != (shocks.shape[1], shocks.shape[1]):
         raise ValueError("The states' shape does not agree with the transition and `lengths`.")
@@ -103,6 +127,16 @@ class LogLikelihood(KernelOp):
         with_states = not (is_constant(inputs[2]) and is_constant(inputs[4]))
         *slopes, offsets = _Gradient()(*inputs, np.array([with_states], np.int64))
         return [cotangents[0] * slope for slope in (*slopes, -offsets)] + [no_gradient()]
+
+
+class FirstStates(KernelOp):
+    """From the inputs of `LogLikelihood`, each series' smoothed first state: (N, S), (N, S, S)."""
+
+    compute = _first_states
+
+    def outputs_like(self, *inputs: Tensor) -> list[Tensor]:
+        count, size = inputs[7].shape[0] - 1, inputs[2].shape[0]
+        return [pt.empty((count, size)), pt.empty((count, size, size))]
 
 
 class Propagate(KernelOp):

@@ -96,10 +96,9 @@ def test_pymc_reads_a_result(case, explicit):
     truth, size = CASES[case], 200
     model = truth.model(table := truth.table(), explicit_latents=explicit)
     result = sample(model, "gibbs", draws=size // 2, tune=20, log_likelihood=True)
-    if case == "full" and not explicit:  # each aligned draw has an initial state of its own
-        result = ppl.unalign(result)
     draws, options = draws_of(result), {"extend_inferencedata": False, "progressbar": False}
-    theirs = pm.compute_log_likelihood(result, model=model, **options)["x"].values.ravel()
+    as_sampled = result if explicit else ppl.unalign(result)  # it reads only the free variables
+    theirs = pm.compute_log_likelihood(as_sampled, model=model, **options)["x"].values.ravel()
     new = pm.sample_posterior_predictive(result, model, **QUIET)["posterior_predictive"]["x"]
     new, expected, white_paths, white_cells = (
         new.values.reshape(size, *table.shape),

@@ -11,6 +11,7 @@ import pplatent as ppl
 from tests.families.statespace import oracle
 from tests.families.statespace.generative import FREE, Normal, Systems
 from tests.families.statespace.test_kalman import SEASON
+from tests.families.statespace.test_loo import left_out
 from tests.harness.running import QUIET, UNCHECKED, draws_of
 
 
@@ -61,7 +62,8 @@ def test_queries_read_format_1(saved):
     np.testing.assert_allclose(ahead.values[~np.isnan(table).all(axis=1)], steps[0, 0])
     renewed = ppl.log_likelihood(saved, progressbar=False)["log_likelihood"]["x"]
     np.testing.assert_allclose(renewed[..., -1], steps[..., -1])
-    assert (renewed.sum("time") > steps.sum("time")).all()
+    _, first, system = next(iter(systems_in(saved)))
+    assert renewed[0, 0, 0] == pytest.approx(left_out(system, table[first])[0], abs=1e-4)
     assert found.indexes["time"][1] == pd.Timestamp("2001-04-01")
     assert ppl.state_draws(saved, 2, **QUIET).notnull().all()
     future = {"exog": pd.DataFrame({"price": [0.0]})} if "exog" in saved["constant_data"] else {}
