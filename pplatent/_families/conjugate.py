@@ -1,7 +1,7 @@
 """What a family adds if compiled kernels integrate its latents out, and sweep over them."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -116,6 +116,10 @@ class ConjugateFamily(Family):
 
     def check_posterior(self) -> None:
         """Refuse to sample, if the data leave the posterior improper under these priors."""
+
+    def collapsed_columns(self, points: Iterable[Floats]) -> Ints:
+        """The columns onto whose ties the density has shrunk, at points where climbs collapsed."""
+        return np.arange(0)
 
     def is_spike(self, parameters: Floats) -> bool:
         """Whether a climb that ended here had found an unbounded density with little mass."""

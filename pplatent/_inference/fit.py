@@ -21,7 +21,7 @@ from pplatent._optimise.climb import Stop
 from pplatent._optimise.quasi_newton import maximise
 from pplatent._optimise.search import Search
 from pplatent._progress import Progress
-from pplatent._results.rounding import rounding_advice
+from pplatent._results.rounding import collapse_advice
 from pplatent._samplers.sampler import check_differentiable
 from pplatent._targets.spaces import ModelSpace
 from pplatent._targets.survey import Survey
@@ -182,7 +182,7 @@ def by_em(
     objective = Objective.LIKELIHOOD if method == "em" else Objective.POSTERIOR
     search = Search(family.landscape(objective), tolerance, max_iter, progress)
     search.run(n_init, rng)
-    advice = rounding_advice(family.table) if search.n_collapsed else ""
+    advice = collapse_advice(family, search)
     if not search.maxima:
         raise ValueError(f"All {search.n_starts} starts collapsed: {family.collapse}.{advice}")
     best = search.maxima[0]

@@ -21,6 +21,7 @@ from pplatent._results.stored import (
     stored_parameters,
 )
 from pplatent._results.summary import stored_findings
+from pplatent._results.table_findings import table_findings
 from pplatent._tables.digest import AbsentRows
 from pplatent._tables.table import OBS, Table
 
@@ -131,6 +132,7 @@ def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
         else:
             found += family.findings(stored_parameters(result, family), used_prior)
         found += _row_findings(family, used_prior)
+        found += table_findings(family, "fit" not in result.children)
     if family is not None:
         found += rounding_findings(family, stored_parameters(result, family))
     problems = [finding.text for finding in found if finding.is_problem]

@@ -1,5 +1,8 @@
 """Densities of rounded values: whether one is collapsing, and what it says of their probability."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,15 +10,19 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import Seed, quoted, whole_number
+from pplatent._families.conjugate import ConjugateFamily
 from pplatent._families.family import Family
 from pplatent._findings import Finding, problem
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
+from pplatent._optimise.climb import Climb, Stop
+from pplatent._optimise.search import Landscape, Search
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._tables.digest import AbsentRows
 from pplatent._tables.lattices import lattice_of, step_of
 from pplatent._tables.table import OBS, Table
+from pplatent._tables.wild import wild_findings
 
 _ROWS, _MOST_COLUMNS, _MOST_CELLS = 200, 32, 2_000_000
 # Half a step from its centre, a Gaussian whose sd is a quarter of the step loses this many nats.
@@ -23,30 +30,81 @@ _NARROW, _DROP = 1 / 4, 2.0
 _LEAST_SHARE, _FEWEST_ROWS = 0.03, 3
 # Steps of a series this far apart hardly feel each other's nudges.
 _STRIDE = 7
+_STARTS_TRACED, _TRACING_CLIMB = 8, (200, 1e-3)
+# Rounding does not make one of many values so many times as common as any other.
+_FEW_LEVELS, _PILE, _MOST_PILES = 10, 5, 3
 
 
 def _coarse_columns(table: Table) -> tuple[Ints, Ints, Floats]:
-    """Some rows; the rounded columns in which they tie most, if they mostly do; and their steps."""
+    """Some rows; the rounded columns whose commonest value is most common; and their steps."""
     if isinstance(table, AbsentRows):
         return np.arange(0), np.arange(0), np.zeros(0)
     rows = evenly_thinned(np.flatnonzero(table.informative), _ROWS)
     values = np.sort(table.values[rows], axis=0)
-    distinct = 1 + (np.diff(values, axis=0) > 0).sum(axis=0)
-    tied = np.flatnonzero((distinct > 1) & (2 * distinct <= np.isfinite(values).sum(axis=0)))
+    rises = np.diff(values, axis=0) > 0
+    places = np.arange(1, len(values))[:, None]
+    runs = places - np.maximum.accumulate(places * (rises | np.isnan(values[1:])), axis=0)
+    commonest = 1 + runs.max(axis=0, initial=0)
+    tied = np.flatnonzero(
+        rises.any(axis=0) & (commonest >= max(_LEAST_SHARE * len(rows), _FEWEST_ROWS))
+    )
     most = np.clip(_MOST_CELLS // max(values.size, 1), 1, _MOST_COLUMNS)
-    columns = np.sort(tied[np.argsort(distinct[tied], kind="stable")[:most]])
+    columns = np.sort(tied[np.argsort(-commonest[tied], kind="stable")[:most]])
     steps = np.array([step_of(values[:, d]) for d in columns])
     return rows, columns[steps > 0], steps[steps > 0]
 
 
-def rounding_advice(table: Table) -> str:
-    """A sentence to follow any report of a collapse, or nothing if no column is coarse."""
-    if not len(columns := _coarse_columns(table)[1]):
+def collapse_advice(family: ConjugateFamily, search: Search) -> str:
+    """Sentences on why starts collapsed, if many did, from where a few more of them end."""
+    table = family.table
+    if isinstance(table, AbsentRows) or (
+        search.maxima and 4 * search.n_collapsed < search.n_starts
+    ):
         return ""
-    return (
-        f" Column {quoted(table.columns[columns])} repeats a few rounded values, which "
-        "`dequantize(data)` would spread out."
-    )
+    # Without a result, no diagnosis will name a wild cell.
+    wild = wild_findings(table) if family.row_dim == OBS and not search.maxima else []
+    if texts := [finding.text for finding in wild if finding.is_problem]:
+        return " " + " ".join(texts)
+    columns = family.collapsed_columns(_collapsed_points(search.landscape))
+    return "".join(f" {sentence}" for sentence in _remedies(table, columns))
+
+
+def _collapsed_points(landscape: Landscape) -> Iterator[Floats]:
+    for start in itertools.islice(landscape.starts(np.random.default_rng(0)), _STARTS_TRACED):
+        climb = Climb(landscape.ascent, start)
+        climb.advance(*_TRACING_CLIMB)
+        if climb.stop is Stop.COLLAPSED and math.isfinite(climb.objective):
+            yield climb.following
+
+
+def _remedies(table: Table, columns: Ints) -> list[str]:
+    """What to do about ties in each of the columns, which depends on why they tie."""
+    binary, piles, steps = [], [], {}
+    for d, name in zip(columns, table.columns[columns].tolist(), strict=True):
+        cells = table.values[table.informative, d]
+        levels, counts = np.unique_counts(cells[~np.isnan(cells)])
+        next_most, most = np.sort(counts)[-2:] if len(levels) > 1 else (0, 0)
+        if len(levels) == 2:
+            binary.append(name)
+        elif len(levels) > _FEW_LEVELS and most >= _PILE * next_most:
+            piles.append(
+                f"Column {name!r} holds exactly {levels[counts.argmax()]:.10g} in {most:,} rows: "
+                "model those apart, drop the column, or use NaN if that value means missing."
+            )
+        elif most >= _FEWEST_ROWS and (step := step_of(levels)):
+            steps[name] = step
+    sentences = piles[:_MOST_PILES]
+    if binary:
+        sentences.append(
+            f"Column {quoted(binary)} has only two values, which no continuous density suits: "
+            "drop it, model each group apart, or use `neural_latent`, which takes binary columns."
+        )
+    if steps:
+        sentences.append(
+            f"Column {quoted(steps)} repeats rounded values, which `dequantize(data, {steps})` "
+            "would spread out."
+        )
+    return sentences
 
 
 def rounding_findings(family: Family, parameters: Vectors) -> list[Finding]:
@@ -72,7 +130,8 @@ def rounding_findings(family: Family, parameters: Vectors) -> list[Finding]:
             f"The density is collapsing onto repeated values of column "
             f"{quoted(family.table.columns[columns[faulty]])}: at "
             f"{spiked[faulty].any(axis=0).mean():.0%} of the rows it is narrower than the step "
-            "that they were rounded to, so its height means little. Fit `dequantize(data)` instead."
+            "that they were rounded to, so its height means little. "
+            + " ".join(_remedies(family.table, columns[faulty]))
         )
     ]
 

@@ -10,6 +10,7 @@ from pplatent._families.summed import Summed
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
+from pplatent._results.table_findings import table_findings
 from pplatent._tables.digest import Digest
 from pplatent._tables.held import Held
 from pplatent._tables.partitions import BY_NAME, Partitions
@@ -17,6 +18,7 @@ from pplatent._tables.reading import plain_labels
 from pplatent._tables.table import FEATURE, ColumnSummary, Table
 
 SUMMARY, STATISTICS = "data_summary", "statistics"
+_FITS = ("em", "map", "vb")
 _COUNTS = ("n_rows", "n_informative", "total_weight")
 # Condensed rows are kept only while they are a few patterns' worth.
 _MOST_PATTERNS_KEPT = 16
@@ -25,7 +27,9 @@ _MOST_PATTERNS_KEPT = 16
 def attach_summary(result: xr.DataTree, family: Summed, parameters: Vectors) -> None:
     """The family's findings need rows, so they are made now, on those that stand in for all."""
     digest, source = family.table.digest, family.table.source
-    attrs = {"findings": json.dumps(family.findings(parameters, result.attrs["method"] != "em"))}
+    method = result.attrs["method"]
+    found = family.findings(parameters, method != "em")
+    attrs = {"findings": json.dumps(found + table_findings(family, method not in _FITS))}
     if isinstance(source, Partitions):
         attrs["source"] = source.name
         BY_NAME[source.name] = source

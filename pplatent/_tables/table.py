@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import quoted
 from pplatent._bridge.numba import kernel
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._tables.covariances import refuse_covariance_matrix
 
 OBS = "obs"
 FEATURE = "feature"
@@ -115,6 +116,7 @@ class Table:
         simpler: str = "lower `n_components`",
     ) -> None:
         """Refuse a table that has too few rows, or a column that nothing can be learned from."""
+        refuse_covariance_matrix(self.values, self.rows, self.columns)
         usable = int(np.count_nonzero(self.informative))
         if usable < least_rows:
             raise ValueError(

@@ -63,10 +63,10 @@ def test_bad_input_is_named(data, step, message):
 
 
 def test_it_stops_a_mixture_from_collapsing():
-    with pytest.raises(ValueError, match=r"starts collapsed.*`dequantize\(data\)`"):
-        ppl.fit(ppl.gaussian_mixture(ratings(), 6), **QUIET)
+    with pytest.raises(ValueError, match=r"starts collapsed.*`dequantize\(data, {'stars': 1.0}\)`"):
+        ppl.fit(ppl.gaussian_mixture(ratings(), 6), n_init=1, **QUIET)
     spiked = ppl.fit(ppl.gaussian_mixture(ratings(), 3), "map", **UNCHECKED)
-    assert any("`dequantize(data)`" in text for text in ppl.diagnose(spiked, warn=False).problems)
+    assert any("`dequantize(data, " in text for text in ppl.diagnose(spiked, warn=False).problems)
     shares = ratings()["stars"].value_counts(normalize=True)
     # No distribution over whole numbers can beat the entropy.
     assert ppl.log_density(spiked, progressbar=False).mean() > -stats.entropy(shares) + 0.5

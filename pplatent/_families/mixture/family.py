@@ -1,6 +1,6 @@
 """The mixture's kernels, put together for inference and queries."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from pplatent._families.family import Objective
 from pplatent._families.mixture import findings, soundness
+from pplatent._families.mixture.collapse import collapsed_columns
 from pplatent._families.mixture.definition import MixtureDefinition
 from pplatent._families.mixture.expected import Coordinates, Density, Maximiser, expect
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
@@ -57,6 +58,9 @@ class GaussianMixtureFamily(MixtureDefinition):
 
     def _pass(self, mixture: Mixture) -> Function:
         return Function.bind(expect, mixture)
+
+    def collapsed_columns(self, points: Iterable[Floats]) -> Ints:
+        return collapsed_columns(self.shape, self.table.summary.sd, points)
 
     def landscape(self, objective: Objective) -> Landscape:
         if objective is Objective.POSTERIOR and (self.prior["weights"]["a"] < 1).any():

@@ -19,6 +19,7 @@ from pplatent._progress import Progress
 from pplatent._tables.coreset import coreset
 from pplatent._tables.reading import read_table
 from pplatent._tables.table import COMPONENT, FEATURE, OBS, Table
+from pplatent._tables.wild import warn_of_wild_cells
 
 
 def kmeans(
@@ -58,6 +59,7 @@ def kmeans(
     max_iter, tol = whole_number("max_iter", max_iter), number_between("tol", tol, 0, np.inf, True)
     table = read_table(data, row_weights)
     table.check_fittable(max(count, 2), f"k-means with n_components={count}")
+    warn_of_wild_cells(table)
     # In these units the inertia is on the scale of a log-likelihood, as the search expects.
     unit = 2 * float(within_variance(table, count).mean())
     total = float(table.summary.weight @ table.summary.sd**2)

@@ -1,0 +1,20 @@
+"""What a table's own values say against any fit to them."""
+
+from pplatent._families.family import Family
+from pplatent._findings import Finding
+from pplatent._results.overlap import overlap_findings
+from pplatent._tables.digest import AbsentRows
+from pplatent._tables.table import OBS
+from pplatent._tables.wild import wild_findings
+
+
+def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
+    """Rows that are not in memory are judged by their sample, which favours the far ones."""
+    table = family.table
+    if not isinstance(table, AbsentRows):
+        wild = wild_findings(table) if family.row_dim == OBS else []
+        return wild + overlap_findings(family, table, is_sampled)
+    if table.digest.sample is None:
+        return []
+    sample = table.digest.sample.weighted(table.total_weight)
+    return wild_findings(sample, names_rows=False) + overlap_findings(family, sample, is_sampled)

@@ -1,0 +1,120 @@
+"""Wild cells and codes are named; long tails, clusters and ties are not blamed."""
+
+import re
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import pplatent as ppl
+from pplatent._tables import wild
+from pplatent._tables.reading import read_table
+from tests.harness.planting import planted
+from tests.harness.running import UNCHECKED, fit, sample
+
+
+def problems(data, row_weights=None):
+    return [f.text for f in wild.wild_findings(read_table(data, row_weights)) if f.is_problem]
+
+
+def spoiled(table, rows, column, value):
+    table = table.astype(float)
+    table.loc[rows, column] = value
+    return table
+
+
+TESTS = spoiled(ppl.datasets.holzinger(), 5, "x4", 99)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda: sample(ppl.factor_analysis(TESTS, 3), draws=20, tune=20),
+        lambda: fit(ppl.ppca(TESTS, 3), "vb", **UNCHECKED),
+        lambda: fit(ppl.gaussian_mixture(TESTS, 2), "map", **UNCHECKED),
+        lambda: fit(ppl.ica(TESTS, 2), **UNCHECKED),
+    ],
+    ids=["factor_analysis", "ppca", "mixture", "ica"],
+)
+def test_every_family_names_the_cell(run):
+    found = ppl.diagnose(run(), warn=False).problems
+    assert sum(text.startswith("Row 5 of column 'x4' holds 99,") for text in found) == 1
+
+
+def test_a_fit_without_the_rows_names_the_column_and_the_value():
+    result = fit(ppl.ppca(da.from_array(TESTS.to_numpy(), chunks=(100, 9)), 2), **UNCHECKED)
+    assert "Column 3 holds 99," in " ".join(ppl.diagnose(result, warn=False).problems)
+
+
+def test_the_figures_are_those_of_the_column_without_the_cell():
+    (text,), rest = problems(TESTS), TESTS["x4"].drop(5)
+    distance, widening = map(float, re.search(r"lies (\S+) sds.* by (\S+)\. ", text).groups())
+    assert distance == pytest.approx((99 - rest.mean()) / rest.std(ddof=0), rel=5e-3)
+    assert widening == pytest.approx(TESTS["x4"].std(ddof=0) / rest.std(ddof=0), rel=5e-3)
+
+
+def test_wild_cells_do_not_mask_each_other():
+    (text,) = problems(spoiled(TESTS, [7, 9], "x4", [87, -70]))
+    assert "holds -70 or 87 or 99 in 3 rows (5, 7, 9)" in text
+
+
+@pytest.mark.parametrize(("code", "every"), [(-99, 50), (-99, 2), (999, 10), (9, 10), (-9, 25)])
+def test_a_code_is_named_however_common(code, every):
+    items = ppl.datasets.bfi().iloc[:500, :5]
+    (text,) = problems(spoiled(items, items.index[::every], "A2", code))
+    assert f"Column 'A2' holds {code} in {500 // every} rows" in text and "missing value" in text
+
+
+def test_a_code_is_named_where_it_is_not_far_out():
+    birds = ppl.datasets.penguins().drop(columns="species")
+    (text,) = problems(spoiled(birds, birds.index[::8], birds.columns[-1], -99))
+    assert "holds -99 in 43 rows" in text
+
+
+def test_a_cell_that_is_wild_only_beside_its_row():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(200, 1)) + 0.1 * rng.normal(size=(200, 4))
+    row = table[:, 2].argmax()
+    table[row, 2] *= -1
+    (text,) = problems(table)
+    assert text.startswith(f"Row {row} of column 2 ")
+    design = np.column_stack([np.ones(200), table[:, [0, 1, 3]]])
+    others = np.arange(200) != row
+    errors = table[:, 2] - design @ np.linalg.lstsq(design[others], table[others, 2])[0]
+    assert f"lies {abs(errors[row]) / errors[others].std():.3g} sds from what the row's" in text
+
+
+def test_a_cell_that_changes_little_is_no_problem():
+    long = np.random.default_rng(0).normal(size=(50_000, 2))
+    long[3, 1] = 40
+    (finding,) = wild.wild_findings(read_table(long))
+    assert not finding.is_problem and finding.text.startswith("Row 3 of column 1 holds 40,")
+    assert not problems(TESTS, TESTS.index != 5)
+
+
+def test_ordinary_tables_have_no_problem():
+    rng, sets = np.random.default_rng(0), ppl.datasets
+    bundled = sets.bfi, sets.faithful, sets.galaxies, sets.holzinger, sets.macro, sets.sounds
+    clusters = rng.normal(size=(200, 2)) + 1000 * (np.arange(200) < 15)[:, None]
+    rare = pd.DataFrame(rng.normal(size=(300, 3))).assign(rare=np.arange(300) == 4)
+    for table in (*(load() for load in bundled), clusters, rare, rng.poisson(0.2, (300, 3))):
+        assert not problems(table)
+
+
+def test_a_long_tail_is_seldom_blamed():
+    """Under Pareto's law the test has its stated size, however far the largest value lies."""
+
+    def check():
+        tails = stats.pareto(0.7).rvs((400, 150), random_state=0)
+        tails *= np.random.default_rng(0).choice([-1, 1], tails.shape)
+        ordered = np.take_along_axis(tails, np.abs(tails).argsort(), 1)
+        chances = [wild._chance(row[-1:], np.sort(row[:-1])) for row in ordered]
+        assert stats.kstest(chances, "uniform").pvalue > 1e-3
+
+    check()
+    with planted(wild._chance, "(first + 1 + np.arange(count))", "2"):
+        check()
+    skewed = np.exp(1.5 * np.random.default_rng(0).normal(size=(100, 200)))
+    assert sum(bool(problems(column)) for column in skewed) <= 8
