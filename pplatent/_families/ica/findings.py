@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
 from pplatent._families.ica.definition import ICADefinition
+from pplatent._families.ica.rank import count_dimensions, rounding_steps
 from pplatent._families.ica.shapes import AUTOMATIC, GAUSSIAN, SHAPES, suitability
 from pplatent._families.ica.starts import separating_rotation
 from pplatent._findings import Finding, note, problem
@@ -46,6 +47,9 @@ def of_sources(family: ICADefinition, parameters: Vectors) -> list[Finding]:
     sources -= weights @ sources / weights.sum()
     fits = suitability(sources, weights, AUTOMATIC)
     found, doubtful = _tails(family, sources, weights, fits[0])
+    spanned, rounded = _dimensions(family, typical, sources.var(axis=0))
+    found += spanned
+    doubtful[rounded] = True
     doubtful |= family.count == 1  # there is nothing to separate it from
     if len(parameters) == 1:
         leaks = _expected_leaks(sources, weights, *fits) / np.sqrt(table.total_weight)
@@ -60,6 +64,22 @@ def of_sources(family: ICADefinition, parameters: Vectors) -> list[Finding]:
         text = f"{_named(loose)} only roughly separated: what may leak in is up to"
         found.append(note(f"{text} {leaks[loose].max():.0%} of the amplitude."))
     return found + (of_dependence(family, typical) if len(parameters) > 1 else [])
+
+
+def _dimensions(
+    family: ICADefinition, typical: Floats, variances: Floats
+) -> tuple[list[Finding], Ints]:
+    """Findings on columns that are collinear up to rounding, and the sources which that makes."""
+    table, none = family.table, np.arange(0)
+    if table.gaps_by_row.any() or (rank := count_dimensions(table)) > family.count:
+        return [], none
+    text = f"Apart from rounding, the {family.size} columns span {rank} dimensions"
+    if rank == family.count:
+        return [note(f"{text}, with a source for each.")] if rank < family.size else [], none
+    errors = family.unmixing(family.split(typical)[1], None) ** 2 @ rounding_steps(table) ** 2
+    rounded = np.sort(np.argsort(errors / np.maximum(variances, 1e-300))[rank - family.count :])
+    text += f". {_named(rounded)} only that error. Use n_components={rank}."
+    return [problem(text)], rounded
 
 
 def of_dependence(family: ICADefinition, typical: Floats) -> list[Finding]:

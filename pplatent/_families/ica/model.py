@@ -8,13 +8,16 @@ import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
 from pplatent._families.building import build_model
+from pplatent._families.ica.definition import MOST_COLUMNS
 from pplatent._families.ica.family import ICAFamily
 from pplatent._families.ica.noise_free import NoiseFreeICAFamily
 from pplatent._families.ica.noisy import NoisyICAFamily
+from pplatent._families.ica.rank import count_dimensions
 from pplatent._families.ica.shapes import SHAPES, shape_names
 from pplatent._families.priors import read_hyperparameters, users_prior
 from pplatent._numerics.matching import assign
 from pplatent._tables.reading import read_table
+from pplatent._tables.table import Table
 
 
 def ica(
@@ -34,9 +37,10 @@ def ica(
     data, row_weights
         As for `gaussian_mixture`. Missing cells need ``noise=True``.
     n_components
-        The number of sources, K; by default, that of the columns, D. With fewer, and no `noise`,
-        the other directions have a Gaussian residual of one variance, as in `ppca`, and all
-        columns share one scale.
+        The number of sources, K. By default it is that of the columns, D, less one for each column
+        that the others determine up to rounding, as after an average reference. With K < D and no
+        `noise`, the other directions have a Gaussian residual of one variance, as in `ppca`, and
+        all columns share one scale.
     source
         The sources' density, or a list with one for each. "student_t", "laplace", "sech" and
         "logistic" have heavy tails; "flat_top", "quartic" and "bimodal" have light ones; one source
@@ -61,9 +65,10 @@ def ica(
     if not isinstance(noise, bool | np.bool_):
         raise TypeError(f"`noise` must be True or False, not {noise!r}. Its size is learned.")
     table = read_table(data, row_weights)
-    count = whole_number(
-        "n_components", len(table.columns) if n_components is None else n_components
-    )
+    if n_components is None:
+        is_sized = not isinstance(source, str) or "mixing" in (priors or ())
+        n_components = len(table.columns) if is_sized else _most_sources(table)
+    count = whole_number("n_components", n_components)
     automatic = isinstance(source, str) and one_of("source", source, ["auto", *SHAPES]) == "auto"
     options = {
         "n_components": count,
@@ -74,6 +79,15 @@ def ica(
     if automatic and isinstance(priors, Mapping) and "mixing" in priors:
         family = _in_the_order_of(priors["mixing"], family)
     return build_model(family, priors)
+
+
+def _most_sources(table: Table) -> int:
+    """The dimensions that the rows span, or the columns if the family is going to refuse them."""
+    size = len(table.columns)
+    if size > MOST_COLUMNS or table.gaps_by_row.any():
+        return size
+    table.check_fittable(size + 2, f"ICA with n_components={size}")
+    return count_dimensions(table)
 
 
 def _in_the_order_of(prior: Any, family: ICAFamily) -> ICAFamily:

@@ -19,6 +19,7 @@ from pplatent._families.ica.distribution import ICA
 from pplatent._families.ica.family import ICAFamily
 from pplatent._families.ica.noise_free_variational import NoiseFreeApproximation
 from pplatent._families.ica.posterior import Posterior
+from pplatent._families.ica.rank import NO_VARIANCE
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import AUTOMATIC, Shape, best_shapes, suitability
 from pplatent._families.ica.shears import Sweep, has_latents
@@ -34,7 +35,6 @@ from pplatent._optimise.climb import Climb
 from pplatent._optimise.search import Landscape
 from pplatent._tables.tiles import TILE
 
-_NO_VARIANCE = 1e-13  # as a share of the columns'
 # A Student's t source that is so many times wider than its density may collapse, or has.
 _SUSPECT, _COLLAPSED = 4.0, 1e8
 _TRIAL_CLIMB = 300, 1e-3
@@ -74,7 +74,7 @@ class NoiseFreeICAFamily(ICAFamily):
                 "`noise=True`."
             )
         variances, axes = self._axes
-        if (rank := int((variances > _NO_VARIANCE * variances[0]).sum())) < self.count:
+        if (rank := int((variances > NO_VARIANCE * variances[0]).sum())) < self.count:
             tied = self.table.columns[np.abs(axes[:, rank:]).max(axis=1) > 1e-4]
             raise ValueError(
                 f"The columns {quoted(tied)} are collinear, so the rows span only {rank} "

@@ -92,7 +92,7 @@ def test_extreme_units_change_only_the_units(frame, noise, units):
         (FRAME[:5], {}, "Too few rows"),
         (
             FRAME.assign(e=FRAME["a"] - FRAME["c"]),
-            {},
+            {"n_components": 5},
             "'a', 'c', 'e' are collinear.*n_components=4",
         ),
         (FRAME.assign(e=1.0), {}, "'e' is constant"),
