@@ -3,6 +3,7 @@
 The data are standardised, and the priors with them. Complete rows enter through their mean and
 scatter matrix, and the others row by row. Woodbury's identity keeps every factorisation
 K by K. The loadings are unconstrained, as the prior has them, and rotated after sampling.
+The factors' scales are integrated out of that prior, which leaves a matrix t.
 """
 
 import math
@@ -25,7 +26,7 @@ class Baseline:
         rows = (data - self.centre) / self.sd
         gaps = np.isnan(rows).any(axis=1)
         self.complete, self.partial = rows[~gaps], rows[gaps]
-        self.n_factors = priors["loadings_mu"].shape[1]
+        self.n_factors = priors["loadings_sigma"].shape[1]
         self.model = self._build(priors)
 
     def _build(self, priors: dict[str, np.ndarray]) -> pm.Model:
@@ -36,16 +37,14 @@ class Baseline:
                 (priors["intercept_mu"] - self.centre) / sd,
                 priors["intercept_sigma"] / sd,
             )
-            loadings = pm.Normal(
-                "loadings",
-                priors["loadings_mu"] / sd[:, None],
-                priors["loadings_sigma"] / sd[:, None],
-            )
-            noise = pm.InverseGamma(
-                "noise_variance",
-                priors["noise_variance_alpha"],
-                priors["noise_variance_beta"] / self.noise_unit**2,
-            )
+            loadings = pm.Flat("loadings", shape=priors["loadings_sigma"].shape)
+            scaled = loadings * (sd[:, None] / priors["loadings_sigma"])
+            lower = pt.linalg.cholesky(np.eye(self.n_factors) + scaled.T @ scaled)
+            power = priors["loadings_nu"] + len(sd)
+            pm.Potential("matrix_t", -power * pt.log(pt.diagonal(lower)).sum())
+            rate = (self.noise_unit / priors["noise_variance_sigma"]) ** 2 / 2
+            noise = pm.Gamma("noise_variance", 0.5, rate)
+            pm.Potential("cut_off", -priors["noise_variance_beta"] / self.noise_unit**2 / noise)
             noise = pt.broadcast_to(noise, sd.shape)
             pm.Potential("complete", self._complete(intercept, loadings, noise))
             if len(self.partial):

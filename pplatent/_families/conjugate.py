@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from pplatent._bridge.pymc import Tensor
 from pplatent._families.cells import draws_for, summarise
 from pplatent._families.family import SUMMARY, Estimator, Family, Objective
 from pplatent._numerics.arrays import Floats, Ints
@@ -113,6 +115,14 @@ class ConjugateFamily(Family):
     @abstractmethod
     def landscape(self, objective: Objective) -> Landscape:
         """The EM step for an objective, with starts to climb from."""
+
+    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
+        """What `landscape` adds to the posterior density, if it takes a mode on another scale."""
+        return None
+
+    def has_long_tail(self, variances: Floats) -> bool:
+        """Whether a Gaussian at the mode, with these unconstrained variances, would miss a tail."""
+        return False
 
     def check_posterior(self) -> None:
         """Refuse to sample, if the data leave the posterior improper under these priors."""

@@ -1,4 +1,4 @@
-"""The prior of sparse loadings, as a PyMC distribution."""
+"""The default prior of loadings, as a PyMC distribution."""
 
 import math
 from typing import Any

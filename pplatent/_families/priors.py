@@ -12,6 +12,7 @@ from pplatent._families.family import Parameter
 from pplatent._families.inverse_wishart import InverseWishart
 from pplatent._families.matrix_t import MatrixT
 from pplatent._families.patterns import Covariance, FreeCholesky, FreeEntries
+from pplatent._families.reciprocal_wald import ReciprocalWald
 from pplatent._families.transforms import LogCholesky, LogVariance, Standardised
 from pplatent._numerics.arrays import Floats
 
@@ -22,6 +23,7 @@ _ARGUMENTS = {
     pm.InverseGamma: {"alpha": 0, "beta": 0},
     pm.Gamma: {"alpha": 0, "beta": 0},
     InverseWishart: {"nu": 0, "scale": 2},
+    ReciprocalWald: {"sigma": 0, "beta": 0},
     MatrixT: {"nu": 0, "sigma": 2},
 }
 

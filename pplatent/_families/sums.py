@@ -58,10 +58,6 @@ class Conditional(ABC):
 
     sums: Sums
 
-    def facing(self, rng: Generator, parameters: Floats) -> Floats:
-        """The equivalent parameters at which the latents are to be drawn."""
-        return parameters
-
     def given(self, parameters: Floats, statistics: Floats) -> float:
         """Take in sampled statistics, and return the log prior in unconstrained coordinates."""
         self.sums.expect(parameters)

@@ -51,9 +51,10 @@ def fit(
     applies, as for `neural_latent`. The result's attribute `method` says which ran.
 
     "em" ignores priors, with a note, and refuses a model with added terms. "map" maximises the
-    density of the reported variables, with no Jacobian, for the model as it stands. "vb"
-    approximates the posterior by coordinate ascent, or for a changed model or any other by PyMC's
-    ADVI. For `neural_latent` it trains a variational autoencoder, which gives one set of weights.
+    density of the reported variables, with no Jacobian, for the model as it stands; only a factor
+    model's default priors are taken on the log of their scales. "vb" approximates the posterior by
+    coordinate ascent, or for a changed model or any other by PyMC's ADVI. For `neural_latent` it
+    trains a variational autoencoder, which gives one set of weights.
 
     Parameters
     ----------
@@ -201,7 +202,8 @@ def by_em(
 def _by_gradient(target: Target, survey: Survey, max_iter: int) -> Outcome:
     space = target.space
     assert isinstance(space, ModelSpace)
-    density, found = space.density(gradient=True, jacobian=False), []
+    volume = target.conjugate and target.conjugate.log_mode_volume(target.model)
+    density, found = space.density(gradient=True, jacobian=False, added=volume), []
     starts = [mode.position for mode in survey.modes] or [survey.centre]
     for start in starts:
         history = [density(start, np.empty_like(start))]

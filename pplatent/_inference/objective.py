@@ -36,6 +36,8 @@ def method_for(reading: Reading | None, asked: str) -> tuple[str, list[Finding]]
         return "em", []
     if _has_infinite_dirichlet(family):
         return "vb", [chosen_because("vb", NO_MODE)]
+    if family.is_sparse and reading.unchanged:
+        return "vb", [chosen_because("vb", "under `sparse=True` the mode lies far from the mass")]
     parts = _prior_choices(reading)
     if terms := [*reading.added, *reading.fixed]:
         parts.append(quoted(terms))

@@ -25,7 +25,7 @@ class BlendedSampler(Sampler):
         def make_orbit() -> Orbit | None:
             with lock:  # the first chain to ask computes the Hessian for all
                 fitted = survey.laplace
-                if fitted is None:
+                if fitted is None or family.has_long_tail(np.diag(fitted.covariance)):
                     return None
                 gaussian = Gaussian.of(fitted.mean, np.linalg.cholesky(fitted.covariance))
                 return Orbit(walker(target, names, gradient=True), gaussian)

@@ -227,7 +227,9 @@ class ModelSpace(Space):
         by_entry = sum(term.reshape((math.prod(shape), -1)).sum(axis=1) for term in terms)
         return self.compile(("own terms", name), lambda: (pt.zeros(()), by_entry))
 
-    def density(self, gradient: bool, jacobian: bool = True) -> Function:
+    def density(self, gradient: bool, jacobian: bool = True, added: Tensor = None) -> Function:
+        """`added` is a further term, in the model's variables."""
+
         def build() -> tuple[Tensor, Tensor]:
             logp = self.model.logp(jacobian=jacobian)
             if graphs.is_noisy(logp):
@@ -235,6 +237,8 @@ class ModelSpace(Space):
                     "The model's density is random, as a Minibatch or a Simulator makes it, so no "
                     "chain on it would be exact. Give the model all of its data and a likelihood."
                 )
+            if added is not None:
+                logp += self.model.replace_rvs_by_values([added])[0]
             logp = self.substitute([logp])[0]
             barrier = sum(pt.switch(inside, 0.0, -np.inf) for inside in self._in_range)
             if not gradient:
@@ -242,7 +246,7 @@ class ModelSpace(Space):
             logp = graphs.rewrite_pregrad(logp)
             return logp + barrier, pt.grad(logp, self._vector, disconnected_inputs="ignore")
 
-        return self.compile(("density", gradient, jacobian), build)
+        return self.compile(("density", gradient, jacobian, added is None), build)
 
     def log_density_of_values(self, values: Draws, batch: tuple[int, ...]) -> Floats:
         """With no Jacobian: the density that a symmetry of the model leaves alone."""

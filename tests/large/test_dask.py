@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import pplatent as ppl
-from pplatent._families.factor.summed import _SparseConditional
+from pplatent._families.factor.summed import _FactorConditional
 from pplatent._families.summed import _Worker
 from pplatent._tables import partitions
 from tests.harness.agreement import assert_agree
@@ -128,7 +128,7 @@ def test_gibbs_on_factors_agrees_with_that_in_memory():
     assert_gibbs_agrees(ppl.factor_analysis, rows, 150, n_components=1, priors=priors)
     rows = factors(120, 0.1)  # both factors are clear: a doubtful one switches on and off rarely
     assert_gibbs_agrees(ppl.ppca, rows, 150, n_components=2, sparse=True)
-    with planted(_SparseConditional.facing, "relevance.power -", "4 * relevance.power -"):
+    with planted(_FactorConditional.draw, "self._sweep._draw_noise(rng)", "pass"):
         assert_gibbs_agrees(ppl.ppca, rows, 150, n_components=2, sparse=True)
 
 

@@ -11,7 +11,7 @@ from pplatent._bridge import pymc as bridge
 from pplatent._bridge.pymc import Tensor
 from pplatent._families.conjugate import ConjugateFamily
 from pplatent._families.factor.axes import Axes
-from pplatent._families.factor.prior import default_hyperparameters, relevance_hyperparameters
+from pplatent._families.factor.prior import default_hyperparameters
 from pplatent._families.factor.residual import without_gaps_in_residual
 from pplatent._families.factor.rows import Rows
 from pplatent._families.family import (
@@ -25,6 +25,7 @@ from pplatent._families.family import (
     Symmetry,
 )
 from pplatent._families.matrix_t import MatrixT
+from pplatent._families.reciprocal_wald import ReciprocalWald
 from pplatent._families.rotations import Rotations, signal_ratios
 from pplatent._families.transforms import LogVariance, Standardised, StandardisedMatrix
 from pplatent._numerics.arrays import Floats, Ints
@@ -119,12 +120,15 @@ class FactorDefinition(ConjugateFamily):
         unit, mean = self._unit, self.table.summary.mean
         vector, matrix = unit.shape, (len(unit), self.count)
         noise_dims, noise = ((), ()) if self.isotropic else ((FEATURE,), vector)
-        kind, scale = (MatrixT, StandardisedMatrix) if self.is_sparse else (pm.Normal, Standardised)
-        scaled = scale(unit[:, None]), LogVariance(unit[0] if self.isotropic else unit)
+        scaled = StandardisedMatrix(unit[:, None]), LogVariance(unit[0] if self.isotropic else unit)
         return {
             "intercept": Parameter((FEATURE,), vector, vector, pm.Normal, Standardised(unit, mean)),
-            "loadings": Parameter((FEATURE, COMPONENT), matrix, matrix, kind, scaled[0]),
-            "noise_variance": Parameter(noise_dims, noise, noise, pm.InverseGamma, scaled[1]),
+            "loadings": Parameter(
+                (FEATURE, COMPONENT), matrix, matrix, pm.Normal, scaled[0], default=MatrixT
+            ),
+            "noise_variance": Parameter(
+                noise_dims, noise, noise, pm.InverseGamma, scaled[1], default=ReciprocalWald
+            ),
         }
 
     @property
@@ -134,12 +138,16 @@ class FactorDefinition(ConjugateFamily):
     @cached_property
     def default_prior(self) -> Hyperparameters:
         axes = without_gaps_in_residual(self._rows, self.axes)
-        sparse = {"loadings": relevance_hyperparameters(self._rows, axes)} if self.is_sparse else {}
-        return default_hyperparameters(self._rows, axes, self.isotropic) | sparse
+        return default_hyperparameters(self._rows, axes, self.isotropic, self.is_sparse)
 
     @property
     def is_sparse(self) -> bool:
         return bool(self.options.get("sparse"))
+
+    @property
+    def learns_scales(self) -> bool:
+        """Whether the loadings' prior is the matrix t, and not a normal."""
+        return "nu" in self.prior["loadings"]
 
     @property
     def noise_level(self) -> float:
@@ -153,7 +161,7 @@ class FactorDefinition(ConjugateFamily):
         return Rotations(self.count, self._unit, self.isotropic, *criterion, spare_below=floor)
 
     def prior_respects(self, symmetry: Symmetry) -> bool:
-        if self.is_sparse:
+        if self.learns_scales:
             return True
         mean, sigma = self.prior["loadings"]["mu"], self.prior["loadings"]["sigma"]
         signs_only = symmetry.extent == SIGN

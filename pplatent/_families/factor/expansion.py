@@ -2,6 +2,9 @@
 
 Given the factors, the loadings' scale and the intercept are pinned far more tightly than the data
 pin them, so plain EM and Gibbs crawl. These moves (parameter expansion) free them.
+
+Learned scales move along too, or they would pin the loadings' size to 1 / sqrt(D) where the data
+leave it 1 / sqrt(N). The loadings' prior then has no say, and Lambda^-1 joins the factors' scatter.
 """
 
 import math
@@ -14,6 +17,7 @@ from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
+from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import padded
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
@@ -28,11 +32,13 @@ class Expansion(Struct):
     gram (K + 1, K + 1)     sum of s s', kept up to date
     noise (K, padded K + 1) standard noise for each entry of `matrix`, or zeros for the mode
     thresholds (K)          log uniforms for the tests of the scalings, or zeros for the mode
-    volume                  the power of a scaling's Jacobian: N - D, or N for the mode
+    volume                  the power of a scaling's Jacobian: N, less D if the loadings' volume
+                            counts, plus nu + D if Lambda moves
     """
 
     statistics: Statistics
     prior: Prior
+    relevance: Relevance
     moves_intercept: bool
     volume: float
     gram: Floats
@@ -42,13 +48,21 @@ class Expansion(Struct):
 
     @classmethod
     def of(
-        cls, statistics: Statistics, prior: Prior, intercept: bool, sampling: bool
+        cls,
+        statistics: Statistics,
+        prior: Prior,
+        relevance: Relevance,
+        intercept: bool,
+        sampling: bool,
     ) -> "Expansion":
         rows, count = statistics.scores.rows, len(statistics.scores.white)
         volume = rows.counts.sum() - (len(rows.centre) if sampling else 0)
+        volume += relevance.power - relevance.volume
         gram, matrix = np.zeros((count + 1, count + 1)), np.zeros((count, count + 1))
         noise = np.zeros((count, padded(count + 1)))
-        return cls(statistics, prior, intercept, volume, gram, matrix, noise, np.zeros(count))
+        return cls(
+            statistics, prior, relevance, intercept, volume, gram, matrix, noise, np.zeros(count)
+        )
 
     @kernel
     def move(self) -> None:
@@ -60,6 +74,8 @@ class Expansion(Struct):
                 at += 1
         for j in range(count):
             self.matrix[j, j] = 1.0
+            for k in range(count):
+                gram[j, k] += self.relevance.precision[j, k]
         for j in range(count):
             for k in range(count - 1 + self.moves_intercept, -1, -1):
                 if k != j:

@@ -9,6 +9,7 @@ from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.regression import Regression
+from pplatent._families.factor.relevance import Relevance
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, evaluate
 
@@ -31,11 +32,14 @@ class Maximiser(Struct):
                 return -math.inf
         if log_likelihood == -math.inf:
             return -math.inf
-        objective = log_likelihood + statistics.log_prior(prior)
+        relevance = self.regression.relevance
+        objective = log_likelihood + statistics.log_prior(prior) + relevance.log_prior()
+        relevance.expect()
         self.regression.move(1.0)
         for c in range(scores.width):
             power, scale = statistics.pooled(prior, c)
-            scores.noise[c] = max(scale / power, self.floor)
+            root = math.sqrt(power**2 + 4.0 * prior.rate[c] * scale)
+            scores.noise[c] = max(2.0 * scale / (power + root), self.floor)
         self.expansion.move()
         scores.write(out)
         return objective
@@ -45,6 +49,7 @@ class Gradient(Struct):
     statistics: Statistics
     expect: Function
     prior: Prior
+    relevance: Relevance
 
     @kernel
     def of_parameters(self, parameters: Floats, gradient: Floats) -> float:
@@ -54,17 +59,21 @@ class Gradient(Struct):
         if log_likelihood == -math.inf:
             return -math.inf
         unit, count = scores.rows.unit, len(scores.white)
+        objective = log_likelihood + statistics.log_prior(prior) + self.relevance.log_prior()
+        self.relevance.expect()
         for d in range(len(unit)):
             inverse = 1.0 / unit[d]
             for k in range(count + 1):
                 pull = prior.precision[k, d] * (prior.mean[k, d] - scores.coefficients[k, d])
+                pull += self.relevance.slope[k, d]
                 slope = (statistics.cross[k, d] * scores.precision[d] + pull) * inverse
                 gradient[len(unit) + d * count + k if k < count else d] = slope
         for c in range(scores.width):
             power, scale = statistics.pooled(prior, c)
             at = len(unit) * (count + 1) + c
-            gradient[at] = 0.5 * (scale * scores.precision[c] - power) / parameters[at]
-        return log_likelihood + statistics.log_prior(prior)
+            slope = scale * scores.precision[c] - power - prior.rate[c] * scores.noise[c]
+            gradient[at] = 0.5 * slope / parameters[at]
+        return objective
 
 
 class Density(Struct):

@@ -6,9 +6,12 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
 
+from pplatent._bridge.pymc import Tensor
 from pplatent._families.factor import findings
 from pplatent._families.factor.coordinates import Coordinates
 from pplatent._families.factor.definition import FactorDefinition
@@ -22,13 +25,15 @@ from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior, kernel_prior
 from pplatent._families.factor.queries import RowQueries
 from pplatent._families.factor.regression import Regression
-from pplatent._families.factor.relevance import Relevance, RelevantStep, RelevantSweep
+from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.score_posterior import ScorePosterior
 from pplatent._families.factor.scores import Scores
-from pplatent._families.factor.sparse import SparseApproximation
+from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
+from pplatent._families.factor.variational_scales import ScaledApproximation
 from pplatent._families.family import Objective
+from pplatent._families.inverse_wishart import log_diagonal
 from pplatent._findings import Finding, note, size_findings
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
@@ -42,6 +47,8 @@ from pplatent._optimise.search import Landscape
 # The least noise variance of a likelihood's maximum, as a share of the variance.
 _HEYWOOD_FLOOR, _COLLAPSED_NOISE = 1e-7, 1e-13
 _WORK_FOR_STARTS = 4e6
+# The standard error of a log noise variance, beyond which zero is under ten errors away.
+_LOOSE_LOG_NOISE = 0.1
 
 
 class FactorFamily(FactorDefinition):
@@ -50,19 +57,10 @@ class FactorFamily(FactorDefinition):
 
     @cached_property
     def _priors(self) -> dict[Objective, Prior]:
-        return {goal: self._kernel_prior(goal) for goal in Objective}
+        return {goal: kernel_prior(self._rows, self.prior, goal) for goal in Objective}
 
-    def _kernel_prior(self, objective: Objective) -> Prior:
-        prior = kernel_prior(self._rows, self.prior, objective)
-        if self.is_sparse:  # `Relevance` supplies these
-            prior.precision[: self.count, : len(self._unit)] = 0
-        return prior
-
-    def _relevance(self, objective: Objective) -> Relevance | None:
-        if not self.is_sparse or objective is Objective.LIKELIHOOD:
-            return None
-        prior = self._kernel_prior(objective)
-        return Relevance.of(prior, self.prior["loadings"], self._unit, self.layout.size)
+    def _relevance(self, statistics: Statistics, polar: bool = False) -> Relevance:
+        return Relevance.of(statistics.scores, self.prior["loadings"], polar)
 
     # Inference
 
@@ -95,28 +93,26 @@ class FactorFamily(FactorDefinition):
     def _pass(self, statistics: Statistics) -> Function:
         return Function.bind(Statistics.expect, statistics)
 
-    def _gradient(self, objective: Objective, statistics: Statistics) -> Function:
-        gradient = Gradient(statistics, self._pass(statistics), self._priors[objective])
-        ordinary = Function.bind(Gradient.of_parameters, gradient)
-        if (relevance := self._relevance(objective)) is None:
-            return ordinary
-        return Function.bind(RelevantStep.with_gradient, RelevantStep(relevance, ordinary))
+    def _gradient(self, statistics: Statistics, prior: Prior, relevance: Relevance) -> Function:
+        gradient = Gradient(statistics, self._pass(statistics), prior, relevance)
+        return Function.bind(Gradient.of_parameters, gradient)
 
     def landscape(self, objective: Objective) -> Landscape:
-        statistics, relevance, unit = self._statistics(), self._relevance(objective), self._unit
-        prior = relevance.prior if relevance else self._priors[objective]
+        statistics, unit = self._statistics(), self._unit
+        prior = kernel_prior(self._rows, self.prior, objective, for_mode=True)
+        # A sparse prior's mode has no volume to keep the spare factors from vanishing.
+        relevance = self._relevance(statistics, polar=not self.is_sparse)
         floor, closed_form = 0.0, self.isotropic and not self._rows.has_gaps.any()
         if objective is Objective.LIKELIHOOD:
             floor = _COLLAPSED_NOISE if self.isotropic else _HEYWOOD_FLOOR
+            relevance = Relevance.of(statistics.scores, None)
         maximiser = Maximiser(
             self._pass(statistics),
-            Regression.of(statistics, prior, loadings=True, intercept=True),
-            Expansion.of(statistics, prior, intercept=True, sampling=False),
+            Regression.of(statistics, prior, relevance, loadings=True, intercept=True),
+            Expansion.of(statistics, prior, relevance, intercept=True, sampling=False),
             floor,
         )
         step = Function.bind(Maximiser.step, maximiser)
-        if relevance:
-            step = Function.bind(RelevantStep.step, RelevantStep(relevance, step))
         variances = (unit[0] if self.isotropic else unit) ** 2
         units = self.layout.join(
             {"intercept": unit, "loadings": unit[:, None], "noise_variance": variances}
@@ -132,11 +128,25 @@ class FactorFamily(FactorDefinition):
             self._repairs,
             default_starts=1 if closed_form and self.prior_is_symmetric else n_starts,
             slope=Slope(
-                self._gradient(objective, statistics),
+                self._gradient(statistics, prior, relevance),
                 units / self._rows.counts.sum() ** 0.5,
                 lowest,
             ),
         )
+
+    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
+        terms, loadings = [], self.given_prior.get("loadings", {})
+        if "nu" in loadings and not self.is_sparse:
+            scaled = model["loadings"] / loadings["sigma"]
+            terms.append(len(self._unit) * log_diagonal(pt.linalg.cholesky(scaled.T @ scaled)))
+        if "sigma" in self.given_prior.get("noise_variance", {}):
+            terms.append(pt.log(model["noise_variance"] / self._unit[: self.width] ** 2).sum())
+        return sum(terms) if terms else None
+
+    def has_long_tail(self, variances: Floats) -> bool:
+        """The default prior lets a loosely measured noise variance wander down to zero."""
+        loose = variances[-self.width :].max() > _LOOSE_LOG_NOISE**2
+        return bool(loose and self.width > 1 and "sigma" in self.prior["noise_variance"])
 
     def _starts(self, rng: Generator) -> Iterator[Floats]:
         """Probabilistic PCA's closed form, then random loadings and noise."""
@@ -163,9 +173,8 @@ class FactorFamily(FactorDefinition):
             yield np.r_[intercept, (unit[:, None] * loadings).ravel(), unit**2 * noise]
 
     def approximation(self) -> FactorApproximation:
-        prior = kernel_prior(self._rows, self.prior, Objective.POSTERIOR)
-        kind = SparseApproximation if self.is_sparse else FactorApproximation
-        return kind(self, self._statistics(), prior)
+        kind = ScaledApproximation if self.learns_scales else FactorApproximation
+        return kind(self, self._statistics(), self._priors[Objective.POSTERIOR])
 
     def log_likelihoods(self, parameters: Vectors) -> Floats:
         return Function.bind(Statistics.expect, self._statistics()).map(parameters[:], 0)[0]
@@ -174,7 +183,8 @@ class FactorFamily(FactorDefinition):
         return Coordinates.of(self.table.summary.mean, self._unit, self.count, self._slice_axes)
 
     def density(self, gradient: bool = True) -> Function:
-        objective = self._gradient(Objective.UNCONSTRAINED, self._statistics())
+        statistics, prior = self._statistics(), self._priors[Objective.UNCONSTRAINED]
+        objective = self._gradient(statistics, prior, self._relevance(statistics))
         density = Density(self._coordinates(), objective, *np.zeros((2, self.layout.size)))
         return Function.bind(Density.with_gradient, density)
 
@@ -187,14 +197,12 @@ class FactorFamily(FactorDefinition):
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         statistics, prior = self._statistics(), self._priors[Objective.POSTERIOR]
-        if relevance := self._relevance(Objective.POSTERIOR) if "loadings" in names else None:
-            prior = relevance.prior
-        elif self.is_sparse:  # held loadings still need a positive precision to factorise
-            prior = kernel_prior(self._rows, self.prior, Objective.POSTERIOR)
+        relevance = self._relevance(statistics)
         sweep = Sweep(
             Latents.of(statistics),
-            Regression.of(statistics, prior, "loadings" in names, "intercept" in names),
-            Expansion.of(statistics, prior, "intercept" in names, sampling=True),
+            Regression.of(statistics, prior, relevance, "loadings" in names, "intercept" in names),
+            Expansion.of(statistics, prior, relevance, "intercept" in names, sampling=True),
+            Uniqueness.of(statistics.scores, prior),
             update,
             Overrelaxation(0.0),
             self._priors[Objective.UNCONSTRAINED],
@@ -202,10 +210,7 @@ class FactorFamily(FactorDefinition):
             turns=not self.prior_is_symmetric,
             known=np.full(self.layout.size, np.nan),
         )
-        ordinary = Transition.bind(Sweep.run, sweep)
-        if relevance is None:
-            return ordinary
-        return Transition.bind(RelevantSweep.run, RelevantSweep(relevance, ordinary))
+        return Transition.bind(Sweep.run, sweep)
 
     def draw_explicit_latents(self, parameters: Vectors, rng: Generator) -> Floats:
         scores = rng.standard_normal((len(parameters), len(self.table.values), self.count))
@@ -269,7 +274,7 @@ class FactorFamily(FactorDefinition):
         found += findings.barely_observed(self) if self.table.gaps_by_row.any() else []
         if self.isotropic and (caution := self.table.unequal_scales("probabilistic PCA")):
             found.append(note(caution))
-        check = findings.prior_influence if used_prior else findings.heywood_cases
+        check = findings.exact_dependence if used_prior else findings.heywood_cases
         return found + check(self, draws)
 
 

@@ -10,7 +10,6 @@ from pplatent._findings import Finding, note, problem
 from pplatent._tables.digest import Part
 
 _HEYWOOD_UNIQUENESS = 1e-4
-_ENOUGH_TO_OUTWEIGH_A_PRIOR = 30
 
 
 def too_many_factors(family: FactorDefinition) -> list[Finding]:
@@ -80,46 +79,22 @@ def weak_factors(family: FactorDefinition, draws: Draws) -> list[Finding]:
     ]
 
 
-def prior_influence(family: FactorDefinition, draws: Draws) -> list[Finding]:
-    table, found = family.table, []
-    if len(table.columns) > table.total_weight / 20 and not family.is_sparse:
-        found += _wide_data(family, draws)
-    if (given := family.given_prior.get("noise_variance")) is None or (given["alpha"] > 1).any():
-        return found
+def exact_dependence(family: FactorDefinition, draws: Draws) -> list[Finding]:
+    """Only residuals of zero leave a noise variance at the default prior's cut-off."""
+    table, given = family.table, family.given_prior.get("noise_variance", {})
+    if "sigma" not in given:
+        return []
     cells = table.summary.weight.sum(keepdims=True) if family.isotropic else table.summary.weight
-    shares = 2 * given["beta"] / cells / np.median(draws["noise_variance"], axis=0)
-    if (felt := (shares > 0.25) & (cells >= _ENOUGH_TO_OUTWEIGH_A_PRIOR)).any():
-        where = "" if family.isotropic else f" of {quoted(table.columns[felt])}"
-        text = (
-            f"The prior supplies up to {min(shares.max(), 1):.0%} of the noise variance{where}, "
-            "which the data would put near zero. Look for a column that repeats others; else pass "
-            '`priors={"noise_variance": ...}` with a smaller scale.'
-        )
-        found.append(Finding(text, bool(shares[felt].max() > 0.5)))
-    return found
-
-
-def _wide_data(family: FactorDefinition, draws: Draws) -> list[Finding]:
-    """D K independent priors outweigh N rows on the factors' sizes, and pull them together."""
-    table, axes = family.table, family.axes
-    text = (
-        f"With {len(table.columns):,} columns to {table.total_weight:,.0f} rows, the prior has "
-        "much say in how much variance each factor explains. The factors' span, imputations and "
-        "reconstructions depend on it far less."
-    )
-    scaled = draws["loadings"] / family.symmetry.unit[:, None]
-    sizes = np.median(np.linalg.eigvalsh(scaled.mT @ scaled), axis=0)
-    drawn, seen = (
-        top / max(end, 1e-30 * top) for top, end in (sizes[[-1, 0]], axes.variances[[0, -1]])
-    )
-    # The log of a ratio of two variances has a standard error of 2 / sqrt(N).
-    if np.log(seen / drawn) < 5 * 2 / np.sqrt(table.total_weight):
-        return [note(text)] if len(table.columns) > table.total_weight / 4 else []
+    noise = np.median(draws["noise_variance"], axis=0)
+    if not (exact := noise * cells < 8 * given["beta"]).any():
+        return []
+    if family.isotropic:
+        cause, remedy = f"The data lie exactly in {family.count} dimensions or fewer", "Use `pca`"
+    else:
+        cause, remedy = f"The columns {quoted(table.columns[exact])} are collinear", "Drop one"
     return [
         problem(
-            f"{text} The largest factor has {seen:.3g} times the smallest one's variance in the "
-            f"data, but {drawn:.3g} times in this result. For their sizes and axes use `fit`, or "
-            'give each its own scale: `priors={"loadings": pm.Normal.dist(0, sds)}`, with the root '
-            "mean square of each factor's fitted loadings, and a larger `thin`."
+            f"{cause}, so there is no noise to estimate, and densities such as LOO's mean nothing. "
+            f"{remedy}."
         )
     ]

@@ -11,6 +11,7 @@ from pplatent._families.factor.expansion import STRETCH_FREEDOM, Expansion
 from pplatent._families.factor.latents import Latents
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.regression import Regression
+from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
@@ -19,12 +20,14 @@ from pplatent._numerics.overrelaxation import Overrelaxation
 class Sweep(Struct):
     """Coefficients and noise given the factors; both together; then the factors given the rest.
 
+    Before the last step, noise variances near zero are drawn again without the factors.
     The next sweep reuses the factors, unless the parameters are no longer the `known` ones.
     """
 
     latents: Latents
     regression: Regression
     expansion: Expansion
+    uniqueness: Uniqueness
     update: Overrelaxation
     afresh: Overrelaxation
     reported_prior: Prior
@@ -38,20 +41,32 @@ class Sweep(Struct):
         if not linalg.equal(parameters, self.known):
             statistics.scores.read(parameters)
             latents.draw(rng, self.afresh)
+            self.log_prior()
         self._draw_coefficients(rng)
         if self.update_noise:
             self._draw_noise(rng)
         if self.regression.free[0]:
             self._expand(rng)
+        if self.update_noise and statistics.scores.width > 1 and self.uniqueness.is_needed():
+            if self.update.correlation != 0:
+                latents.whiten()
+            self.uniqueness.draw(rng)
         log_likelihood = latents.draw(rng, self.update)
         statistics.scores.write(parameters)
         linalg.copy(parameters, self.known)
-        return log_likelihood + statistics.log_prior(self.reported_prior)
+        return log_likelihood + self.log_prior()
+
+    @kernel
+    def log_prior(self) -> float:
+        """It also prepares the next draw of the factors' scales."""
+        own = self.latents.statistics.log_prior(self.reported_prior)
+        return own + self.regression.relevance.log_prior()
 
     @kernel
     def _draw_coefficients(self, rng: Generator) -> None:
         noise, correlation = self.regression.noise, self.update.correlation
         seen = self.latents.statistics.scores.rows.seen
+        self.regression.relevance.draw(rng)
         draws.fill_normal(rng, math.sqrt(1.0 - correlation**2), noise)
         last = len(seen) - LANES
         for k in range(len(noise)):  # the padding stays at zero
@@ -62,12 +77,15 @@ class Sweep(Struct):
 
     @kernel
     def _draw_noise(self, rng: Generator) -> None:
-        """psi ~ InverseGamma(power / 2 - 1, scale / 2)."""
+        """psi ~ InverseGamma(power / 2 - 1, scale / 2), and a test on exp(-rate psi / 2)."""
         statistics, scores = self.latents.statistics, self.latents.statistics.scores
         for c in range(scores.width):
             power, scale = statistics.pooled(self.regression.prior, c)
             current = 0.5 * scale * scores.precision[c]
             variance = 0.5 * scale / self.update.gamma(rng, 0.5 * power - 1.0, current)
+            loss = 0.5 * self.regression.prior.rate[c] * (variance - scores.noise[c])
+            if loss > 0 and rng.random() > math.exp(-loss):
+                continue
             for d in range(c, len(scores.rows.centre), scores.width):
                 scores.noise[d] = variance
 

@@ -20,7 +20,8 @@ class Latents(Struct):
     """A group's slots are its rows and, if it has rows of zeros, K that stand for all of those.
 
     kept (K + 1, slots)     each slot's score; group g's begin at slots[g]
-    noise (K, LANES)        a block's new deviations from the mean, beside `memory` times the old
+    is_white                whether `kept` holds each score's y = L' (z - its mean) instead
+    noise (K, LANES)        a block's new deviations from the mean, beside `memory` times the `old`
     """
 
     statistics: Statistics
@@ -28,15 +29,22 @@ class Latents(Struct):
     kept: Floats
     noise: Floats
     memory: Floats
+    old: Floats
     bartlett: Floats
     vector: Floats
+    is_white: bool = False
 
     @classmethod
     def of(cls, statistics: Statistics) -> "Latents":
         rows, count = statistics.scores.rows, len(statistics.scores.white)
         slots = np.concatenate([[0], np.cumsum(np.diff(rows.starts) + count * (rows.zeros > 0))])
         blocks = aligned_zeros(count + 1, slots[-1] + LANES), aligned_zeros(count, LANES)
-        scratch = aligned_zeros(LANES), np.zeros((count, count)), np.zeros(count)
+        scratch = (
+            aligned_zeros(LANES),
+            aligned_zeros(LANES),
+            np.zeros((count, count)),
+            np.zeros(count),
+        )
         return cls(statistics, slots, *blocks, *scratch)
 
     @kernel
@@ -67,7 +75,34 @@ class Latents(Struct):
                 for k in range(len(self.kept)):
                     linalg.copy(scores.score[k, :n_lanes], self.kept[k, offset + first - start :])
             statistics.close_group(group)
+        self.is_white = False
         return statistics.log_joint() - log_posterior
+
+    @kernel
+    def whiten(self) -> None:
+        """Keep each y, which is standard whatever the parameters, while those move without z."""
+        scores, rows = self.statistics.scores, self.statistics.scores.rows
+        for group in range(len(rows.counts)):
+            scores.factorise(group)
+            start, stop, offset = rows.starts[group], rows.starts[group + 1], self.slots[group]
+            end = start + self.slots[group + 1] - offset
+            for first in range(start, end, LANES):
+                scores.project(first, stop)
+                slot, n_lanes = offset + first - start, min(LANES, end - first)
+                for i in range(len(self.noise)):
+                    self._old_deviation(i, slot)
+                    linalg.copy(self.old[:n_lanes], self.kept[i, slot:])
+        self.is_white = True
+
+    @kernel
+    def _old_deviation(self, i: int, slot: int) -> None:
+        """old = entry i of y = L' z - white, for a block of slots."""
+        scores, old = self.statistics.scores, load(self.kept, (i, slot))
+        if not self.is_white:
+            old = 0.0 - load(scores.white, (i, 0))
+            for k in range(i, len(scores.white)):
+                old += scores.lower[k, i] * load(self.kept, (k, slot))
+        store(self.old, (0,), old)
 
     @kernel
     def _draw_noise(
@@ -89,19 +124,12 @@ class Latents(Struct):
 
     @kernel
     def _add_noise(self, slot: int) -> float:
-        """white += y, where the old y was L' z - white. Returns |y|^2."""
-        white, lower, squares = (
-            self.statistics.scores.white,
-            self.statistics.scores.lower,
-            spread(0.0),
-        )
+        """white += y, for the new y. Returns |y|^2."""
+        white, squares = self.statistics.scores.white, spread(0.0)
         for i in range(len(white)):
-            mean = load(white, (i, 0))
-            old = 0.0 - mean
-            for k in range(i, len(white)):
-                old += lower[k, i] * load(self.kept, (k, slot))
-            deviation = load(self.memory, (0,)) * old + load(self.noise, (i, 0))
-            store(white, (i, 0), mean + deviation)
+            self._old_deviation(i, slot)
+            deviation = load(self.memory, (0,)) * load(self.old, (0,)) + load(self.noise, (i, 0))
+            store(white, (i, 0), load(white, (i, 0)) + deviation)
             squares += deviation * deviation
         return float(total(squares))
 
@@ -133,9 +161,9 @@ class Latents(Struct):
                 value = 0.0
                 for k in range(i, len(white)):
                     value += lower[k, i] * self.kept[k, at]
-                white[i] = value
+                white[i] = self.kept[i, at] if self.is_white else value
                 for j in range(i + 1):
-                    bartlett[i, j] += value * white[j]
+                    bartlett[i, j] += white[i] * white[j]
         linalg.cholesky(bartlett, bartlett, len(white))
 
     @kernel

@@ -46,8 +46,8 @@ def factor_analysis(
         (automatic relevance determination). Ask for too many, and see `effective_components`.
     priors
         Unnamed distributions, in the data's units, to replace the default prior of "intercept",
-        "loadings" or "noise_variance". One of the default's own kind (Normal, Normal and
-        InverseGamma) keeps the compiled sampler.
+        "loadings" or "noise_variance". A conjugate one (Normal, Normal and InverseGamma) keeps the
+        compiled sampler.
     explicit_latents
         Keep each row's factors as the variable "scores", instead of integrating them out.
 

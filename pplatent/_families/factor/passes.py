@@ -113,6 +113,7 @@ class Statistics(Struct):
         value = float(total(running))
         for d in range(scores.width):
             value += prior.power[d] * scores.log_noise[d] + prior.scale[d] * scores.precision[d]
+            value += prior.rate[d] * scores.noise[d]
         return prior.constant - 0.5 * value
 
     @kernel

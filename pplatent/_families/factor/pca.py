@@ -11,6 +11,7 @@ from pplatent._arguments import quoted, whole_number
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.reading import read_new_rows, read_table
 from pplatent._tables.table import Table
+from pplatent._tables.wild import warn_of_wild_cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,6 +99,7 @@ def pca(
     if count > len(table.columns):
         raise ValueError(f"`n_components` is {count}, but there are {len(table.columns)} columns.")
     table.check_fittable(count + 1, f"PCA with n_components={count}", allow_constant=True)
+    warn_of_wild_cells(table)
     divisor = table.total_weight - whole_number("ddof", ddof, 0)
     if divisor <= 0:
         raise ValueError(f"`ddof` must be below the number of rows, {table.total_weight:g}.")

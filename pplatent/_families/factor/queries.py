@@ -100,7 +100,7 @@ class RowQueries(Struct):
             pattern = rows.values[rows.starts[group]]
             for d in range(len(rows.centre)):
                 if self.denoised or np.isnan(pattern[d]):
-                    self.variances[d] = self._spread(d) + (
+                    self.variances[d] = scores.signal_variance(d) + (
                         0.0 if self.denoised else scores.noise[d]
                     )
             for first in range(rows.starts[group], rows.starts[group + 1], LANES):
@@ -114,14 +114,3 @@ class RowQueries(Struct):
                             out[at], out[at + 1], out[at + 2] = 1.0, mean, self.variances[d]
                             at += 3
         return 0.0
-
-    @kernel
-    def _spread(self, d: int) -> float:
-        """w' M^-1 w."""
-        scores, variance = self.scores, 0.0
-        for i in range(len(scores.white)):
-            value = 0.0
-            for k in range(i + 1):
-                value += scores.whitener[i, k] * scores.coefficients[k, d]
-            variance += value * value
-        return variance

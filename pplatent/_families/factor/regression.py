@@ -7,11 +7,15 @@ from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
+from pplatent._families.factor.relevance import Relevance
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
 
 class Regression(Struct):
     """A column's coefficients have the precision gram / psi + diag(prior precision).
+
+    Learned scales add weight Lambda^-1 to it. A climb adds the barrier too, which keeps its steps
+    within the reach of that term's curvature.
 
     free (K + 1)                   1 for a row of coefficients that may move, and 0 for one held
     noise (K + 1, padded D)        standard noise to add, or zeros for the mode
@@ -20,6 +24,7 @@ class Regression(Struct):
 
     statistics: Statistics
     prior: Prior
+    relevance: Relevance
     free: Floats
     noise: Floats
     gram: Floats
@@ -28,13 +33,18 @@ class Regression(Struct):
 
     @classmethod
     def of(
-        cls, statistics: Statistics, prior: Prior, loadings: bool, intercept: bool
+        cls,
+        statistics: Statistics,
+        prior: Prior,
+        relevance: Relevance,
+        loadings: bool,
+        intercept: bool,
     ) -> "Regression":
         count = len(statistics.cross)
         free = np.array([loadings] * (count - 1) + [intercept], np.float64)
         blocks = (aligned_zeros(count, count, LANES) for _ in range(2))
         noise, shift = aligned_zeros(*statistics.cross.shape), aligned_zeros(count, LANES)
-        return cls(statistics, prior, free, noise, next(blocks), next(blocks), shift)
+        return cls(statistics, prior, relevance, free, noise, next(blocks), next(blocks), shift)
 
     @kernel
     def move(self, reach: float) -> None:
@@ -59,15 +69,20 @@ class Regression(Struct):
     def _factorise(self, d: int) -> None:
         gram, lower, free = self.gram, self.lower, self.free
         precision = load(self.statistics.scores.precision, (d,))
+        relevance, weights = self.relevance, load(self.relevance.weights, (d,))
         for i in range(len(gram)):
             for j in range(i + 1):
-                value = free[i] * free[j] * precision * load(gram, (i, j, 0))
+                value = precision * load(gram, (i, j, 0))
+                if i < len(gram) - 1:
+                    value += weights * (relevance.precision[i, j] + relevance.barrier[i, j])
+                value *= free[i] * free[j]
                 for k in range(j):
                     value -= load(lower, (i, k, 0)) * load(lower, (j, k, 0))
                 if j < i:
                     store(lower, (i, j, 0), value * load(lower, (j, j, 0)))
                 else:
-                    store(lower, (i, i, 0), 1.0 / sqrt(value + load(self.prior.precision, (i, d))))
+                    value += load(self.prior.precision, (i, d)) + (1.0 - free[i])
+                    store(lower, (i, i, 0), 1.0 / sqrt(value))
 
     @kernel
     def _solve(self, d: int, reach: float) -> None:
@@ -75,7 +90,7 @@ class Regression(Struct):
         lower, shift, prior, scores = self.lower, self.shift, self.prior, self.statistics.scores
         for i in range(len(shift)):
             pull = load(prior.mean, (i, d)) - load(scores.coefficients, (i, d))
-            value = load(prior.precision, (i, d)) * pull
+            value = load(prior.precision, (i, d)) * pull + load(self.relevance.slope, (i, d))
             value += load(scores.precision, (d,)) * load(self.statistics.cross, (i, d))
             for k in range(i):
                 value -= load(lower, (i, k, 0)) * load(shift, (k, 0))

@@ -1,8 +1,8 @@
-"""Automatic relevance determination, in a form that leaves rotations a symmetry.
+"""The learned scales of the factors, in a form that leaves rotations a symmetry.
 
-The rows of loadings / sigma are N(0, Lambda), with Lambda ~ InverseWishart(nu, I). Along Lambda's
-own axes that is the usual prior with a variance for each factor. So each step below turns the
-loadings onto those axes, takes the ordinary step there, and turns them back.
+The rows of V = loadings / sigma are N(0, Lambda), with Lambda ~ InverseWishart(nu, I). Along
+Lambda's own axes that is a prior with a variance for each factor: automatic relevance
+determination. With Lambda integrated out, V is matrix t.
 """
 
 import math
@@ -11,14 +11,12 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import multigammaln
 
+from pplatent._bridge.lanes import LANES, load, spread, store, total
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
-from pplatent._families.factor.prior import Prior
+from pplatent._families.factor.scores import Scores
 from pplatent._numerics import draws, linalg
-from pplatent._numerics.arrays import Floats
-from pplatent._numerics.callbacks import Function, Transition, evaluate, move
-
-_MOST_JACOBI_SWEEPS = 30
+from pplatent._numerics.arrays import Floats, aligned_zeros
 
 
 def log_constant(nu: float, size: int, count: int) -> float:
@@ -28,156 +26,111 @@ def log_constant(nu: float, size: int, count: int) -> float:
 
 
 class Relevance(Struct):
-    """log p(W) = constant - power log |M| / 2, where M = I + W' diag(weights) W and power = nu + D.
+    """log p = constant - power log |I + V'V| / 2 + volume log |V'V| / 2, with power = nu + D.
 
-    prior           of the ordinary step, whose loadings' precisions are set here
-    lower (K, K)    the Cholesky factor of M
-    precision       a value of Lambda^-1, which ends as its eigenvalues, with the vectors in `axes`
+    Under a normal prior on the loadings, `power` and every array but the scratch are zero.
+
+    volume                0 for the density of V. With D it is the density of V's direction and of
+                          log V'V, whose mode, unlike V's, does not shrink by N / (N + D)
+    weights (padded D)    1 / sigma^2, in the rows' units
+    lower, bare (K, K)    the Cholesky factors of I + V'V and of V'V
+    precision (K, K)      a draw of Lambda^-1, or its expectation
+    barrier (K, K)        volume (V'V)^-1
     """
 
-    prior: Prior
+    scores: Scores
     weights: Floats
-    unit: Floats
     power: float
+    volume: float
     constant: float
     lower: Floats
-    root: Floats
+    bare: Floats
     precision: Floats
-    axes: Floats
-    row: Floats
-    turned: Floats
+    barrier: Floats
+    root: Floats
+    slope: Floats
 
     @classmethod
-    def of(cls, prior: Prior, given: dict[str, Floats], unit: Floats, length: int) -> "Relevance":
-        nu, (size, count) = float(given["nu"]), given["sigma"].shape
-        numbers = nu + size, log_constant(nu, size, count)
-        scratch = *np.zeros((4, count, count)), np.zeros(count), np.zeros(length)
-        return cls(prior, given["sigma"][:, 0] ** -2.0, unit, *numbers, *scratch)
+    def of(
+        cls, scores: Scores, given: dict[str, Floats] | None, polar: bool = False
+    ) -> "Relevance":
+        """`given` are the numbers of the loadings' prior, or None if it is to be ignored."""
+        unit, count = scores.rows.unit, len(scores.white)
+        weights, numbers = aligned_zeros(len(scores.noise)), (0.0, 0.0, 0.0)
+        if given is not None and "nu" in given:
+            nu, size = float(given["nu"]), len(unit)
+            weights[:size] = (unit / given["sigma"][:, 0]) ** 2
+            numbers = nu + size, size * polar, log_constant(nu, size, count)
+        scratch = *np.zeros((5, count, count)), aligned_zeros(*scores.coefficients.shape)
+        return cls(scores, weights, *numbers, *scratch)
 
     @kernel
-    def log_prior(self, parameters: Floats) -> float:
-        lower, size, count = self.lower, len(self.weights), len(self.lower)
+    def log_prior(self) -> float:
+        """At the scores' coefficients. `draw` and `expect` go by the factors that it leaves."""
+        if self.power == 0:
+            return 0.0
+        coefficients, lower, count = self.scores.coefficients, self.lower, len(self.lower)
         for i in range(count):
             for j in range(i + 1):
-                value = 1.0 * (i == j)
-                for d in range(size):
-                    at = size + d * count
-                    value += self.weights[d] * parameters[at + i] * parameters[at + j]
-                lower[i, j] = value
+                running = spread(0.0)
+                for d in range(0, len(self.weights), LANES):
+                    weighted = load(self.weights, (d,)) * load(coefficients, (i, d))
+                    running += weighted * load(coefficients, (j, d))
+                self.bare[i, j] = total(running)
+                lower[i, j] = self.bare[i, j] + (i == j)
         linalg.cholesky(lower, lower, count)
-        return self.constant - self.power * linalg.log_diagonal(lower, count)
+        value = self.constant - self.power * linalg.log_diagonal(lower, count)
+        if self.volume != 0:
+            linalg.cholesky(self.bare, self.bare, count)
+            value += self.volume * linalg.log_diagonal(self.bare, count)
+        return value if math.isfinite(value) else -math.inf
 
     @kernel
-    def add_gradient(self, parameters: Floats, gradient: Floats) -> None:
-        """After `log_prior`: - power diag(weights) W M^-1."""
-        row, size, count = self.row, len(self.weights), len(self.row)
-        for d in range(size):
-            linalg.copy(parameters[size + d * count : size + (d + 1) * count], row)
-            linalg.solve_lower(self.lower, row, count)
-            linalg.solve_upper(self.lower, row, count)
-            for k in range(count):
-                gradient[size + d * count + k] -= self.power * self.weights[d] * row[k]
-
-    @kernel
-    def condition(self, parameters: Floats) -> None:
-        """Set Lambda^-1 = L^-T B B' L^-1, for B' in `root`; then `prior` and `turned`."""
-        root, precision, count = self.root, self.precision, len(self.root)
-        for i in range(count):
-            linalg.solve_upper(self.lower, root[i], count)
-        linalg.multiply(root.T, root, precision)
-        _diagonalise(precision, self.axes)
-        for k in range(count):
-            for d in range(len(self.weights)):
-                self.prior.precision[k, d] = precision[k, k] * self.weights[d] * self.unit[d] ** 2
-        linalg.copy(parameters, self.turned)
-        self.turn(self.turned, False)
-
-    @kernel
-    def turn(self, parameters: Floats, back: bool) -> None:
-        row, axes, size, count = self.row, self.axes, len(self.weights), len(self.row)
-        for at in range(size, size * (count + 1), count):
-            linalg.copy(parameters[at : at + count], row)
-            for k in range(count):
-                value = 0.0
-                for j in range(count):
-                    value += row[j] * (axes[k, j] if back else axes[j, k])
-                parameters[at + k] = value
-
-
-@kernel
-def _diagonalise(matrix: Floats, axes: Floats) -> None:
-    """Jacobi's rotations: a positive definite matrix becomes axes' matrix axes, a diagonal one."""
-    count = len(matrix)
-    linalg.fill(axes, 0.0)
-    for i in range(count):
-        axes[i, i] = 1.0
-    for _ in range(_MOST_JACOBI_SWEEPS):
-        done = True
-        for i in range(count):
-            for j in range(i):
-                if matrix[i, j] ** 2 > 1e-26 * matrix[i, i] * matrix[j, j]:
-                    done = False
-                    angle = 0.5 * math.atan(2.0 * matrix[i, j] / (matrix[i, i] - matrix[j, j]))
-                    cosine, sine = math.cos(angle), math.sin(angle)
-                    _rotate(matrix[i], matrix[j], cosine, sine)
-                    _rotate(matrix[:, i], matrix[:, j], cosine, sine)
-                    _rotate(axes[:, i], axes[:, j], cosine, sine)
-        if done:
+    def draw(self, rng: Generator) -> None:
+        """Lambda^-1 ~ Wishart(power, (I + V'V)^-1), which is L^-T B B' L^-1 by Bartlett."""
+        if self.power == 0:
             return
-
-
-@kernel
-def _rotate(first: Floats, second: Floats, cosine: float, sine: float) -> None:
-    for k in range(len(first)):
-        a, b = first[k], second[k]
-        first[k], second[k] = cosine * a + sine * b, cosine * b - sine * a
-
-
-class RelevantStep(Struct):
-    """Around an EM step, or an objective with its gradient."""
-
-    relevance: Relevance
-    ordinary: Function
-
-    @kernel
-    def step(self, parameters: Floats, out: Floats) -> float:
-        """Lambda^-1 takes its expectation, power M^-1."""
-        relevance, size = self.relevance, len(self.relevance.weights)
-        value, count = relevance.log_prior(parameters), len(relevance.root)
-        linalg.fill(relevance.root, 0.0)
-        for k in range(count):
-            relevance.root[k, k] = math.sqrt(relevance.power)
-        relevance.condition(parameters)
-        for d in range(size):  # the ordinary objective has a normal prior's term in place of ours
-            for k in range(count):
-                square = relevance.turned[size + d * count + k] ** 2
-                value += 0.5 * relevance.precision[k, k] * relevance.weights[d] * square
-        value += evaluate(self.ordinary, relevance.turned, out)
-        relevance.turn(out, True)
-        return value if math.isfinite(value) else -math.inf
-
-    @kernel
-    def with_gradient(self, parameters: Floats, gradient: Floats) -> float:
-        value = evaluate(self.ordinary, parameters, gradient) + self.relevance.log_prior(parameters)
-        self.relevance.add_gradient(parameters, gradient)
-        return value if math.isfinite(value) else -math.inf
-
-
-class RelevantSweep(Struct):
-    relevance: Relevance
-    ordinary: Transition
-
-    @kernel
-    def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
-        """Lambda^-1 ~ Wishart(power, M^-1), by Bartlett's decomposition."""
-        relevance, root = self.relevance, self.relevance.root
-        relevance.log_prior(parameters)
-        for i in range(len(root)):
-            for j in range(len(root)):
+        root, count = self.root, len(self.root)
+        for i in range(count):
+            for j in range(count):
                 root[i, j] = draws.normal(rng) if j > i else 0.0
-            root[i, i] = math.sqrt(2.0 * draws.gamma(rng, 0.5 * (relevance.power - i)))
-        relevance.condition(parameters)
-        value = move(self.ordinary, rng, relevance.turned, stats)
-        relevance.turn(relevance.turned, True)
-        linalg.copy(relevance.turned, parameters)
-        return value + relevance.log_prior(parameters)
+            root[i, i] = math.sqrt(2.0 * draws.gamma(rng, 0.5 * (self.power - i)))
+            linalg.solve_upper(self.lower, root[i], count)
+        for i in range(count):
+            for j in range(i + 1):
+                value = 0.0
+                for k in range(count):
+                    value += root[k, i] * root[k, j]
+                self.precision[i, j] = self.precision[j, i] = value
+        self._set_slope()
+
+    @kernel
+    def expect(self) -> None:
+        """Lambda^-1 takes its expectation, which makes `slope` the gradient of `log_prior`."""
+        if self.power == 0:
+            return
+        self._invert(self.lower, self.power, self.precision)
+        if self.volume != 0:
+            self._invert(self.bare, self.volume, self.barrier)
+        self._set_slope()
+
+    @kernel
+    def _invert(self, lower: Floats, factor: float, out: Floats) -> None:
+        """out = factor (L L')^-1."""
+        linalg.invert_lower(lower, self.root, len(out))
+        linalg.transpose_times_lower(self.root, out, len(out))
+        for i in range(len(out)):
+            for j in range(len(out)):
+                out[i, j] *= factor
+
+    @kernel
+    def _set_slope(self) -> None:
+        """slope (K + 1, padded D) = (barrier - precision) W' diag(weights), then zeros."""
+        coefficients, count = self.scores.coefficients, len(self.root)
+        for d in range(0, len(self.weights), LANES):
+            for i in range(count):
+                value = spread(0.0)
+                for j in range(count):
+                    net = self.barrier[i, j] - self.precision[i, j]
+                    value += net * load(coefficients, (j, d))
+                store(self.slope, (i, d), value * load(self.weights, (d,)))

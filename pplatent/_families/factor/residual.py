@@ -1,4 +1,4 @@
-"""The variance that K factors leave unexplained, which sets the scale of the noise's prior."""
+"""The variances along K axes and beside them, which set the priors' scales, despite any gaps."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.expected import Maximiser
 from pplatent._families.factor.passes import Statistics
-from pplatent._families.factor.prior import default_hyperparameters, kernel_prior
+from pplatent._families.factor.prior import flat_prior
 from pplatent._families.factor.regression import Regression
+from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.scores import Scores
-from pplatent._families.family import Objective
 from pplatent._numerics.callbacks import Function
 
 _MOST_STEPS = 50
@@ -29,11 +29,11 @@ def without_gaps_in_residual(rows: Rows, axes: Axes) -> Axes:
     groups = rows.starts, rows.counts, rows.has_gaps, rows.seen, rows.source
     plain = Rows(np.zeros(size), np.ones(size), rows.values, rows.constants, *groups)
     statistics = Statistics.of(Scores.of(plain, count, isotropic=True))
-    flat = kernel_prior(plain, default_hyperparameters(plain, axes, True), Objective.LIKELIHOOD)
+    flat = flat_prior(plain, count, 1), Relevance.of(statistics.scores, None)
     maximiser = Maximiser(
         Function.bind(Statistics.expect, statistics),
-        Regression.of(statistics, flat, loadings=True, intercept=True),
-        Expansion.of(statistics, flat, intercept=True, sampling=False),
+        Regression.of(statistics, *flat, loadings=True, intercept=True),
+        Expansion.of(statistics, *flat, intercept=True, sampling=False),
         _LEAST_NOISE,
     )
     step = Function.bind(Maximiser.step, maximiser)
@@ -43,4 +43,5 @@ def without_gaps_in_residual(rows: Rows, axes: Axes) -> Axes:
         if not (np.isfinite(step(current, following)) and following[-1] < _SETTLED * current[-1]):
             break
         current = following
-    return axes._replace(residual=float(current[-1]))
+    signal = np.linalg.svdvals(current[size:-1].reshape(size, count)) ** 2
+    return axes._replace(variances=signal + current[-1], residual=float(current[-1]))

@@ -112,7 +112,7 @@ class Scores(Struct):
         if self.rows.has_gaps[group]:
             self._sum_observed(self.rows.values[self.rows.starts[group]])
         else:
-            self._sum_all()
+            self.sum_all()
 
     @kernel
     def invert(self) -> float:
@@ -135,7 +135,8 @@ class Scores(Struct):
             store(self.packed, (at,), running)
 
     @kernel
-    def _sum_all(self) -> None:
+    def sum_all(self) -> None:
+        """packed = M - I, for a complete row."""
         coefficients, precision, weighted, at = self.coefficients, self.precision, self.residual, 0
         for i in range(len(self.white)):
             for d in range(0, len(precision), LANES):
@@ -189,6 +190,17 @@ class Scores(Struct):
             for k in range(len(score)):
                 residual -= score[k, lane] * load(coefficients, (k, d))
             store(self.residual, (d,), where_less(x, math.inf, residual, 0.0))
+
+    @kernel
+    def signal_variance(self, d: int) -> float:
+        """w' M^-1 w, for a column and the current group."""
+        variance = 0.0
+        for i in range(len(self.white)):
+            value = 0.0
+            for k in range(i + 1):
+                value += self.whitener[i, k] * self.coefficients[k, d]
+            variance += value * value
+        return variance
 
     @kernel
     def misfit(self, lane: int) -> float:

@@ -13,7 +13,6 @@ from pplatent._families.factor.family import FactorAnalysisFamily, FactorFamily,
 from pplatent._families.factor.gibbs import Sweep
 from pplatent._families.factor.latents import Latents
 from pplatent._families.factor.passes import Statistics
-from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows, rotated
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.family import Hyperparameters
@@ -128,36 +127,13 @@ class _FactorConditional(Conditional):
         self.sums = FactorSums(self._statistics)
 
     def _log_prior(self, parameters: Floats) -> float:
-        return self._statistics.log_prior(self._sweep.reported_prior)
+        return self._sweep.log_prior()
 
     def draw(self, rng: Generator, out: Floats) -> None:
         self._sweep._draw_coefficients(rng)
         self._sweep._draw_noise(rng)
         self._sweep._expand(rng)
         self._statistics.scores.write(out)
-
-
-class _SparseConditional(_FactorConditional):
-    """As `RelevantSweep`: the ordinary sweep, on the axes of freshly drawn relevances."""
-
-    def __init__(self, sweep: Any) -> None:
-        super().__init__(sweep.ordinary.owner)
-        self._relevance: Relevance = sweep.relevance
-
-    def facing(self, rng: Generator, parameters: Floats) -> Floats:
-        relevance, root = self._relevance, self._relevance.root
-        relevance.log_prior(parameters)
-        root[:] = np.triu(rng.standard_normal(root.shape), 1)
-        np.fill_diagonal(root, np.sqrt(rng.chisquare(relevance.power - np.arange(len(root)))))
-        relevance.condition(parameters)
-        return relevance.turned
-
-    def _log_prior(self, parameters: Floats) -> float:
-        return super()._log_prior(parameters) + self._relevance.log_prior(parameters)
-
-    def draw(self, rng: Generator, out: Floats) -> None:
-        super().draw(rng, out)
-        self._relevance.turn(out, True)
 
 
 class SummedFactors(Summed, FactorFamily):
@@ -170,8 +146,8 @@ class SummedFactors(Summed, FactorFamily):
         return FactorSums(approximation.statistics, approximation)
 
     def conditional(self, update: Overrelaxation) -> Conditional:
-        kind = _SparseConditional if self.is_sparse else _FactorConditional
-        return kind(self.plain.sweep(self, self.parameters, update).owner)  # type: ignore[attr-defined]
+        sweep = self.plain.sweep(self, self.parameters, update).owner  # type: ignore[attr-defined]
+        return _FactorConditional(sweep)
 
     def holding(self, held: Held) -> Self:
         other = super().holding(held)

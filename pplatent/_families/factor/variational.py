@@ -7,6 +7,7 @@ from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.uncertain import UncertainPass
+from pplatent._families.factor.variational_noise import NoiseFactor
 from pplatent._families.variational import Approximation
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Gaussian, InverseWishart, inverse
@@ -28,10 +29,9 @@ class FactorApproximation(Approximation[FactorDefinition]):
         self.statistics, self._pass = statistics, UncertainPass.of(statistics)
         self._rows, size, count = statistics.scores.rows, len(family.table.columns), family.count
         self._coefficients = Gaussian(prior.mean[:, :size].T, 1 / prior.precision[:, :size].T)
-        self._noise = InverseWishart(prior.power - 2, prior.scale[:, None, None])
         self._seen = self._pooled(self._rows.seen[:size])
         # The same, unless these rows are only a part of the table.
-        self._all_seen = self._pooled(family.table.summary.weight)
+        self._noise = NoiseFactor(prior, self._pooled(family.table.summary.weight))
         self._triangle = np.tril_indices(count + 1)
         self._layout = Layout(
             {
@@ -53,12 +53,11 @@ class FactorApproximation(Approximation[FactorDefinition]):
 
     def split(self, q: Floats) -> tuple[Gaussian, InverseWishart]:
         coefficients, spread, noise = self._layout.split(q).values()
-        nu = self._noise.nu + self._all_seen
-        return Gaussian(coefficients, spread), InverseWishart(nu, (nu * noise)[:, None, None])
+        return Gaussian(coefficients, spread), self._noise.at(noise)
 
     def divergence(self, q: Floats) -> float:
         coefficients, noise = self.split(q)
-        return self._coefficients_divergence(coefficients) + noise.divergence(self._noise)
+        return self._coefficients_divergence(coefficients) + self._noise.divergence(noise)
 
     def _coefficients_divergence(self, coefficients: Gaussian) -> float:
         return coefficients.divergence(self._coefficients)
@@ -96,7 +95,7 @@ class FactorApproximation(Approximation[FactorDefinition]):
         shift = np.matvec(spread, precision[:, 0] * cross + pull)
         squares = statistics.squares[:size] + (gram * spread).sum(axis=(1, 2))
         squares += np.vecdot(shift, np.matvec(gram, shift) - 2 * cross)
-        variances = (self._noise.scale.ravel() + self._pooled(squares)) / noise.nu
+        variances = self._noise.best(self._pooled(squares))
         return self._join(self._rebased(Gaussian(old.mean + shift, spread)), variances)
 
     def _rebased(self, coefficients: Gaussian) -> Gaussian:
@@ -108,8 +107,9 @@ class FactorApproximation(Approximation[FactorDefinition]):
         """
         gram, count = self._unpacked(self.statistics.gram), self.family.count
         rows, offset = gram[-1, -1], gram[:-1, -1] / gram[-1, -1]
-        root = np.linalg.cholesky(gram[:-1, :-1] - rows * np.outer(offset, offset))
-        volume, penalty = self._stretching(coefficients, rows)
+        scatter = gram[:-1, :-1] - rows * np.outer(offset, offset)
+        volume, scatter, penalty = self._stretching(coefficients, rows, scatter)
+        root = np.linalg.cholesky(scatter)
         sizes, axes = np.linalg.eigh(root.T @ penalty @ root)
         half = np.linalg.solve(root.T, axes) * np.sqrt(
             (volume + np.sqrt(volume**2 + 4 * sizes)) / 2
@@ -126,10 +126,12 @@ class FactorApproximation(Approximation[FactorDefinition]):
         gain += self._coefficients_divergence(coefficients) - self._coefficients_divergence(moved)
         return moved if gain > 0 else coefficients
 
-    def _stretching(self, coefficients: Gaussian, rows: float) -> tuple[float, Floats]:
-        """The volume and Q of `_rebased`; exact if the prior treats all factors alike."""
+    def _stretching(
+        self, coefficients: Gaussian, rows: float, scatter: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """The volume, G and Q of `_rebased`; exact if the prior treats all factors alike."""
         weights = (1 / self._coefficients.covariance[:, :-1]).mean(axis=1)
-        return rows - len(weights), loadings_scatter(coefficients, weights)
+        return rows - len(weights), scatter, loadings_scatter(coefficients, weights)
 
     def around(self, parameters: Floats) -> Floats:
         scores, size = self.statistics.scores, len(self._rows.centre)
@@ -158,8 +160,8 @@ class FactorApproximation(Approximation[FactorDefinition]):
     def draw(self, q: Floats, size: int, rng: Generator) -> tuple[Floats, Floats]:
         coefficients, noise = self.split(q)
         drawn, ratios = self._draw_coefficients(coefficients, size, rng)
-        variances, more = noise.draw(self._noise, size, rng)
-        return self._in_data_units(drawn, variances[..., 0, 0]), ratios + more
+        variances, more = self._noise.draw(noise, size, rng)
+        return self._in_data_units(drawn, variances), ratios + more
 
     def _draw_coefficients(
         self, coefficients: Gaussian, size: int, rng: Generator

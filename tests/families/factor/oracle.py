@@ -1,10 +1,12 @@
-"""Factor models by dense Gaussian algebra, sharing no code with pplatent."""
+"""Factor models by dense Gaussian algebra, sharing no arithmetic with pplatent."""
 
 import numpy as np
 import pymc as pm
 from scipy import stats
 
 import pplatent as ppl
+from pplatent._families.matrix_t import MatrixT
+from pplatent._families.reciprocal_wald import ReciprocalWald
 
 KINDS = ["ppca", "factor_analysis"]
 
@@ -132,3 +134,34 @@ class Factors:
             stats.invgamma.logpdf(parameters["noise_variance"], self.noise[0], 0, self.noise[1]),
         )
         return sum(term.reshape(len(term), -1).sum(axis=1) for term in terms)
+
+
+class Learned(Factors):
+    """Priors of the default kinds. The loadings' hierarchy is drawn level by level."""
+
+    def __init__(self, kind, missing, count=2, nu=4.5, beta=0.01):
+        super().__init__(kind, missing, count)
+        size = missing.shape[1]
+        self.nu, self.cut_off = nu, beta
+        self.noise_sd = np.array(1.0) if kind == "ppca" else np.linspace(0.7, 1.3, size)
+
+    def model(self, table, extra_freedom=0, wider=1.0, **options):
+        priors = {
+            "intercept": pm.Normal.dist(*self.intercept),
+            "loadings": MatrixT.dist(self.nu + extra_freedom, self.loadings[1]),
+            "noise_variance": ReciprocalWald.dist(wider * self.noise_sd, self.cut_off),
+        }
+        return build(self.kind, table, self.count, priors=priors, **options)
+
+    @property
+    def noise_prior(self):
+        middle = self.noise_sd * np.sqrt(2 * self.cut_off)
+        return stats.geninvgauss(0.5, middle / self.noise_sd**2, scale=middle)
+
+    def parameters(self, rng, size):
+        drawn = super().parameters(rng, size)
+        scales = stats.invwishart(self.nu, np.eye(self.count)).rvs(size, random_state=rng)
+        return drawn | {
+            "loadings": drawn["loadings"] @ np.linalg.cholesky(scales).mT,
+            "noise_variance": self.noise_prior.rvs((size, *self.noise_sd.shape), random_state=rng),
+        }

@@ -1,5 +1,6 @@
 """The compiled sweep leaves the joint distribution of parameters and data as it is."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.rows import Rows
+from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._tables.table import Table
 from tests.families.factor import oracle
 from tests.harness.geweke import assert_geweke
@@ -70,6 +72,40 @@ def test_it_catches_a_wrong_jacobian(kind, table, symmetric, overrelax, monkeypa
 
     monkeypatch.setattr(Expansion, "of", wrong)
     assert_caught(simulator(kind, table, symmetric), overrelax)
+
+
+def learned(kind, table):
+    return oracle.Learned(kind, np.repeat(PATTERNS, TABLES[table], axis=0))
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "overrelax"),
+    [
+        ("ppca", "few with gaps", -0.8),
+        ("factor_analysis", "few with gaps", 0.0),
+        ("factor_analysis", "singular", -0.8),
+        ("factor_analysis", "compressed", -0.8),
+    ],
+)
+def test_geweke_with_priors_of_the_default_kinds(kind, table, overrelax):
+    truth = learned(kind, table)
+    assert_geweke(truth.model, truth, refill, overrelax=overrelax, steps=STEPS)
+
+
+@pytest.mark.parametrize("fault", [{"extra_freedom": 1}, {"wider": 1.4}])
+def test_it_catches_other_numbers_in_those(fault):
+    truth = learned("factor_analysis", "few with gaps")
+    assert_caught(truth, 0.0, partial(truth.model, **fault))
+
+
+def test_it_catches_a_wrong_power_in_the_draw_of_a_small_noise_variance(monkeypatch):
+    right = Uniqueness.of
+
+    def wrong(scores, prior):
+        return right(scores, replace(prior, power=prior.power + 1))
+
+    monkeypatch.setattr(Uniqueness, "of", wrong)
+    assert_caught(learned("factor_analysis", "few with gaps"), 0.0)
 
 
 def test_it_catches_one_row_of_zeros_too_many(monkeypatch):

@@ -1,20 +1,16 @@
 """The factor models' ELBO, its updates, and automatic relevance determination."""
 
 import numpy as np
-import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
 import pplatent as ppl
-from pplatent._families.building import build_model
 from pplatent._families.factor.variational import FactorApproximation
-from pplatent._families.matrix_t import MatrixT
 from pplatent._targets.target import Target
 from tests.families.factor import oracle
-from tests.families.factor.test_geweke import PATTERNS, TABLES, refill
+from tests.families.factor.test_geweke import PATTERNS, TABLES
 from tests.harness import variational
-from tests.harness.geweke import assert_geweke
 from tests.harness.planting import planted
 from tests.harness.running import UNCHECKED, draws_of, reopened, sample
 
@@ -25,28 +21,10 @@ def vb(model, **options):
     return ppl.fit(model, "vb", **UNCHECKED | {"log_likelihood": False} | options)
 
 
-class Sparse(oracle.Factors):
-    """The hierarchy of the sparse prior, drawn level by level."""
-
-    nu = 4.5
-
-    def model(self, table, extra_freedom=0, **options):
-        family = Target(oracle.build(self.kind, table, self.count, sparse=True, **options)).family
-        ordinary = Target(super().model(table)).family.prior
-        relevance = {"nu": np.array(self.nu + extra_freedom), "sigma": self.loadings[1]}
-        family.given_prior = ordinary | {"loadings": relevance}
-        return build_model(family.with_table(family.table), None)
-
-    def parameters(self, rng, size):
-        drawn = super().parameters(rng, size)
-        covariances = stats.invwishart(self.nu, np.eye(self.count)).rvs(size, random_state=rng)
-        return drawn | {"loadings": drawn["loadings"] @ np.linalg.cholesky(covariances).mT}
-
-
 PRIORS = {
     "plain": lambda kind, gaps: oracle.Factors(kind, gaps),
     "unlike": lambda kind, gaps: oracle.Factors(kind, gaps, symmetric=False),
-    "sparse": lambda kind, gaps: Sparse(kind, gaps),
+    "learned": lambda kind, gaps: oracle.Learned(kind, gaps),
 }
 
 
@@ -88,7 +66,7 @@ def check_elbo(kind, prior):
     approximation, q, elbo = variational.best_q(model)
     draws, log_q = draws_from(approximation, q, table, np.random.default_rng(0))
     ratios = variational.model_logp(model, draws) - log_q
-    if prior == "sparse":  # the model has the relevances integrated out, which can only add
+    if prior == "learned":  # the model has the factors' scales integrated out, which can only add
         assert 0 < ratios.mean() - elbo < 1.5
         scaled = draws["loadings"] / truth.loadings[1]
         scatter, power = np.eye(2) + scaled.mT @ scaled, (truth.nu + 3) / 2
@@ -164,31 +142,6 @@ def test_relevance_determination_finds_the_number_of_factors(kind, method):
         )
         found += ppl.effective_components(result).idxmax() == count
     assert found >= 18
-
-
-@pytest.mark.parametrize(("kind", "overrelax"), [("ppca", -0.8), ("factor_analysis", 0.0)])
-def test_geweke_with_the_sparse_prior(kind, overrelax):
-    truth = small(kind, "sparse", "few with gaps")[1]
-    assert_geweke(truth.model, truth, refill, overrelax=overrelax, steps=3000)
-    with pytest.raises(AssertionError, match="Geweke's test fails"):
-        wrong = lambda table: truth.model(table, extra_freedom=1)  # noqa: E731
-        assert_geweke(wrong, truth, refill, overrelax=overrelax, steps=3000)
-
-
-def test_the_sparse_prior_is_the_same_in_the_kernels_and_in_pymc(interpreted):
-    table, truth = small("factor_analysis", "sparse")
-    model, rng = truth.model(table), np.random.default_rng(0)
-    space = Target(model).space
-    position, gradient = rng.standard_normal((2, space.layout.size))
-    point = {v.name: p for v, p in zip(model.value_vars, space.layout.split(position).values())}
-    assert space.density(True)(position, gradient) == pytest.approx(model.compile_logp()(point))
-    np.testing.assert_allclose(gradient, model.compile_dlogp()(point), rtol=1e-7)
-    drawn = pm.draw(MatrixT.dist(truth.nu, truth.loadings[1], size=4000), random_seed=0)
-    own = truth.parameters(rng, 4000)["loadings"]
-    assert stats.ks_2samp(*(np.linalg.det(w.mT @ w) for w in (drawn, own))).pvalue > 1e-3
-    mode = ppl.fit(model, "map", **UNCHECKED)
-    values = draws_of(mode)
-    assert mode["fit"]["objective"][-1] == pytest.approx(variational.model_logp(model, values)[0])
 
 
 def test_a_sparse_result_has_the_plain_models_loadings_first(tmp_path):
