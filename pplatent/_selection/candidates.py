@@ -20,7 +20,6 @@ from pplatent._families.reading import read_model
 
 SIZES = ("n_components", "n_states")
 MOST_CANDIDATES = 1000
-_DEFAULT_SIZES = range(1, 7)
 # These come with the rows, so a list of them is never a list of choices.
 _DATA = ("row_weights", "exog")
 _LAYERS = "hidden"
@@ -57,13 +56,22 @@ class Candidate:
         return model, reading.family
 
 
-def candidates_of(factory: Any, arguments: dict[str, Any]) -> tuple[pd.Index, list[Candidate]]:
-    """Every combination of the arguments that are ranged over, and an index that labels them."""
+def needs_sizes(factory: Any, arguments: dict[str, Any]) -> bool:
+    """Whether the factory has a size that neither the arguments nor a default of its own gives."""
     if not callable(factory):
         raise TypeError(
             "`factory` must be the function itself, as in select(gaussian_mixture, data), not a "
             f"{type(factory).__name__}."
         )
+    parameters = inspect.signature(factory).parameters
+    own = next((parameters[name] for name in SIZES if name in parameters), None)
+    if own is None or own.default not in (None, own.empty):
+        return False
+    return arguments[SIZES[0]] is None and SIZES[1] not in arguments
+
+
+def candidates_of(factory: Any, arguments: dict[str, Any]) -> tuple[pd.Index, list[Candidate]]:
+    """Every combination of the arguments that are ranged over, and an index that labels them."""
     signature = inspect.signature(factory)
     arguments, names = _with_size(signature, arguments)
     try:
@@ -105,12 +113,7 @@ def _with_size(
         if size is not None:
             raise TypeError(f"`{usual}` stands for this factory's `{own}`. Give only one of them.")
         return {own: arguments.pop(own)} | arguments, {}
-    if size is None:
-        parameter = signature.parameters.get(own)
-        if parameter is None or parameter.default not in (None, parameter.empty):
-            return arguments, {}
-        size = _DEFAULT_SIZES
-    return {own: size} | arguments, {own: usual}
+    return (arguments, {}) if size is None else ({own: size} | arguments, {own: usual})
 
 
 def _choices(name: str, value: Any) -> range | list[Any] | None:

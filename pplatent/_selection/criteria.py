@@ -1,6 +1,5 @@
 """How each criterion fits a candidate and scores it."""
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -24,6 +23,7 @@ from pplatent._results.building import SAMPLE_DIMS
 from pplatent._results.diagnosis import diagnose
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._selection.candidates import Candidate
+from pplatent._selection.parts import model_of_part
 from pplatent._tables.folds import Fold
 
 # The methods of `fit` that each criterion can use, the default first. LOO samples instead.
@@ -134,7 +134,7 @@ class Criterion:
         terms, counts = [], []
         for number, fold in enumerate(folds, 1):
             try:
-                model = _model_of_part(candidate, fold.fitted)
+                model = model_of_part(candidate, fold.fitted)
                 result = self.run(model, rng, compute_convergence_checks=False)
             except ValueError as error:
                 raise ValueError(f"In fold {number} of {len(folds)}: {error}") from error
@@ -146,28 +146,6 @@ class Criterion:
             terms.append(_densities(result, candidate.family)[rows])
             counts.append(fold.scored[rows])
         return Score.summing(np.concatenate(terms), np.concatenate(counts))
-
-
-def _model_of_part(candidate: Candidate, weights: Floats) -> pm.Model:
-    """The factory is called afresh, so that no prior or default has seen the held-out rows."""
-    data, by_row = candidate.family.factory_input(weights)
-    try:
-        inspect.signature(candidate.factory).bind(data, **candidate.arguments | by_row)
-    except TypeError:
-        raise TypeError(
-            f"To hold rows out, the factory must take {quoted(by_row)} and pass it on."
-        ) from None
-    model, family = candidate.built(data, **by_row)
-    table, kept = candidate.family.table, weights > 0
-    if not (
-        np.array_equal(family.table.values, table.values[kept], equal_nan=True)
-        and np.array_equal(family.table.weights, weights[kept])
-    ):
-        raise TypeError(
-            "The factory changes the rows or weights that it is given, so held-out rows cannot be "
-            "scored. Transform the data before `select`."
-        )
-    return model
 
 
 def _densities(result: xr.DataTree, whole: Family) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._arguments import Seed, quoted, whole_number, within_memory
@@ -14,8 +15,15 @@ from pplatent._findings import DiagnosticWarning, warn
 from pplatent._inference.compare import Results
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent._selection.candidates import Candidate, candidates_of
+from pplatent._selection.candidates import MOST_CANDIDATES, Candidate, candidates_of, needs_sizes
 from pplatent._selection.criteria import Criterion, Score
+from pplatent._selection.parts import fittable
+from pplatent._tables.folds import Fold
+
+_FIRST_SIZES = range(1, 7)
+# One size can lose by bad luck in its fit, while the next still wins.
+_SIZES_PAST_THE_BEST = 2
+_LARGEST_SIZE = 50
 
 
 def select(
@@ -37,7 +45,8 @@ def select(
     factory
         Such as `gaussian_mixture`, or a function of yours that returns a factory's model.
     n_components
-        The sizes to try, by default 1 to 6. For `state_space` it stands for `n_states`.
+        The sizes to try. By default they are 1 to 6, and then larger ones until two sizes beyond
+        the best have lost. For `state_space` it stands for `n_states`.
     criterion
         "bic", of the maximum likelihood, where lower is better. For the others higher is:
         "heldout" is the cross-validated log density, "loo" the same by PSIS from the posterior's
@@ -62,42 +71,93 @@ def select(
         ``table.attrs["results"][label]`` is its fit to all the data.
     """
     judge, folds = Criterion.of(criterion, fit_options), whole_number("folds", folds, 2)
-    index, candidates = candidates_of(factory, {"n_components": n_components} | arguments)
-    dealer, *rngs = np.random.default_rng(random_seed).spawn(len(candidates) + 1)
-    for candidate in candidates:
-        with candidate.trying():
-            candidate.model, candidate.family = candidate.built(data)
-    family = _alive(candidates)[0].family
-    _check_comparable(_alive(candidates), criterion)
-    judge, parts = judge.suited_to(family, fit_options), []
+    arguments = {"n_components": n_components} | arguments
+    if is_open := needs_sizes(factory, arguments):
+        arguments["n_components"] = _FIRST_SIZES
+    index, candidates = _built(factory, data, arguments)
+    rng, family = np.random.default_rng(random_seed), _alive(candidates)[0].family
+    judge, dealer, parts = judge.suited_to(family, fit_options), rng.spawn(1)[0], []
     if criterion == "heldout":
         within_memory("The folds", 2 * folds * len(family.table.values), "Lower `folds`.")
         parts = family.folds(folds, dealer)
-    scores: dict[int, Score] = {}
-    work = 1 + len(parts)
+        _check_comparable(_alive(candidates), criterion)
+        for candidate in _alive(candidates):
+            parts = [fittable(part, candidate) for part in parts]
     with (
         warnings.catch_warnings(action="ignore", category=DiagnosticWarning),
         Progress("Comparing models", progressbar) as progress,
     ):
-        for at, (candidate, rng) in enumerate(zip(candidates, rngs, strict=True)):
-            if candidate.error is None:
-                with candidate.trying():
-                    judge.fit(candidate, rng)
-            progress.update(at + 1, work * len(candidates))
-        scored = _scored_rows(_alive(candidates), criterion)
-        for at, (candidate, rng) in enumerate(zip(candidates, rngs, strict=True)):
-            if candidate.error is None:
-                with candidate.trying():
-                    scores[at] = judge.score(candidate, scored, parts, rng)
-            if parts:
-                progress.update(len(candidates) + (at + 1) * len(parts), work * len(candidates))
-    _alive(candidates)
-    weights = np.sum([part.scored for part in parts], axis=0) if parts else family.table.weights
-    table = _ranked(index, candidates, scores, criterion, float(weights @ scored))
-    fitted = zip(index, (candidate.result for candidate in candidates), strict=True)
+        contest = _Contest(judge, parts, rng, progress)
+        contest.enter(candidates)
+        while is_open and (size := _next_size(table := contest.table(index))):
+            labels, larger = _built(factory, data, arguments | {"n_components": size})
+            if all(candidate.error for candidate in larger):  # the data allow no more
+                break
+            if size > _LARGEST_SIZE or len(index) + len(labels) > MOST_CANDIDATES:
+                text = f"The sizes stop at {size - 1}, and larger ones may be better. Give a range."
+                contest.candidates[index.get_loc(table.index[0])].problems.append(text)
+                break
+            index = index.append(labels)
+            contest.enter(larger)
+    table = contest.table(index)
+    fitted = zip(index, (candidate.result for candidate in contest.candidates), strict=True)
     table.attrs["results"] = Results({k: result for k, result in fitted if result is not None})
     _warn_of(table)
     return table
+
+
+def _built(factory: Any, data: Any, arguments: dict[str, Any]) -> tuple[pd.Index, list[Candidate]]:
+    index, candidates = candidates_of(factory, arguments)
+    for candidate in candidates:
+        with candidate.trying():
+            candidate.model, candidate.family = candidate.built(data)
+    return index, candidates
+
+
+def _next_size(table: pd.DataFrame) -> int | None:
+    """None once enough sizes beyond the best have been tried."""
+    sizes = table.index.get_level_values(0)
+    return int(sizes.max()) + 1 if sizes.max() < sizes[0] + _SIZES_PAST_THE_BEST else None
+
+
+class _Contest:
+    """Candidates that are fitted and scored, all on the same rows, as they are entered."""
+
+    def __init__(
+        self, judge: Criterion, folds: list[Fold], rng: Generator, progress: Progress
+    ) -> None:
+        self._judge, self._folds, self._rng, self._progress = judge, folds, rng, progress
+        self.candidates: list[Candidate] = []
+        self._rngs: list[Generator] = []
+        self._scores: dict[int, Score] = {}
+        self._scored_weights = np.zeros(0)
+
+    def enter(self, newcomers: list[Candidate]) -> None:
+        judge, folds, candidates = self._judge, self._folds, self.candidates
+        first, total = len(candidates), (1 + len(folds)) * (len(candidates) + len(newcomers))
+        candidates += newcomers
+        self._rngs += self._rng.spawn(len(newcomers))
+        _check_comparable(_alive(candidates), judge.name)
+        for at, candidate in enumerate(newcomers, first):
+            if candidate.error is None:
+                with candidate.trying():
+                    judge.fit(candidate, self._rngs[at])
+            self._progress.update(first * len(folds) + at + 1, total)
+        alive = _alive(candidates)
+        scored, table = _scored_rows(alive, judge.name), alive[0].family.table
+        weights = scored * (sum(fold.scored for fold in folds) if folds else table.weights)
+        if not np.array_equal(weights, self._scored_weights):  # a newcomer's wide start is longer
+            self._scores, self._scored_weights = {}, weights
+        for at, candidate in enumerate(candidates):
+            if candidate.error is None and at not in self._scores:
+                with candidate.trying():
+                    self._scores[at] = judge.score(candidate, scored, folds, self._rngs[at])
+                self._progress.update(len(candidates) + (at + 1) * len(folds), total)
+        _alive(candidates)
+
+    def table(self, index: pd.Index) -> pd.DataFrame:
+        n_rows = float(self._scored_weights.sum())
+        return _ranked(index, self.candidates, self._scores, self._judge.name, n_rows)
 
 
 def _alive(candidates: list[Candidate]) -> list[Candidate]:
@@ -178,7 +238,7 @@ def _ranked(
                 "n_rows": n_rows,
                 "converged": candidate.converged,
                 "ok": not candidate.problems,
-                "remark": " ".join(candidate.problems),
+                "remark": " ".join(dict.fromkeys(candidate.problems)),
             }
         )
     failed = [at for at in range(len(candidates)) if at not in scores]

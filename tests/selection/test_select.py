@@ -30,6 +30,29 @@ def test_bic_recovers_the_size_in_18_of_20(case):
     assert simulated.recovered(case) >= 18
 
 
+def test_sizes_go_on_while_the_largest_win():
+    centres = 12 * np.indices((3, 3)).reshape(2, -1).T
+    rows = np.random.default_rng(0).normal(np.repeat(centres, 25, axis=0))
+    kinds = {"covariance_type": ["tied", "spherical"], "fit_options": {"n_init": 4}}
+    table = select(ppl.gaussian_mixture, rows, **kinds)
+    assert table.index[0] == (9, "tied") and len(table) == len(table.attrs["results"]) == 22
+
+
+def test_sizes_stop_where_the_factory_does():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 8)) * 2.0 ** np.arange(8)
+    table = select(ppl.ppca, rows)
+    assert list(table.index) == [7, 6, 5, 4, 3, 2, 1]
+
+
+@lenient
+@pytest.mark.parametrize(("factory", "n_rows"), [(ppl.factor_analysis, 99), (ppl.ppca, 100)])
+def test_a_rare_indicator_stays_in_every_fit_that_needs_it(factory, n_rows):
+    tests = ppl.datasets.holzinger()[:100].assign(rare=np.arange(100) == 7).astype(float)
+    table = select(factory, tests, [1, 2], criterion="heldout", folds=3)
+    assert table["rank"].notna().all() and (table["n_rows"] == n_rows).all()
+
+
 def test_recovery_fails_without_the_penalty():
     with planted(criteria._bic, 'record["bic"].item()', '-2 * record["log_likelihood"].item()'):
         assert simulated.recovered("ppca", runs=2) > 0

@@ -89,3 +89,14 @@ def test_states_are_counted(factory, arguments):
     table = select(factory, data, folds=2, fit_options={"n_init": 1}, **arguments)
     assert table.index[0] == 2 and table.index.name == next(iter(arguments))
     assert table["rank"].notna().all()
+
+
+def test_a_regressor_that_turns_on_late_leaves_the_earlier_folds_as_they_were():
+    law = pd.Series(np.arange(100) >= 90, NILE.index, name="law").astype(float)
+    call = partial(select, ppl.structural, criterion="heldout", folds=2, trend=["level"])
+    table = call(NILE + 500 * law.to_numpy().reshape(-1, *[1] * (NILE.ndim - 1)), exog=law)
+    assert table["n_rows"].item() == 49
+    past = [ppl.log_density(fit(ppl.structural(NILE[:end])), NILE).values for end in (50, 75)]
+    without = past[0][50:75].sum() + past[1][75:].sum() - past[1][90]
+    # The coefficient rests on one step, so the nine after it are predicted a little less well.
+    assert table["heldout"].item() == pytest.approx(without, abs=3)
