@@ -20,6 +20,11 @@ class PyMCStep(BlockedStep):
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {}
 
+    @property
+    def chain_number(self) -> int:
+        """Consecutive over a run's chains. PyMC tells a step only its spawned generator."""
+        return sum(getattr(self.rng.bit_generator.seed_seq, "spawn_key", ()))
+
     @staticmethod
     def enclosing_model() -> pm.Model | None:
         return pm.Model.get_context(error_if_none=False)

@@ -17,6 +17,7 @@ from pplatent._mcmc.chain import Chain
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 from pplatent._results.stored import flat_draws
+from pplatent._samplers.jumps import with_jumps
 from pplatent._samplers.sampler import Sampler
 from pplatent._steps.step import Step
 from pplatent._targets.survey import Survey
@@ -71,6 +72,7 @@ class Chains:
             moves = []
         else:
             plan = sampler.plan(self.target, self._names, self.survey)
+            plan = with_jumps(plan, self.target, self.survey)
             run = Run(sampler.name, plan.description, plan.updates, list(plan.findings))
             chains = [
                 Chain(plan.make(), start, rng, self.tune, self.thin) for start, rng, _ in each

@@ -18,6 +18,9 @@ from pplatent._steps.step import Step
 from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 
+# Past this many coordinates, slice updates cost too much beside NUTS.
+_MOST_SLICED = 50
+
 METHODS: dict[str, Any] = {
     kind.name: kind for kind in (GibbsSampler, MetropolisSampler, LangevinSampler, SIRSampler, Nuts)
 }
@@ -67,7 +70,9 @@ def automatic(target: Target, survey: Survey) -> Sampler | Nuts:
         return TailoredSampler() if few else HamiltonianSampler()
     if family is not None and target.compiled and not family.gibbs_obstacle:
         return BlendedSampler()
-    # NUTS cannot move a discrete variable, nor cross from one labelling to another.
+    # NUTS cannot move a discrete variable, nor cross from one mode or labelling to another.
     if target.space.discrete or not target.space.has_gradient:
+        return GibbsSampler()
+    if len(survey.shares_to_jump_by) and target.space.layout.size <= _MOST_SLICED:
         return GibbsSampler()
     return GibbsSampler() if survey.relabellings_matter and not target.compiled else Nuts()

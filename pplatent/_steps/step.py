@@ -12,7 +12,8 @@ from pplatent._bridge.steps import PyMCStep, get_value_vars_from_user_vars
 from pplatent._mcmc.chain import Chain
 from pplatent._mcmc.stats import LP, N_STATS, STAT_TYPES, named_stats_of_one
 from pplatent._numerics.arrays import Floats
-from pplatent._samplers.sampler import Plan, Sampler
+from pplatent._samplers.jumps import with_jumps
+from pplatent._samplers.sampler import Sampler
 from pplatent._targets.spaces import FamilySpace
 from pplatent._targets.starts import check_start
 from pplatent._targets.survey import Survey
@@ -38,9 +39,12 @@ class _Preparation:
             self.target.conjugate.check_posterior()
         sampler.check(self.target, names)
         # Every worker must find the same modes, or the draws would depend on `cores`.
-        self.survey = Survey(self.target, np.random.default_rng(_SURVEY_SEED), False)
-        self.plan: Plan = sampler.plan(self.target, names, self.survey)
-        self.plan.make()  # compile now, and once, rather than in each forked worker
+        survey = Survey(self.target, np.random.default_rng(_SURVEY_SEED), False)
+        # `pm.sample` has only R-hat to show a rival mode, so the chains take the modes in turn.
+        self.surveys = survey.around_each_rival()
+        plans = (sampler.plan(self.target, names, around) for around in self.surveys)
+        self.plans = [with_jumps(plan, self.target, survey) for plan in plans]
+        self.plans[0].make()  # compile now, and once, rather than in each forked worker
         self.default_start = self.pymcs.layout.join(graphs.initial_point(model, False))
 
     def position(self, point: Floats) -> Floats:
@@ -102,12 +106,12 @@ class Step(PyMCStep):
 
     @property
     def description(self) -> str:
-        return self._preparation().plan.description
+        return self._preparation().plans[0].description
 
     @property
     def updates(self) -> dict[str, str]:
         """The kind of update that each variable gets."""
-        return dict(self._preparation().plan.updates)
+        return dict(self._preparation().plans[0].updates)
 
     def _preparation(self) -> _Preparation:
         if self._prepared is None or not self._prepared.snapshot.is_current():
@@ -152,13 +156,14 @@ class Step(PyMCStep):
         keys = {name: model.rvs_to_values[model[name]].name for name in layout.shapes}
         self._spans = {keys[name]: span for name, span in layout.slices.items()}
         self._last = layout.join({name: point[key] for name, key in keys.items()})
-        start = self._better_start(prepared, self._last)
+        mode = self.chain_number % len(prepared.plans)
+        start = self._better_start(prepared, prepared.surveys[mode], self._last)
         check_start(prepared.target, start)
         warmup = self._warmup if self.tune else 0
-        self._chain = Chain(prepared.plan.make(), start, self.rng, warmup, self.thin)
+        self._chain = Chain(prepared.plans[mode].make(), start, self.rng, warmup, self.thin)
         return self._chain
 
-    def _better_start(self, prepared: _Preparation, point: Floats) -> Floats:
+    def _better_start(self, prepared: _Preparation, survey: Survey, point: Floats) -> Floats:
         """PyMC's default start says nothing about the posterior, but a user's `initvals` do."""
         space, position = prepared.target.space, prepared.position(point)
         own = prepared.pymcs.layout.indices(self._names)
@@ -168,5 +173,5 @@ class Step(PyMCStep):
         if not (off_slice or (is_default and self.tune and self._warmup)):
             return position
         start, own = position.copy(), space.layout.indices(self._names)
-        start[own] = prepared.survey.start(self.rng)[own]
+        start[own] = survey.start(self.rng)[own]
         return start if np.isfinite(space.log_density(start)) else position

@@ -1,10 +1,12 @@
 """Where a posterior's mass lies: its modes, their shares, and starting points for chains."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pymc as pm
 from numpy.random import Generator
 from scipy.special import softmax
 
@@ -13,7 +15,7 @@ from pplatent._families.conjugate import ConjugateFamily
 from pplatent._families.family import Draws, Objective
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.stats import N_STATS
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.callbacks import Function
 from pplatent._optimise.search import Search
@@ -25,7 +27,10 @@ from pplatent._targets.target import Target
 
 _DISPERSION = 2.0
 _MOST_MODES = 6
-_PLAIN_STARTS = 8
+# How far from PyMC's initial point each opposite pair of starts may lie.
+_REACHES = 2.0, 2.0, 2.0, 4.0
+_FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
+_RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
 _WORTH_TRACING = 0.005
 _TRIES_TO_START = 10
@@ -60,19 +65,60 @@ class Survey:
             elif target.conjugate is None:
                 assert isinstance(self._space, ModelSpace)
                 self.centre = with_values(self._space, self._space.initial, given)
-                count = _PLAIN_STARTS if self._space.has_gradient else 2
-                starts = [self.centre, *(self._jitter(rng, 2.0) for _ in range(count - 1))]
+                starts = [self.centre, *self._opposite_pairs(rng)]
             else:
                 starts = self._family_starts(target.conjugate, rng, progress)
                 self.centre = starts[0]
             sparse = target.conjugate is not None and target.conjugate.is_sparse
             self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
+            self._has_all_modes = target.family is None and self._complete(rng, progress)
         if (family := target.conjugate) and self._found_a_spike(family):
             self.modes = self._weigh([])
             plain = next(family.landscape(Objective.UNCONSTRAINED).starts(rng))
             self.centre = self._embed(family, plain, rng)
         if self.modes:
             self.centre = self.modes[0].position
+
+    def _opposite_pairs(self, rng: Generator) -> list[Floats]:
+        """Starts on both sides of the centre in every coordinate."""
+        reaches = _REACHES if self._space.has_gradient else _REACHES[:1]
+        starts = [self._jitter(rng, reach) for reach in reaches]
+        return starts + [2 * self.centre - start for start in starts]
+
+    def _complete(self, rng: Generator, progress: Progress) -> bool:
+        """If there are rivals, search on. Whether a whole round of starts then found no more."""
+        for _ in range(_FURTHER_ROUNDS):
+            if (count := self._count(_WORTH_TRACING)) < 2:
+                break
+            starts = [mode.position for mode in self.modes]
+            for _ in range(_REPEATS_IN_A_ROUND):
+                starts += self._opposite_pairs(rng)
+            self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
+            if self._count(_WORTH_TRACING) <= count:
+                return True
+        return False
+
+    def _count(self, least_share: float) -> int:
+        return int(np.count_nonzero(self.shares >= least_share))
+
+    @property
+    def shares_to_jump_by(self) -> Floats:
+        """Those of the leading modes; none if there is no rival, or there may be more of them.
+
+        Chains that jumped among only some of the modes would agree, and hide the others.
+        """
+        count = self._count(_WORTH_TRACING)
+        can_jump = self._has_all_modes and count > 1 and not len(self._angles)
+        return self.shares[: count if can_jump else 0]
+
+    def around_each_rival(self) -> list["Survey"]:
+        """This survey, and then one for each serious rival, in which that mode comes first."""
+        surveys = [self]
+        for at in range(1, self._count(_RIVAL_SHARE)):
+            surveys.append(other := copy.copy(self))
+            other.modes, other.shares = self.modes[at : at + 1], np.ones(1)
+            other.centre = self.modes[at].position
+        return surveys
 
     def _family_starts(
         self, family: ConjugateFamily, rng: Generator, progress: Progress
@@ -171,8 +217,21 @@ class Survey:
             signatures = self._target.signature(position), self._target.signature(mode.position)
             return bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
         # Between two copies of one mode there is no valley.
-        middle = mode.density((position + mode.position) / 2, np.empty_like(position))
+        gap, angles = position - mode.position, self._angles
+        gap[angles] = np.angle(np.exp(1j * gap[angles]))
+        middle = mode.density(mode.position + gap / 2, np.empty_like(position))
         return bool(middle > min(log_density, mode.log_density) - 0.05)
+
+    @cached_property
+    def _angles(self) -> Ints:
+        """The coordinates in which the density repeats with every turn."""
+        transforms = self._target.model.rvs_to_transforms.items()
+        names = [
+            rv.name
+            for rv, t in transforms
+            if isinstance(t, type(pm.distributions.transforms.circular))
+        ]
+        return self._space.layout.indices(names)
 
     def _weigh(self, modes: list[Mode]) -> list[Mode]:
         """Order modes by Laplace's estimate of their mass, or by height if there are too many."""
