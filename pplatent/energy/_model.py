@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,7 @@ from pplatent._tables.table import FEATURE, OBS, Table
 from pplatent.energy import _sampling
 from pplatent.energy._chains import Reference
 from pplatent.energy._graph import Energy, Graph
+from pplatent.energy._penalty import AMPLE_ROWS
 from pplatent.energy._rows import check_width, complete, gaussian_of
 from pplatent.energy._training import Settings, Training
 from pplatent.montecarlo._densities import check_room
@@ -244,6 +245,7 @@ class EnergyModel:
         batch_size: int = 256,
         chains: int = 256,
         learning_rate: float = 0.03,
+        penalty: float | Literal["auto"] = "auto",
         callback: Callable[[int, Self, Floats], Any] | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
@@ -261,6 +263,10 @@ class EnergyModel:
             The number of Adam's steps, and the most rows behind each.
         learning_rate
             About how far a parameter can move in the first update. It decays to zero.
+        penalty
+            Weight decay: the precision of a Gaussian prior about the present parameters. For
+            `neural`, "auto" takes the one that predicts held-out rows best in short trials, and
+            then trains on all rows. For other energies it is 0.
         callback
             Called after each update with its number, the model so far and the chains' points.
 
@@ -276,6 +282,7 @@ class EnergyModel:
             whole_number("batch_size", batch_size),
             whole_number("chains", chains),
             number_between("learning_rate", learning_rate, 0, math.inf),
+            0.0 if penalty == "auto" else number_between("penalty", penalty, 0, math.inf, True),
         )
         check_room(chains, (self._room_for_a_chain(),), "chains")
         if not len(free := self._free()):
@@ -298,8 +305,9 @@ class EnergyModel:
             if callback is not None:
                 callback(update, start._but(_vector=run.vector.copy()), points.copy())
 
+        may_overfit = self._kind == "neural" and len(table.values) < AMPLE_ROWS * len(free)
         with Progress("Training", progressbar) as progress:
-            findings = run.run(progress, report)
+            findings = run.run(progress, report, may_overfit and penalty == "auto")
         verdict = Judged(_findings=announced(findings))
         return start._but(_vector=run.vector, history=run.history, _verdict=verdict)
 

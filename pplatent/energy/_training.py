@@ -17,6 +17,7 @@ from pplatent._progress import Progress
 from pplatent._tables.lattices import Lattice
 from pplatent.energy._chains import Chains, Reference, escapes
 from pplatent.energy._graph import Graph
+from pplatent.energy._penalty import FIRMEST, HELD_OUT_SHARE, PENALTIES, Scores, best_penalty
 from pplatent.energy._sampling import anneal
 
 HISTORY = ("data_energy", "model_energy", "gradient_norm", "acceptance_rate", "step_size")
@@ -44,6 +45,7 @@ class Settings:
     batch_size: int
     chains: int
     learning_rate: float
+    penalty: float
 
 
 def _batches(rng: Generator, n_rows: int, size: int) -> Iterator[Ints]:
@@ -87,8 +89,12 @@ class Training:
             f"Training diverged after {len(self._records):,} updates: {cause}. {remedy}"
         )
 
-    def run(self, progress: Progress, report: Callable[[int, Floats], None]) -> list[Finding]:
+    def run(
+        self, progress: Progress, report: Callable[[int, Floats], None], chooses_penalty: bool
+    ) -> list[Finding]:
         try:
+            if chooses_penalty:
+                self._settings = replace(self._settings, penalty=self._chosen_penalty(progress))
             for done in self._updates():
                 report(done, self._chains.points)
                 progress.update(done, self._settings.updates)
@@ -100,13 +106,41 @@ class Training:
             return [problem(f"Training was interrupted after {len(self._records):,} updates.")]
         return findings + self._size_findings()
 
+    def _trial(self, vector: Floats, rows: Floats, settings: Settings) -> "Training":
+        """Another run that goes on from `vector`, with its penalty about the same start."""
+        parts = self._reference, settings, self._rng, self._lattice
+        trial = Training(self._graph, vector, self._free, rows, *parts)
+        trial._initial = self._initial
+        return trial
+
+    def _chosen_penalty(self, progress: Progress) -> float:
+        """By short runs on some of the rows, each from where the one before ended."""
+        count = math.ceil(HELD_OUT_SHARE * len(self._rows))
+        held_out, seen = np.split(self._rng.permutation(self._rows), [count])
+        updates = math.ceil(self._settings.updates / len(PENALTIES))
+
+        def path(vector: Floats) -> Iterator[Scores | None]:
+            for penalty in PENALTIES:
+                settings = replace(self._settings, updates=updates, penalty=penalty)
+                trial = self._trial(vector, seen, settings)
+                for _ in trial._updates():
+                    progress.tick()
+                yield self._rough_densities(vector := trial.vector, held_out)
+
+        start = self._rough_densities(self._initial, held_out)
+        if start is None:
+            raise self._diverged("the energy that it began from has no density", _CONFINE)
+        return best_penalty(start, path(self._initial))
+
     def _updates(self) -> Iterator[int]:
         """Make each update, and yield how many are done."""
         settings, adam = self._settings, Adam(len(self._free))
         batches = _batches(self._rng, len(self._rows), settings.batch_size)
+        pull = settings.penalty / len(self._rows)
         last = max(round(_LAST_SHARE * settings.updates), _FEWEST_TO_JUDGE)
         for update, batch in enumerate(itertools.islice(batches, settings.updates)):
             gradient = self._gradient(self._lattice.redrawn(self._rows[batch], self._rng))
+            gradient += pull * (self.vector - self._initial)[self._free]
             decay = cosine_decay(update, settings.updates)
             self.vector[self._free] -= settings.learning_rate * decay * adam.direction(gradient)
             if update >= settings.updates - last:
@@ -167,11 +201,16 @@ class Training:
         return []
 
     def _size_findings(self) -> list[Finding]:
+        if self._settings.penalty >= FIRMEST:
+            text = "The penalty holds the model at its start: it found nothing more to learn."
+            return [note(text)]
         text = (
             f"With {len(self._free):,} parameters for {len(self._rows):,} rows, the model may "
             "overfit. Judge it by `log_density` on held-out rows."
         )
-        return [note(text)] if len(self._free) > len(self._rows) else []
+        return (
+            [note(text)] if len(self._free) > len(self._rows) and not self._settings.penalty else []
+        )
 
     def _likelihood_findings(self) -> list[Finding]:
         """The gradient comes from the chains, so it is blind to mass where they never go."""
@@ -196,16 +235,7 @@ class Training:
         """Short chains stay in their row's cluster, so they cannot weigh one against another."""
         updates = min(self._settings.updates, _TRIAL_UPDATES)
         settings = replace(self._settings, method="persistent", updates=updates)
-        trial = Training(
-            self._graph,
-            self.vector,
-            self._free,
-            self._rows,
-            self._reference,
-            settings,
-            self._rng,
-            self._lattice,
-        )
+        trial = self._trial(self.vector, self._rows, settings)
         try:
             list(trial._updates())
         except FloatingPointError:
@@ -222,12 +252,16 @@ class Training:
         ]
 
     def _rough_likelihood(self, vector: Floats, rows: Floats) -> tuple[float, float] | None:
+        scores = self._rough_densities(vector, rows)
+        return None if scores is None else (float(scores[0].mean()), scores[1])
+
+    def _rough_densities(self, vector: Floats, rows: Floats) -> Scores | None:
         density, silent = self._graph.density(vector), Progress("", enabled=False)
         try:
             log_z, error, *_ = anneal(density, self._reference, *_ROUGH, self._rng, silent)
         except (FloatingPointError, ValueError):
             return None
-        return float(density(rows)[0].mean()) - log_z, error
+        return density(rows)[0] - log_z, error
 
     @property
     def history(self) -> xr.Dataset:

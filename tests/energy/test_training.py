@@ -83,6 +83,20 @@ def test_the_neural_energy_beats_a_gaussian_on_held_out_rows(trained):
         beats_a_gaussian(train_neural())
 
 
+@LENIENT
+def test_a_network_on_a_small_table_does_no_worse_than_its_gaussian_on_new_rows():
+    seen, new = np.split(np.random.default_rng(0).normal(size=(1100, 8)), [100])
+    start, options = neural(seen, random_seed=0), {"k": 2, "updates": 150} | QUIET
+
+    def gain(**penalty):
+        model = start.train(seen, **options, **penalty)
+        scores = model.log_density(new, model.log_partition(**BRIEF)).values
+        return np.mean(scores - fitted_gaussian(seen).logpdf(new))
+
+    assert gain() > -0.05
+    assert gain(penalty=0) < -0.5
+
+
 def test_an_untrained_network_is_the_best_gaussian():
     model = neural(SEEN, (5, 1, 3))
     gap = model.energy(HELD_OUT) + fitted_gaussian(SEEN).logpdf(HELD_OUT)
@@ -188,7 +202,7 @@ def test_contrastive_divergence_warns_when_it_cannot_weigh_clusters():
 
 @LENIENT
 def test_more_parameters_than_rows_are_noted(trained):
-    model = neural(SEEN[:50], random_seed=0).train(SEEN[:50], updates=1, **QUIET)
+    model = neural(SEEN[:50], random_seed=0).train(SEEN[:50], updates=1, penalty=0, **QUIET)
     assert "130 parameters for 50 rows" in model.notes[-1] and not trained.notes
     assert " 9 parameters" in repr(quadratic(ROWS))
 

@@ -91,7 +91,10 @@ def test_a_familys_chains_start_in_each_rival_mode():
     rows = np.r_[rows, -rows]
     model = ppl.gaussian_mixture(rows, 2)
     raw = pymc_sample(model, step=ppl.Gibbs(model=model), tune=20, draws=20)
-    assert sorted(np.sign(raw["posterior"]["means"].mean(["draw", "component", "feature"]))) == [-1, 1]
+    assert sorted(np.sign(raw["posterior"]["means"].mean(["draw", "component", "feature"]))) == [
+        -1,
+        1,
+    ]
 
 
 def test_another_turn_of_an_angle_is_no_rival():
