@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from calibration.simulators import AlikeMixture, BinaryDecoder, Draws, FirmlyMixed, Structural
+from calibration.simulators import BinaryDecoder, Draws, FirmlyMixed, Structural
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
 from tests.families.mixture import oracle as mixture
@@ -160,7 +160,7 @@ _ALL = [
     *(
         Case(
             f"mixture-{kind}",
-            AlikeMixture(kind, _gaps(8, 2, (0, 1), (3, 0)), 2),
+            mixture.Hierarchical(kind, _gaps(8, 2, (0, 1), (3, 0)), 2),
             partial(_of_mixture, kind),
         )
         for kind in mixture.KINDS

@@ -10,21 +10,9 @@ from scipy.special import log_expit
 
 import pplatent as ppl
 from tests.families.ica.oracle import Mixed
-from tests.families.mixture.oracle import Mixture
 from tests.families.statespace.generative import FREE, Normal, Systems, Variances
 
 type Draws = dict[str, np.ndarray]
-
-
-class AlikeMixture(Mixture):
-    """Every component has one prior, as by default, so that the draws are aligned."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        own = [] if self.kind == "tied" else [self.freedom, self.scale]
-        for by_component in (self.a, self.mu, self.sigma, *own):
-            by_component[:] = by_component[0]
-        self.sigma *= 2  # so that some tables have two clusters and some seem to have one
 
 
 class Structural:

@@ -9,6 +9,7 @@ from pytensor.graph.traversal import ancestors
 from pplatent._bridge import pymc as bridge
 from pplatent._bridge.pymc import Tensor
 from pplatent._families.family import Parameter
+from pplatent._families.hierarchical import HierarchicalInverseGamma, HierarchicalInverseWishart
 from pplatent._families.inverse_wishart import InverseWishart
 from pplatent._families.matrix_t import MatrixT
 from pplatent._families.patterns import Covariance, FreeCholesky, FreeEntries
@@ -20,11 +21,14 @@ from pplatent._numerics.arrays import Floats
 _ARGUMENTS = {
     pm.Dirichlet: {"a": 1},
     pm.Normal: {"mu": 0, "sigma": 0},
+    pm.MvNormal: {"mu": 1, "cov": 2},
     pm.InverseGamma: {"alpha": 0, "beta": 0},
     pm.Gamma: {"alpha": 0, "beta": 0},
     InverseWishart: {"nu": 0, "scale": 2},
     ReciprocalWald: {"sigma": 0, "beta": 0},
     MatrixT: {"nu": 0, "sigma": 2},
+    HierarchicalInverseWishart: {"df": 0, "floor": 1, "hyper_df": 0, "hyper_scale": 1},
+    HierarchicalInverseGamma: {"df": 0, "floor": 1, "hyper_df": 0, "hyper_scale": 1},
 }
 
 
@@ -51,6 +55,7 @@ def read_hyperparameters(
         if (value := bridge.constant_value(given)) is None:
             return None
         shape = parameter.shape if arguments[argument] else batch
+        shape += shape[-1:] * (argument == "cov")
         found[argument] = np.array(np.broadcast_to(value, shape), np.float64, order="C")
         if fault := _fault(argument, found[argument], parameter.shape):
             raise ValueError(f"In the prior for {name!r}, `{argument}` must be {fault}.")
@@ -64,12 +69,13 @@ def _fault(argument: str, value: Floats, shape: tuple[int, ...]) -> str | None:
         return "finite"
     if argument == "nu":
         return None if (value > shape[-1] - 1).all() else f"above D - 1 = {shape[-1] - 1}"
-    if argument == "scale":
+    if argument in ("scale", "cov"):
         root = np.sqrt(np.abs(np.diagonal(value, axis1=-2, axis2=-1))) + np.finfo(float).tiny
         unit = value / root[..., None] / root[..., None, :]
         definite = np.allclose(unit, unit.mT) and (np.linalg.eigvalsh(unit) > 0).all()
         return None if definite else "symmetric and positive definite"
-    return None if argument == "mu" or (value > 0).all() else "positive"
+    signed = argument in ("mu", "floor", "hyper_scale")
+    return None if signed or (value > 0).all() else "positive"
 
 
 def users_prior(name: str, parameter: Parameter, given: Any) -> tuple[Tensor, Any]:

@@ -10,10 +10,16 @@ from pplatent._numerics.arrays import Floats
 
 
 class Scaled(Transform):
-    """Transforms with equal constants are equal, which lets a family know its own again."""
+    """Transforms with equal constants are equal, which lets a family know its own again.
 
-    def __init__(self, unit: Floats, centre: Floats | float = 0.0) -> None:
-        self.unit, self.centre = np.array(unit), np.array(centre)
+    A `joint` one has one Jacobian for the whole variable, as a prior with one density needs.
+    """
+
+    def __init__(self, unit: Floats, centre: Floats | float = 0.0, joint: bool = False) -> None:
+        self.unit, self.centre, self.joint = np.array(unit), np.array(centre), joint
+
+    def _gathered(self, terms: Tensor) -> Tensor:
+        return terms.sum() if self.joint else terms
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -39,7 +45,7 @@ class Standardised(Scaled):
         return self.centre + self.unit * pt.as_tensor(value)
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.zeros_like(value) + np.log(self.unit)
+        return self._gathered(pt.zeros_like(value) + np.log(self.unit))
 
 
 class StandardisedMatrix(Standardised):
@@ -64,7 +70,7 @@ class LogVariance(Scaled):
         return self.unit**2 * pt.exp(value)
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.as_tensor(value) + 2 * np.log(self.unit)
+        return self._gathered(pt.as_tensor(value) + 2 * np.log(self.unit))
 
 
 class LogCholesky(Scaled):
@@ -93,4 +99,4 @@ class LogCholesky(Scaled):
         rows, columns = np.tril_indices(size)
         powers = np.where(rows == columns, size + 1.0 - rows, 0.0)
         constant = size * math.log(2) + (size + 1) * np.log(self.unit).sum()
-        return constant + (powers * pt.as_tensor(value)).sum(axis=-1)
+        return self._gathered(constant + (powers * pt.as_tensor(value)).sum(axis=-1))

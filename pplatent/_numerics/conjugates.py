@@ -54,38 +54,54 @@ class Dirichlet(NamedTuple):
 
 
 class Gaussian(NamedTuple):
-    """Vectors (..., n). `covariance` is (..., n, n), or the diagonal (..., n), as in any prior."""
+    """Vectors (..., n). `covariance` is (..., n, n), or the diagonal (..., n).
+
+    A prior has matrices only if the distribution that is set against it has them.
+    """
 
     mean: Floats
     covariance: Floats
 
     @property
+    def _is_dense(self) -> bool:
+        return self.covariance.ndim > self.mean.ndim
+
+    @property
     def variances(self) -> Floats:
-        dense = self.covariance.ndim > self.mean.ndim
-        return np.linalg.diagonal(self.covariance) if dense else self.covariance
+        return np.linalg.diagonal(self.covariance) if self._is_dense else self.covariance
+
+    @property
+    def precision(self) -> Floats:
+        return inverse(self.covariance) if self._is_dense else 1 / self.covariance
+
+    def _squares(self, values: Floats) -> Floats:
+        """Terms that sum to the squared Mahalanobis distance."""
+        deviations, precision = values - self.mean, self.precision
+        pull = np.matvec(precision, deviations) if self._is_dense else precision * deviations
+        return deviations * pull
 
     @property
     def log_volume(self) -> float:
         """The sum of the covariances' log determinants."""
-        dense = self.covariance.ndim > self.mean.ndim
-        return float((log_determinant if dense else np.log)(self.covariance).sum())
+        return float((log_determinant if self._is_dense else np.log)(self.covariance).sum())
 
     @property
     def entropy(self) -> float:
         return (self.log_volume + self.mean.size * math.log(2 * math.pi * math.e)) / 2
 
     def divergence(self, prior: Self) -> float:
-        squares = (self.variances + (self.mean - prior.mean) ** 2) / prior.covariance
-        return float((squares - 1).sum() + prior.log_volume - self.log_volume) / 2
+        trace = (prior.precision * (self.covariance if prior._is_dense else self.variances)).sum()
+        squares = trace + (prior._squares(self.mean) - 1).sum()
+        return float(squares + prior.log_volume - self.log_volume) / 2
 
     def draw(self, prior: Self, size: int, rng: Generator) -> tuple[Floats, Floats]:
         white = rng.standard_normal((size, *self.mean.shape))
-        if self.covariance.ndim > self.mean.ndim:
+        if self._is_dense:
             values = np.einsum("...ij,s...j->s...i", np.linalg.cholesky(self.covariance), white)
         else:
             values = np.sqrt(self.covariance) * white
         values += self.mean
-        squares = _by_draw(white**2 - (values - prior.mean) ** 2 / prior.covariance)
+        squares = _by_draw(white**2 - prior._squares(values))
         return values, (squares + self.log_volume - prior.log_volume) / 2
 
 

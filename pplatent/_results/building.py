@@ -100,9 +100,11 @@ def _family_attrs(reading: Reading) -> dict[str, Any]:
 def _priors(reading: Reading, labeller: "_Labeller") -> xr.Dataset:
     numbers = {}
     for name, hyperparameters in reading.family.given_prior.items():
+        dims = reading.family.parameters[name].dims
+        dims += tuple(f"{dim}_" for dim in dims[-1:])  # for the covariance of a vector
         for argument, value in hyperparameters.items():
             numbers[f"{name}_{argument}"] = value
-            labeller.dims[f"{name}_{argument}"] = reading.family.parameters[name].dims[: value.ndim]
+            labeller.dims[f"{name}_{argument}"] = dims[: value.ndim]
     return labeller.dataset(numbers)
 
 

@@ -136,12 +136,6 @@ def test_unequal_columns_are_noted_where_one_scale_serves_all():
     assert not ppl.diagnose(fit(ppl.gaussian_mixture(table, 2, "diag"))).notes
 
 
-def test_a_cluster_far_tighter_than_the_default_prior():
-    rng = np.random.default_rng(0)
-    model = ppl.gaussian_mixture(np.r_[rng.normal(0, 1, 100), rng.normal(9, 1e-3, 50)], 2)
-    assert "default prior supplies" in problems(sample(model))
-
-
 @pytest.mark.parametrize(("first", "step", "noticed"), [(0, 1, 1), (1, 1, 1), (1, 2, 0), (7, 1, 0)])
 def test_a_column_of_row_numbers_is_a_problem(first, step, noticed):
     table = ppl.datasets.holzinger().assign(id=first + step * np.arange(301))

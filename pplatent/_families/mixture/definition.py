@@ -12,7 +12,9 @@ from pplatent._bridge import pymc as bridge
 from pplatent._bridge.pymc import Tensor
 from pplatent._families.conjugate import ConjugateFamily
 from pplatent._families.family import OBSERVED, GraphReading, Hyperparameters, Parameter, Symmetry
+from pplatent._families.hierarchical import HierarchicalInverseGamma, HierarchicalInverseWishart
 from pplatent._families.inverse_wishart import InverseWishart
+from pplatent._families.mixture.defaults import default_hyperparameters
 from pplatent._families.mixture.distribution import (
     GaussianMixture,
     GaussianMixtureRV,
@@ -20,8 +22,8 @@ from pplatent._families.mixture.distribution import (
     LabelledGaussianRV,
 )
 from pplatent._families.mixture.labels import LABELS, Permutations
-from pplatent._families.mixture.prior import default_hyperparameters, within_variance
 from pplatent._families.mixture.shape import COVARIANCE_DIMS, Shape
+from pplatent._families.mixture.within import within_variance
 from pplatent._families.transforms import LogCholesky, LogVariance, Standardised
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._tables.table import COMPONENT, FEATURE, OBS
@@ -119,14 +121,16 @@ class MixtureDefinition(ConjugateFamily):
                 means,
                 means,
                 pm.Normal,
-                Standardised(unit, self.table.summary.mean),
+                Standardised(unit, self.table.summary.mean, joint=True),
+                default=pm.MvNormal if shape.dense else None,
             ),
             "covariances": Parameter(
                 COVARIANCE_DIMS[shape.covariance_type],
                 shape.covariances,
                 shape.free_covariances,
                 InverseWishart if shape.dense else pm.InverseGamma,
-                LogCholesky(unit) if shape.dense else LogVariance(variance_unit),
+                (LogCholesky if shape.dense else LogVariance)(variance_unit, joint=True),
+                default=HierarchicalInverseWishart if shape.dense else HierarchicalInverseGamma,
             ),
         }
 
@@ -148,6 +152,7 @@ class MixtureDefinition(ConjugateFamily):
             for name, parameter in self.parameters.items()
             if COMPONENT in parameter.dims
             for value in self.prior[name].values()
+            if value.ndim
         )
 
     @property

@@ -232,13 +232,19 @@ class DenseGaussians(Struct):
 
     @kernel
     def log_prior(self, prior: Prior) -> float:
-        """The covariances' terms of the prior."""
-        value = 0.0
+        """The means' and covariances' terms of the prior."""
+        value, (count, size) = 0.0, self.means.shape
+        for k in range(count):
+            for i in range(size):
+                deviation = self.means[k, i] - prior.mean[k, i]
+                for j in range(size):
+                    other = self.means[k, j] - prior.mean[k, j]
+                    value -= 0.5 * deviation * prior.precision[k, i, j] * other
         for g in range(len(self.covariances)):
-            for i in range(self.means.shape[1]):
+            for i in range(size):
                 value -= prior.power[g, i] * math.log(self.lower[g, i, i])
-                for j in range(self.means.shape[1]):
-                    value -= 0.5 * prior.scale[g, i, j] * self.precision[g, i, j]
+                for j in range(size):
+                    value -= 0.5 * prior.floor[g, i, j] * self.precision[g, i, j]
         return value
 
     @kernel
@@ -246,8 +252,9 @@ class DenseGaussians(Struct):
         """vector = d log p / d mean = Sigma^-1 sums + prior precision (prior mean - mean)."""
         precision = self.precision[k % len(self.covariances)]
         for i in range(len(precision)):
-            value = prior.precision[k, i] * (prior.mean[k, i] - self.means[k, i])
+            value = 0.0
             for j in range(len(precision)):
+                value += prior.precision[k, i, j] * (prior.mean[k, j] - self.means[k, j])
                 value += precision[i, j] * self.sums[k, j]
             self.vector[i] = value
 
@@ -256,15 +263,14 @@ class DenseGaussians(Struct):
         """Move a mean `reach` of the way to its conditional mode, and recentre the scatter.
 
         `noise` (D) is added in units of the conditional covariance, whose inverse is
-        count Sigma^-1 + diag(prior precision).
+        count Sigma^-1 + prior precision.
         """
         precision, factor = self.precision[k % len(self.covariances)], self.matrix
         shift, size = self.vector, len(precision)
         self.mean_score(prior, k)
         for i in range(size):
             for j in range(i + 1):
-                factor[i, j] = count * precision[i, j]
-            factor[i, i] += prior.precision[k, i]
+                factor[i, j] = count * precision[i, j] + prior.precision[k, i, j]
         linalg.cholesky(factor, factor, size)
         linalg.solve_lower(factor, shift, size)
         for i in range(size):

@@ -129,7 +129,9 @@ class DiagonalGaussians(Struct):
         for k in range(len(self.covariances)):
             for c in range(self.covariances.shape[1]):
                 value -= prior.power[k, c] * self.log_sd[k, c]
-                value -= 0.5 * prior.scale[k, c] * self.precision[k, c]
+                value -= 0.5 * prior.floor[k, c] * self.precision[k, c]
+            for d in range(self.means.shape[1]):
+                value -= 0.5 * prior.precision[k, d] * (self.means[k, d] - prior.mean[k, d]) ** 2
         return value
 
     @kernel

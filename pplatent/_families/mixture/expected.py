@@ -91,6 +91,7 @@ class Maximiser(Struct):
         if not log_likelihood > -math.inf:
             return -math.inf
         objective = log_likelihood + mixture.log_prior(prior)
+        prior.hyperprior.expect()
         counts, weights, total = mixture.counts, mixture.weights, 0.0
         for k in range(len(counts)):
             weights[k] = counts[k] + (prior.concentration[k] - 1.0)
@@ -131,5 +132,7 @@ class Density(Struct):
             for d in range(len(unit)):
                 gradient[position] = unit[d] * mixture.gaussians.vector[d]
                 position += 1
+        log_prior = mixture.log_prior(prior)
+        prior.hyperprior.expect()
         mixture.gaussians.covariance_score(prior, counts, unit, gradient[position:])
-        return log_likelihood + mixture.log_prior(prior)
+        return log_likelihood + log_prior

@@ -46,9 +46,9 @@ class GaussianMixtureFamily(MixtureDefinition):
     def _tiles(self) -> Tiles:
         return Tiles.of(self.table, self.table.informative)
 
-    @cached_property
-    def _priors(self) -> dict[Objective, Prior]:
-        return {goal: kernel_prior(self.shape, self.prior, goal, self._unit) for goal in Objective}
+    def _prior_for(self, mixture: Mixture, objective: Objective) -> Prior:
+        inverses = mixture.gaussians.precision
+        return kernel_prior(self.shape, self.prior, objective, self._unit, inverses)
 
     # Inference
 
@@ -77,7 +77,7 @@ class GaussianMixtureFamily(MixtureDefinition):
             floor = _COLLAPSED_VARIANCE * self._within + resolution**2
         mixture = Mixture.of(shape, tiles, floor)
         maximiser = Maximiser(
-            mixture, self._pass(mixture), self._priors[objective], np.zeros(len(unit))
+            mixture, self._pass(mixture), self._prior_for(mixture, objective), np.zeros(len(unit))
         )
         squares = np.outer(unit, unit) if shape.dense else unit[: shape.blocks[1]] ** 2
         units = {"weights": np.ones(1), "means": unit, "covariances": squares}
@@ -130,7 +130,7 @@ class GaussianMixtureFamily(MixtureDefinition):
             coordinates.mixture,
             Function.bind(Coordinates.constrain, coordinates),
             shared_expect(self.shape, coordinates.mixture) or self._pass(coordinates.mixture),
-            self._priors[Objective.UNCONSTRAINED],
+            self._prior_for(coordinates.mixture, Objective.UNCONSTRAINED),
             self._unit,
         )
         return Function.bind(Density.with_gradient, density)
@@ -150,8 +150,8 @@ class GaussianMixtureFamily(MixtureDefinition):
             mixture,
             shared_draw(self.shape, mixture) or Transition.bind(draw_latents, mixture),
             update,
-            self._priors[Objective.POSTERIOR],
-            self._priors[Objective.UNCONSTRAINED],
+            self._prior_for(mixture, Objective.POSTERIOR),
+            self._prior_for(mixture, Objective.UNCONSTRAINED),
             update_weights="weights" in names,
             update_means="means" in names,
             update_covariances="covariances" in names,
@@ -240,7 +240,7 @@ class GaussianMixtureFamily(MixtureDefinition):
         found += findings.unequal_columns(self) + findings.coincident_components(self, parameters)
         if not used_prior:
             return found + soundness.findings(self.shape, parameters[0], self._n_unlike_rows)
-        return found + findings.prior_widening(self, parameters)
+        return found + findings.collinear_columns(self)
 
 
 def _choose(probabilities: Floats, rng: Generator) -> Ints:

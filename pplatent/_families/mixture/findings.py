@@ -13,7 +13,7 @@ from pplatent._numerics.callbacks import Function
 
 _FEWEST_ROWS = 1.5
 _SURELY_OCCUPIED = 100
-_ENOUGH_TO_OUTWEIGH_A_PRIOR = 30
+_ROWS_EXAMINED, _COLLINEAR = 2000, 1e-10
 _SAME = 1e-2
 
 
@@ -69,48 +69,22 @@ def unequal_columns(family: MixtureDefinition) -> list[Finding]:
     return [note(caution)] if caution and family.shape.covariance_type == "spherical" else []
 
 
-def prior_widening(family: MixtureDefinition, parameters: Floats) -> list[Finding]:
-    """The default prior has one scale for all components, which a very tight one can feel."""
-    shape, given = family.shape, family.given_prior.get("covariances")
-    default = family.default_prior["covariances"]
-    if given is None or not all(np.allclose(given[k], default[k], 1e-9, 0) for k in default):
+def collinear_columns(family: MixtureDefinition) -> list[Finding]:
+    """Across a linear relation the likelihood has no maximum, and favours large components."""
+    table = family.table
+    complete = np.flatnonzero(table.informative & (table.gaps_by_row == 0))
+    rows = table.values[evenly_thinned(complete, _ROWS_EXAMINED + 4 * len(table.columns))]
+    if not family.shape.dense or len(rows) < 2 * len(table.columns):
         return []
-    weights, _, blocks = shape.split(np.median(parameters, axis=0))
-    rows = weights * family.table.total_weight
-    cells = {"tied": rows.sum(keepdims=True), "spherical": rows * shape.n_features}
-    scale = default["scale"] if shape.dense else 2 * default["beta"]
-    scatter = (cells.get(shape.covariance_type, rows)[:, None] + 1) * shape.variances(blocks)
-    share = shape.variances(scale.reshape(shape.blocks)) / scatter
-    share[rows < 5] = 0
-    serious = (share > 0.5) & (rows[:, None] >= _ENOUGH_TO_OUTWEIGH_A_PRIOR)
-    k, d = np.unravel_index((share + serious).argmax(), share.shape)
-    if share[k, d] < 0.25:
-        return (
-            _thin_direction(family, scale.reshape(shape.blocks), parameters) if shape.dense else []
-        )
-    text = (
-        f"The default prior supplies about {min(share[k, d], 1):.0%} of component {k}'s variance "
-        f"in column {quoted([family.table.columns[d]])}: its {rows[k]:.0f} rows lie closer "
-        "together than the prior expects. If they are not just repeats of one value, pass "
-        '`priors={"covariances": ...}` with a smaller scale.'
-    )
-    return [Finding(text, bool(serious[k, d]))]
-
-
-def _thin_direction(family: MixtureDefinition, scales: Floats, draws: Floats) -> list[Finding]:
-    """The same for a combination of columns, along which the rows may hardly vary at all."""
-    weights, _, blocks = family.shape.split(draws.mean(axis=0))
-    rows = family.table.total_weight * (weights if len(blocks) > 1 else np.ones(1))
-    root = np.sqrt(np.diagonal(scales, axis1=1, axis2=2))
-    values, vectors = np.linalg.eigh(blocks / root[:, None] / root[..., None])
-    enough = rows >= _ENOUGH_TO_OUTWEIGH_A_PRIOR + 3 * family.shape.n_features
-    shares = enough / ((rows + 1) * values[:, 0])
-    if (share := min(shares.max(), 1)) < 0.5:
+    varying = np.ptp(rows, axis=0) > 0
+    if varying.sum() < 2:
         return []
-    loads = np.abs(vectors[shares.argmax(), :, 0])
+    values, vectors = np.linalg.eigh(np.corrcoef(rows[:, varying].T))
+    if values[0] > _COLLINEAR:
+        return []
+    loads = np.abs(vectors[:, 0])
     text = (
-        f"The columns {quoted(family.table.columns[loads > loads.max() / 4])} are close to "
-        f"collinear, and the default prior supplies about {share:.0%} of the variance across them. "
-        'Drop one, or pass `priors={"covariances": ...}` with a smaller scale.'
+        f"The columns {quoted(table.columns[varying][loads > 1e-4])} are collinear: each is a "
+        "linear function of the others, and that distorts the clustering. Drop one."
     )
-    return [Finding(text, share > 0.9)]
+    return [problem(text)]

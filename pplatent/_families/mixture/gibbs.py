@@ -68,6 +68,8 @@ class Sweep(Struct):
                     self.noise[d] = self.update.normal(rng, 0.0)
                 mixture.gaussians.move_mean(prior, k, counts[k], reach, self.noise)
         if self.update_covariances:
+            prior.hyperprior.weigh()
+            prior.hyperprior.draw(rng)
             mixture.gaussians.draw_covariances(rng, self.update, prior, counts)
 
     @kernel

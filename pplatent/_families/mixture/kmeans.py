@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from pplatent._arguments import Seed, number_between, whole_number
 from pplatent._families.mixture.lloyd import Lloyd
-from pplatent._families.mixture.prior import within_variance
+from pplatent._families.mixture.within import within_variance
 from pplatent._findings import warn
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function

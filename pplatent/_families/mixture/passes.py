@@ -71,12 +71,9 @@ class Mixture(Struct):
 
     @kernel
     def log_prior(self, prior: Prior) -> float:
-        means = self.gaussians.means
-        value = prior.constant + self.gaussians.log_prior(prior)
-        for k in range(len(means)):
+        value = prior.constant + self.gaussians.log_prior(prior) + prior.hyperprior.weigh()
+        for k in range(len(self.weights)):
             value += (prior.concentration[k] - 1.0) * self.log_weights[k]
-            for d in range(means.shape[1]):
-                value -= 0.5 * prior.precision[k, d] * (means[k, d] - prior.mean[k, d]) ** 2
         return value
 
     @kernel

@@ -11,7 +11,9 @@ from numpy.random import Generator
 
 from pplatent._families.mixture.definition import MixtureDefinition
 from pplatent._families.mixture.dense import DenseGaussians
+from pplatent._families.mixture.hyperprior import Hyperprior
 from pplatent._families.mixture.passes import Mixture
+from pplatent._families.mixture.prior import covariances_prior, means_prior
 from pplatent._families.variational import Approximation
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Dirichlet, Gaussian, InverseWishart, inverse
@@ -34,19 +36,11 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
     def __init__(self, family: MixtureDefinition, mixture: Mixture, unit: Floats) -> None:
         super().__init__(family)
         self.mixture, self._unit, self._shape = mixture, unit, (shape := family.shape)
-        weights, means, given = (family.prior[name] for name in family.parameters)
-        if shape.dense:
-            covariances = InverseWishart(
-                given["nu"].reshape(-1), given["scale"].reshape(shape.blocks)
-            )
-        else:
-            numbers = (given[name].reshape(shape.blocks) for name in ("alpha", "beta"))
-            covariances = InverseWishart.from_inverse_gamma(*numbers)
-        self._prior = (
-            Dirichlet(weights["a"]),
-            Gaussian(means["mu"], means["sigma"] ** 2),
-            covariances,
-        )
+        covariances, hierarchy = covariances_prior(shape, family.prior)
+        weights = Dirichlet(family.prior["weights"]["a"])
+        self._prior = weights, means_prior(shape, family.prior), covariances
+        self._precision, self._scale = np.zeros(covariances.scale.shape), covariances.scale.copy()
+        self._hyperprior = Hyperprior.of(hierarchy, self._precision, self._scale)
         vectors = shape.n_components, shape.n_features
         self._layout = Layout(
             {
@@ -80,7 +74,12 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
             return np.nan
         prior = self._prior
         value = weights.divergence(prior[0]) + means.divergence(prior[1])
-        return value + covariances.divergence(prior[2])
+        return value + covariances.divergence(prior[2]) - self._weigh(covariances.mean_precision)
+
+    def _weigh(self, precision: Floats) -> float:
+        """The hyperprior's term. At E Sigma^-1 it is the ELBO's, with the best factor for X."""
+        self._precision[:] = precision
+        return self._hyperprior.weigh()
 
     def centre(self, q: Floats) -> Floats:
         parameters, count = q[: self._shape.size].copy(), self._shape.n_components
@@ -102,32 +101,29 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
 
     def update(self, q: Floats) -> Floats:
         """The means given the old covariances, then the covariances given the new means."""
-        (weights, means, covariances), old = self._prior, self.split(q)[1].mean
+        (weights, means, covariances), (_, (old, _), current) = self._prior, self.split(q)
         counts, gaussians = self.mixture.counts, self.mixture.gaussians
-        precision, sums, pull = (
-            gaussians.precision,
-            gaussians.sums,
-            (means.mean - old) / means.covariance,
-        )
+        precision, sums, prior_precision = gaussians.precision, gaussians.sums, means.precision
+        self._weigh(current.mean_precision)
+        self._hyperprior.expect()
         if isinstance(gaussians, DenseGaussians):
-            seen, identity = counts[:, None, None], np.eye(self._shape.n_features)
-            spread = inverse(seen * precision + identity / means.covariance[:, None])
+            seen, pull = counts[:, None, None], np.matvec(prior_precision, means.mean - old)
+            spread = inverse(seen * precision + prior_precision)
             shift = np.matvec(spread, np.matvec(precision, sums) + pull)
             cross = shift[..., None] * (counts[:, None] * shift / 2 - sums)[:, None]
-            scatter = np.tril(gaussians.scatter) + np.tril(gaussians.scatter, -1).mT
-            scatter += cross + cross.mT + seen * spread
+            scatter = gaussians.scatter + cross + cross.mT + seen * spread
             pooled = len(covariances.nu) < len(counts)
             nu = covariances.nu + (counts.sum() if pooled else counts)
-            scale = covariances.scale + (scatter.sum(axis=0) if pooled else scatter)
-            blocks = scale / nu[:, None, None]
+            scale = self._scale + (scatter.sum(axis=0) if pooled else scatter)
+            blocks = (np.tril(scale) + np.tril(scale, -1).mT) / nu[:, None, None]
         else:
             seen = np.maximum(counts[:, None] - gaussians.absent, 0)
-            spread = 1 / (seen * precision + 1 / means.covariance)
-            shift = spread * (precision * sums + pull)
+            spread = 1 / (seen * precision + prior_precision)
+            shift = spread * (precision * sums + prior_precision * (means.mean - old))
             scatter = gaussians.scatter + shift * (seen * shift - 2 * sums) + seen * spread
             by_variance = (*covariances.nu.shape, -1)
             nu = covariances.nu + seen.reshape(by_variance).sum(axis=-1)
-            blocks = (covariances.scale[..., 0, 0] + scatter.reshape(by_variance).sum(axis=-1)) / nu
+            blocks = (self._scale[..., 0, 0] + scatter.reshape(by_variance).sum(axis=-1)) / nu
         return self._join(weights.a + counts, old + shift, blocks, spread, nu)
 
     def around(self, parameters: Floats) -> Floats:
@@ -159,4 +155,5 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
             covariances.draw(prior[2], size, rng),
         ]
         parameters = np.hstack([values.reshape(size, -1) for values, _ in drawn])
-        return parameters, np.sum([ratios for _, ratios in drawn], axis=0)
+        learned = [self._weigh(precision) for precision in inverse(drawn[2][0])]
+        return parameters, np.sum([ratios for _, ratios in drawn] + [learned], axis=0)

@@ -8,6 +8,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pplatent as ppl
+from pplatent._families.building import build_model
+from pplatent._families.mixture.summed import SummedMixture
 
 KINDS = ("full", "tied", "diag", "spherical")
 
@@ -139,3 +141,72 @@ class Mixture:
 
     def log_likelihood(self, parameters, data):
         return row_log_density(parameters, self.kind, data).sum(axis=1)
+
+
+@dataclass
+class Hierarchical(Mixture):
+    """A prior of the default's kind with fixed numbers, drawn by rejection."""
+
+    def __post_init__(self):
+        size, self.dense = self.missing.shape[1], self.kind in ("full", "tied")
+        width = size if self.dense else 1
+        self.a, self.mu = np.full(self.n_components, 3.0), np.arange(size) / 2
+        self.cov = np.eye(size) + self.dense
+        self.df, self.hyper_df = 2 * width + 2.0, 2 * width + 1.0
+        self.floor, self.hyper_scale = np.diag(np.linspace(0.5, 0.25, width)), np.eye(width) + 0.5
+        self.blocks = {"tied": (1, 1), "diag": (self.n_components, size)}.get(
+            self.kind, (self.n_components, 1)
+        )
+        self.shape = Mixture(self.kind, self.missing, self.n_components).scale.shape
+
+    def model(self, table, extra_freedom=0.0, explicit_latents=False):
+        options = {"n_components": self.n_components, "covariance_type": self.kind}
+        family = SummedMixture.on(table, None, options | {"explicit_latents": explicit_latents})
+        rows, width = (self.n_components, len(self.mu)), len(self.floor)
+        spread = {"cov": np.broadcast_to(self.cov, (*rows, width))} if self.dense else {}
+        family.given_prior = {
+            "weights": {"a": self.a},
+            "means": {"mu": np.broadcast_to(self.mu, rows)} | (spread or {"sigma": np.ones(rows)}),
+            "covariances": {
+                "df": np.array(self.df),
+                "floor": np.broadcast_to(self.floor.squeeze(), self.shape),
+                "hyper_df": np.array(self.hyper_df + extra_freedom),
+                "hyper_scale": np.broadcast_to(self.hyper_scale.squeeze(), self.shape),
+            },
+        }
+        return build_model(family, None)
+
+    def _candidates(self, rng, size, shared):
+        """Covariances (size, G, C, C) without the floor, and the chance that it keeps each set."""
+        count, width = self.blocks[0], len(self.floor)
+
+        def gram(root, freedom, number):
+            columns = root @ rng.standard_normal((size, number, width, int(freedom)))
+            return columns @ columns.mT
+
+        scales = gram(np.linalg.cholesky(self.hyper_scale), self.hyper_df, 1 if shared else count)
+        precisions = gram(np.linalg.cholesky(np.linalg.inv(scales)), self.df, count)
+        return np.linalg.inv(precisions), np.exp(-(precisions * self.floor).sum(axis=(1, 2, 3)) / 2)
+
+    def _kept(self, rng, size, shared):
+        kept = []
+        while sum(map(len, kept)) < size:
+            covariances, chance = self._candidates(rng, size + 8, shared)
+            kept.append(covariances[rng.random(len(chance)) < chance])
+        return np.concatenate(kept)[:size]
+
+    def parameters(self, rng, size):
+        count = size * self.blocks[1]
+        shared = rng.random((count, 1, 1, 1)) < 0.5
+        drawn = np.where(shared, self._kept(rng, count, True), self._kept(rng, count, False))
+        drawn = drawn.reshape(size, self.blocks[1], *drawn.shape[1:]).swapaxes(1, 2)
+        return {
+            "weights": rng.dirichlet(self.a, size),
+            "means": rng.multivariate_normal(self.mu, self.cov, (size, self.n_components)),
+            "covariances": drawn.reshape(size, *self.shape),
+        }
+
+    def summaries(self, parameters):
+        """Sharing a scale makes the components' volumes alike."""
+        volumes = np.linalg.slogdet(matrices(parameters, self.kind)).logabsdet
+        return [volumes.sum(axis=1), np.ptp(volumes, axis=1)]

@@ -74,11 +74,14 @@ def test_whole_number_weights_equal_repeated_rows(kind):
 
 def test_agreement_catches_a_prior_off_by_one_and_a_posterior_too_narrow():
     table = oracle.clusters(30, gap=9)
-    right = sample(ppl.gaussian_mixture(table, 2), "gibbs", draws=3000)
-    scale = right["priors"]["covariances_scale"].values
-    priors = {"covariances": ppl.distributions.InverseWishart.dist(6, scale)}
+
+    def model(nu):
+        prior = ppl.distributions.InverseWishart.dist(nu, 9 * np.eye(3))
+        return ppl.gaussian_mixture(table, 2, priors={"covariances": prior})
+
+    right = sample(model(5), "gibbs", draws=3000)
     with pytest.raises(AssertionError, match="covariances differ"):
-        assert_agree(sample(ppl.gaussian_mixture(table, 2, priors=priors), draws=3000), right)
+        assert_agree(sample(model(6), draws=3000), right)
     narrow, means = right.copy(deep=True), right["posterior"]["means"]
     narrow["posterior/means"] = means - 0.15 * (means - means.mean(("chain", "draw")))
     with pytest.raises(AssertionError, match="means differ"):

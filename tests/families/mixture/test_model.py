@@ -26,8 +26,9 @@ def test_compiled_density_is_the_models(kind):
     assert_same_density(oracle.Mixture(kind, np.isnan(table)).model(table, row_weights=weights))
 
 
-def test_compiled_density_with_default_priors_and_complete_rows():
-    assert_same_density(ppl.gaussian_mixture(oracle.clusters(130), 2))
+@pytest.mark.parametrize("kind", oracle.KINDS)
+def test_compiled_density_with_default_priors_and_complete_rows(kind):
+    assert_same_density(ppl.gaussian_mixture(oracle.clusters(130).round(1), 2, kind))
 
 
 def test_density_check_catches_a_prior_off_by_one():
@@ -98,9 +99,9 @@ def test_pymcs_own_nuts_agrees():
 def test_graph_and_text_name_every_variable(explicit):
     model = ppl.gaussian_mixture(TABLE, 2, explicit_latents=explicit)
     source = pm.model_to_graphviz(model).source
-    assert "means -> x" in source and "InverseWishart" in source.replace("_w", "W")
+    assert "means -> x" in source and "Hierarchical_inverse_wishart" in source
     assert ("labels -> x" if explicit else "weights -> x") in source
-    assert "covariances ~ InverseWishart" in model.str_repr()
+    assert "covariances ~ HierarchicalInverseWishart" in model.str_repr()
 
 
 def test_dimensions_carry_the_tables_labels(penguins_model):
@@ -137,7 +138,7 @@ def test_replacing_one_prior_leaves_the_others():
     model = ppl.gaussian_mixture(TABLE, 2, priors={"means": pm.Normal.dist([1, 2, 3], 40)})
     assert Target(model).compiled
     changed = fit(model)["priors"].to_dataset()
-    others = ["weights_a", "covariances_nu", "covariances_scale"]
+    others = ["weights_a", "covariances_floor", "covariances_hyper_scale"]
     xr.testing.assert_identical(changed[others], default[others])
     np.testing.assert_array_equal(changed["means_mu"], [[1, 2, 3]] * 2)
 
