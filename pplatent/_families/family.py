@@ -279,6 +279,10 @@ class Family(ABC):
         """The rows whose density reflects an arbitrary width, and not the model's merit."""
         return np.zeros(len(self.table.values), bool)
 
+    def start_correction(self, parameters: Floats) -> float:
+        """What the BIC's log-likelihood and the ELBO must gain, to be free of that width."""
+        return 0.0
+
     # Queries, for every row of the table and whatever its weight
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Priors for a matrix that is more than its entries: partly fixed, a covariance, or stable.
+"""Priors for a matrix that is more than its entries: partly fixed, or a covariance.
 
 Each wraps an elementwise distribution, which is the part that users replace.
 """
@@ -20,8 +20,7 @@ from pplatent._bridge.pymc import SymbolicRandomVariable, Tensor, Transform
 from pplatent._numerics.arrays import Floats, Ints
 
 # A constrained draw is the first of this many candidates to qualify.
-_CANDIDATES = 500
-_SQUARINGS = 16
+CANDIDATES = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,32 +76,6 @@ class PartlyFixed(Pattern):
         return pm.logp(inner, inside)[np.nonzero(self.free)].sum()
 
 
-class Stable(Pattern):
-    """Cut off where an eigenvalue leaves the unit circle, and not normalised again.
-
-    The density leaves the cut to the likelihood, which has no stationary start beyond it.
-    """
-
-    name = "Stable"
-
-    def n_candidates(self) -> int:
-        return _CANDIDATES
-
-    def draw(self, candidates: Tensor, rng: Any) -> tuple[Any, Tensor]:
-        power = candidates
-        for _ in range(_SQUARINGS):
-            power = pt.clip(power @ power, -1e100, 1e100)
-        size = pt.abs(power).sum(axis=(1, 2))
-        after = pt.random.uniform(rng=rng, return_next_rng=True)[0]
-        return after, _first(candidates, size < 1e-3)
-
-    def log_density(self, inner: Tensor, value: Tensor) -> Tensor:
-        return pm.logp(inner, value).sum()
-
-    def start(self, typical: Tensor) -> Tensor:
-        return typical * (0.9 / pt.maximum(pt.abs(typical).sum(axis=1).max(), 0.9))
-
-
 class Covariance(Pattern):
     """The inner distribution is that of the variances. Free correlations are uniform.
 
@@ -143,7 +116,7 @@ class Covariance(Pattern):
         return float(self.variance_powers[known] @ np.log(np.diag(self.fixed)[known]) - volume)
 
     def n_candidates(self) -> int:
-        return 1 if self.is_regular else _CANDIDATES
+        return 1 if self.is_regular else CANDIDATES
 
     def draw(self, candidates: Tensor, rng: Any) -> tuple[Any, Tensor]:
         """m unit vectors in m + 1 dimensions have uniform correlations."""

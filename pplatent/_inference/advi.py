@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from pplatent._bridge.advi import MeanField
 from pplatent._findings import note
@@ -42,7 +43,9 @@ def by_advi(
         mean, sd = engine.advance(window)
         progress.tick(window)
         done += window
-        history.append(float(_log_ratios(space, mean, sd, probes).mean()))
+        ratios = _log_ratios(space, mean, sd, probes)
+        inside = _inside(ratios, reading is not None)
+        history.append(float(ratios[inside].mean() + math.log(inside.mean())))
         if not math.isfinite(history[-1]):
             raise ValueError(
                 f"This model has no coordinate ascent ({why}), and ADVI's Gaussian reaches points "
@@ -51,8 +54,13 @@ def by_advi(
             )
         if len(history) > 2 and np.ptp(history[-2:]) < _SETTLED + _SETTLED_FOR_EACH * size:
             stop = Stop.CONVERGED
-    white = rng.standard_normal((draws, size))
-    ratios = _log_ratios(space, mean, sd, white)
+    white, ratios, tried = np.empty((0, size)), np.empty(0), 0
+    while len(white) < draws:
+        more = rng.standard_normal((draws, size))
+        inside = _inside(own := _log_ratios(space, mean, sd, more), reading is not None)
+        white, ratios, tried = np.r_[white, more[inside]], np.r_[ratios, own[inside]], tried + draws
+    share = len(white) / tried
+    white, ratios = white[:draws], ratios[:draws] + math.log(share)
     text = f"This model has no coordinate ascent ({why}), so PyMC's ADVI ran: its ELBO is noisy."
     return Outcome(
         space.to_values(mean + sd * white),
@@ -63,10 +71,19 @@ def by_advi(
         "PyMC's ADVI",
         [note(text)],
         elbo=float(ratios.mean()),
-        elbo_se=float(ratios.std() / math.sqrt(draws)),
+        elbo_se=math.sqrt((ratios.var() + 1 - share) / draws),
         log_ratios=ratios,
         factors="an independent Gaussian for each unconstrained coordinate",
     )
+
+
+def _inside(log_ratios: Floats, may_cut: bool) -> NDArray[np.bool_]:
+    """The draws to keep. A factory's model may end at a wall, as a stationary transition does.
+
+    q is then cut off there and normalised again, provided that most of it lies inside.
+    """
+    finite = np.isfinite(log_ratios)
+    return finite if may_cut and finite.mean() > 0.5 else np.ones(len(finite), bool)
 
 
 def _log_ratios(space: Space, mean: Floats, sd: Floats, white: Floats) -> Floats:

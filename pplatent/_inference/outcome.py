@@ -86,7 +86,7 @@ def fitted_result(
 
 
 def _record(target: Target, method: str, best: Outcome) -> xr.Dataset:
-    family, log_likelihood, bic = target.family, math.nan, math.nan
+    family, log_likelihood, bic, correction = target.family, math.nan, math.nan, 0.0
     if family is not None and (method == "em" or target.compiled or best.is_point):
         count = family.n_parameters
     else:
@@ -94,7 +94,9 @@ def _record(target: Target, method: str, best: Outcome) -> xr.Dataset:
     if family is not None:
         centre = family.layout.join(best.centre, (1,))[0]
         log_likelihood = best.history[-1] if method == "em" else family.log_likelihood(centre)
-        bic = count * math.log(max(family.table.total_weight, 1e-300)) - 2 * log_likelihood
+        correction = family.start_correction(centre)
+        penalty = count * math.log(max(family.table.total_weight, 1e-300))
+        bic = penalty - 2 * (log_likelihood + correction)
     record = xr.Dataset(
         {
             "objective": ("iteration", best.history),
@@ -108,11 +110,14 @@ def _record(target: Target, method: str, best: Outcome) -> xr.Dataset:
         {"stop_reason": str(best.stop)},
     )
     if best.elbo is not None:
-        record = record.assign(elbo=best.elbo, elbo_se=best.elbo_se)
+        objective = record["objective"] + correction
+        record = record.assign(
+            objective=objective, elbo=best.elbo + correction, elbo_se=best.elbo_se
+        )
     if (ratios := best.log_ratios) is not None:
         relative = np.nan_to_num(ratios - np.nanmax(ratios), nan=-np.inf)
         # Drawing far ratios together keeps them from underflowing, and can only lower a hopeless k.
         spread = np.median(relative) / _LEAST_LOG_RATIO
         pareto_k = tail_shape(np.exp(relative / max(spread, 1)))
-        record = record.assign(log_ratio=("ratio", ratios), pareto_k=pareto_k)
+        record = record.assign(log_ratio=("ratio", ratios + correction), pareto_k=pareto_k)
     return record

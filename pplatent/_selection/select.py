@@ -191,20 +191,13 @@ def _check_comparable(candidates: list[Candidate], criterion: str) -> None:
 def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool_]:
     """A wide start costs a model dearly for each state, so no model is judged on those steps."""
     informative = candidates[0].family.table.informative
-    if criterion == "loo":  # it predicts them from the later steps
+    if criterion in ("loo", "elbo"):  # these are free of its width as they stand
         return informative
     wide = []
     for candidate in candidates:
         assert candidate.result is not None
         family = stored_family(candidate.result)
         wide.append(family.wide_start_rows(stored_parameters(candidate.result, family)[0]))
-    if criterion == "elbo":  # it has no terms by row to leave out
-        for candidate in candidates if len({rows.sum() for rows in wide}) > 1 else []:
-            candidate.problems.append(
-                "The candidates differ in their wide initial states, each of which lowers the ELBO "
-                'whatever its merit. Use "bic" or "heldout".'
-            )
-        return informative
     scored: NDArray[np.bool_] = informative & ~np.any(wide, axis=0)
     if not scored.any():
         raise ValueError(

@@ -152,7 +152,7 @@ class Bases:
 
     def _rotations(self, extent: str, rows: int = 1) -> Rotations:
         structure = self.freedom.structure
-        like_factors = structure.stationary
+        like_factors = structure.is_factor_model
         unit = np.tile(self.unit, rows)
         kaiser = like_factors and self.criterion == "varimax"
         return Rotations(structure.n_states, unit, not like_factors, self.criterion, kaiser, extent)
@@ -211,7 +211,7 @@ class Bases:
         """How the states move the columns, now and over enough steps to tell them apart."""
         structure = self.freedom.structure
         effects = [matrices["observation"][..., : structure.n_states]]
-        while len(effects) < (1 if structure.stationary else structure.n_states):
+        while len(effects) < (1 if structure.is_factor_model else structure.n_states):
             effects.append(effects[-1] @ matrices["transition"])
         return np.concatenate(effects, axis=-2)
 
@@ -231,7 +231,8 @@ class Bases:
         rotations = self._rotations(extent, effects.shape[1] // len(self.unit))
         if extent == SIGN:
             return self._signs(effects / rotations.unit[:, None], wanted, rotations.unit) * scaling
-        noise = matrices["obs_cov"][:, 0] if structure.stationary else np.ones(effects.shape[:2])
+        own = structure.is_factor_model
+        noise = matrices["obs_cov"][:, 0] if own else np.ones(effects.shape[:2])
         given = {"loadings": effects, "noise_variance": noise}
         return rotations.match(given, log_density, wanted).mT @ scaling
 

@@ -15,8 +15,10 @@ from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.alignment import Bases
 from pplatent._families.statespace.binding import Binding
+from pplatent._families.statespace.checks import example_start, singular_rows
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.smoother import Smoother
+from pplatent._families.statespace.start_density import StartDensity
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -47,40 +49,40 @@ class BasisMoves(Struct):
     is_free: Ints
     proposal: Floats
     matrices: Floats
-    vector: Floats
+    first: StartDensity
+    moved: Floats
 
     @classmethod
     def of(
         cls, binding: Binding, smoother: Smoother, prior: Prior, menu: Menu, template: Floats
     ) -> "BasisMoves":
         size, is_free = len(binding.system.transition), np.isnan(template).astype(np.int64)
-        scratch = np.zeros(len(template)), np.zeros((3, size, size)), np.zeros(size)
-        return cls(binding, smoother, prior, *menu, is_free, *scratch)
+        scratch = np.zeros(len(template)), np.zeros((3, size, size))
+        first = StartDensity.of(binding, smoother)
+        return cls(binding, smoother, prior, *menu, is_free, *scratch, first, first.states.copy())
 
     @kernel
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
-        binding, forward, firsts = self.binding, self.matrices[0], self.smoother.series.starts[:-1]
+        first, moved, forward = self.first, self.moved, self.matrices[0]
+        first.take()
         for kind in self.kinds:
-            binding.read(parameters)
+            gain = -first.log_density(parameters, first.states)
             log_volume = self._propose(rng, kind)
-            gain = self._transform(parameters) + (self.power + len(firsts)) * log_volume
-            for t in firsts[: 0 if binding.stationary else len(firsts)]:  # that start turns too
-                gain += self._misfit(t, False) - self._misfit(t, True)
-            if math.log(rng.random()) < gain:
+            gain += self._transform(parameters) + (self.power + len(moved)) * log_volume
+            for s, state in enumerate(first.states):
+                for i in range(len(forward)):
+                    moved[s, i] = padded.dot(forward[i], state, len(forward))
+            if math.log(rng.random()) < gain + first.log_density(self.proposal, moved):
                 linalg.copy(self.proposal, parameters)
-                for t in firsts:
-                    for i in range(len(forward)):
-                        self.vector[i] = padded.dot(
-                            forward[i], self.smoother.means[t], len(forward)
-                        )
-                    linalg.copy(self.vector, self.smoother.means[t])
+                for s, state in enumerate(first.states):
+                    linalg.copy(moved[s], state)
         if len(self.reflections):
             self._reflect(rng, parameters)
         return 0.0
 
     @kernel
     def _reflect(self, rng: Generator, parameters: Floats) -> None:
-        """This leaves the drawn path behind, so it comes last. Barker's rule keeps it aperiodic."""
+        """This leaves the first states behind, so it comes last. Barker's rule is aperiodic."""
         chosen = self.reflections[int(rng.random() * len(self.reflections))]
         for i in range(len(chosen)):
             linalg.copy(chosen[i], self.matrices[0, i])
@@ -97,7 +99,7 @@ class BasisMoves(Struct):
     @kernel
     def _propose(self, rng: Generator, kind: int) -> float:
         """Make T, as likely as its inverse, and that inverse; returns log |T|."""
-        forward, backward, size = self.matrices[0], self.matrices[1], len(self.vector)
+        forward, backward, size = self.matrices[0], self.matrices[1], len(self.first.root)
         i, amount = int(rng.random() * size), draws.normal(rng)
         j = (i + 1 + int(rng.random() * (size - 1))) % size
         spread = 1.0 / math.sqrt(len(self.binding.system.observation) + size)
@@ -129,7 +131,7 @@ class BasisMoves(Struct):
     @kernel
     def _transform(self, parameters: Floats) -> float:
         """Move the parameters into `proposal` by way of the system. Returns the prior's gain."""
-        binding, system, size = self.binding, self.binding.system, len(self.vector)
+        binding, system, size = self.binding, self.binding.system, len(self.first.root)
         forward, backward, product = self.matrices[0], self.matrices[1], self.matrices[2]
         moved = binding.gradient  # scratch of the right layout, which a sweep does not use
         linalg.copy(binding.entries, binding.slopes)
@@ -151,16 +153,6 @@ class BasisMoves(Struct):
                 self.proposal[source] = binding.slopes[slot]
         return self.prior.log_density(self.proposal) - self.prior.log_density(parameters)
 
-    @kernel
-    def _misfit(self, t: int, moved: bool) -> float:
-        """Half the squared distance of the first state, or of T times it, from its prior mean."""
-        state, vector, size = self.smoother.means[t], self.vector, len(self.vector)
-        for i in range(size):
-            vector[i] = padded.dot(self.matrices[0, i], state, size) if moved else state[i]
-            vector[i] -= self.binding.system.initial_mean[i, 0]
-        linalg.solve_lower(self.smoother.filter.initial_root, vector, size)
-        return 0.5 * padded.dot(vector, vector, size)
-
 
 def choose(bases: Bases | None, prior_is_symmetric: bool) -> Menu:
     """The moves that a structure allows, and that are of any use."""
@@ -174,13 +166,13 @@ def choose(bases: Bases | None, prior_is_symmetric: bool) -> Menu:
 
 def _continuous_moves(bases: Bases, prior_is_symmetric: bool) -> tuple[list[int], float]:
     freedom, structure = bases.freedom, bases.freedom.structure
-    size, start = structure.n_states, structure.matrices["initial_cov"]
+    size = structure.n_states
     moves, power = [TURN] * size * freedom.can_rotate, 0.0
-    if structure.stationary:
+    if structure.is_factor_model:
         return [] if prior_is_symmetric else moves, power
     if {"initial_mean", "initial_cov"} & structure.variables.keys():
         return [], power
-    if np.linalg.eigvalsh(start)[0] <= 1e-12 * start.max():
+    if singular_rows(example_start(structure)).any():
         return [], power
     learned = np.isnan(structure.matrices["observation"][:, :size])
     noise = structure.variables.get("state_cov")

@@ -3,17 +3,17 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from pplatent._families.patterns import Covariance, correlated_blocks
+from pplatent._families.statespace.lyapunov import stationary_cov
+from pplatent._families.statespace.stability import spectral_radius
 from pplatent._families.statespace.structure import MATRICES, Structure
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Floats
 from pplatent._tables.series import about_exog
 from pplatent._tables.table import Table
 
 MOST_STATES, MOST_CORRELATED_COLUMNS, MOST_FREE_TOGETHER = 500, 50, 2500
 _NEARLY_SINGULAR = 1e-4
-_COLLINEAR = 1e-8  # an sd's share; its square is lost beside a variance
 
 
 def check_size(n_states: int, remedy: str) -> None:
@@ -40,9 +40,8 @@ def check_model(structure: Structure, table: Table, exog: Floats, options: dict[
             "Use fewer states, or fix some entries."
         )
     if structure.variables:
-        least = (
-            (size if options["wide_start"] and len(table.columns) == 1 else 1) + exog.shape[1] + 2
-        )
+        wide = size - len(structure.stationary) if options["wide_start"] else 1
+        least = (wide if len(table.columns) == 1 else 1) + exog.shape[1] + 2
         table.check_fittable(least, "learning this model", simpler="fix more of the model")
         if exog.size:
             with about_exog():
@@ -54,8 +53,8 @@ def check_model(structure: Structure, table: Table, exog: Floats, options: dict[
             "state_cov": matrices["state_cov"][np.ix_(noisy, noisy)],
             "obs_cov": matrices["obs_cov"],
         }
-        for name, cov in (needed | {"initial_cov": matrices["initial_cov"]}).items():
-            if singular_rows(cov).any() and not (name == "initial_cov" and structure.stationary):
+        for name, cov in (needed | {"initial_cov": example_start(structure)}).items():
+            if singular_rows(cov).any():
                 raise ValueError(
                     f"`{name}` is singular, so explicit states would have no density. Leave them "
                     "integrated out, and get their draws from `state_draws`."
@@ -75,15 +74,39 @@ def singular_rows(noise: Floats) -> np.ndarray:
     return singular
 
 
+def example_start(structure: Structure) -> Floats:
+    """`initial_cov`, with a derived block filled in that is singular only if that always is."""
+    cov = structure.matrices["initial_cov"].copy()
+    if structure.derives_start:
+        at, rng = structure.stationary_block, np.random.default_rng(0)
+        transition, noise = (structure.matrices[name][at] for name in ("transition", "state_cov"))
+        if not singular_rows(noise).any():
+            cov[at] = np.eye(len(noise))
+            return cov
+        transition = np.where(np.isnan(transition), rng.normal(size=noise.shape), transition)
+        transition /= max(1.01 * spectral_radius(transition), 1)
+        noise = Covariance(noise).completed(np.ones(len(noise)))
+        cov[at] = stationary_cov(transition, noise)
+    return cov
+
+
 def conjugacy_obstacle(structure: Structure) -> str | None:
     """Why some parameter has no update given a path of the states, if one has none."""
     for mean, noise in zip(MATRICES[::2], MATRICES[1::2], strict=True):
         learned = np.isnan(structure.matrices[mean]).any(axis=1)
-        if learned.any() and singular_rows(structure.matrices[noise])[learned].any():
+        if learned.any() and singular_rows(structure.varying(noise))[learned].any():
             return f"a path would pin down the coefficients to which `{noise}` gives no noise"
         if not all(pattern.is_regular for pattern in _covariances(structure, noise)):
             return f"`{noise}` mixes fixed and learned entries within a correlated block"
     return None
+
+
+def variational_obstacle(structure: Structure) -> str | None:
+    if structure.derives_start and "initial_mean" in structure.variables:
+        return "both the mean and the stationary covariance of the first states are learned"
+    if structure.derives_start and singular_rows(example_start(structure)).any():
+        return "the stationary covariance is singular"
+    return conjugacy_obstacle(structure)
 
 
 def gibbs_obstacle(structure: Structure, counts: tuple[float, float, float]) -> str | None:
@@ -110,33 +133,6 @@ def is_spike(structure: Structure, table: Table, units: Floats, parameters: Floa
             if len(rows) > 1 and singular and together <= np.isnan(structure.template).sum():
                 return True
     return False
-
-
-def exactly_related(structure: Structure, table: Table) -> Ints:
-    """Collinear columns that the model could fit with no noise at all, if it finds any.
-
-    The likelihood then grows faster than a half-normal prior falls, so there is no posterior.
-    """
-    matrices, count = structure.matrices, structure.n_states
-    rows = table.values[table.gaps_by_row == 0]
-    noise = np.diag(matrices["obs_cov"]) if structure.correlated else matrices["obs_cov"][0]
-    is_free = np.isnan(noise) & np.isnan(matrices["observation"][:, : count + 1]).all(axis=1)
-    if is_free.sum() < 2 or len(rows) < 6:
-        return np.arange(0)
-    is_shared = any(p.matrix == "obs_cov" and not p.dims for p in structure.variables.values())
-    rows = rows - rows[0]  # exactly, where the mean of large values would be rounded
-    scaled = ((rows - rows.mean(axis=0)) / table.summary.sd)[:, is_free]
-    upper, order = scipy.linalg.qr(scaled, mode="r", pivoting=True)
-    rank = int((np.abs(np.diag(upper)) > _COLLINEAR * abs(upper[0, 0])).sum())
-    weights = scipy.linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
-    for column, others in zip(order[rank:], np.abs(weights.T) > 1e-4, strict=True):
-        tied = np.flatnonzero(is_free)[np.sort(np.r_[column, order[:rank][others]])]
-        all_correlated = structure.correlated and np.isnan(matrices["obs_cov"][tied][:, tied]).all()
-        can_vanish = not is_shared or len(tied) == len(noise)
-        is_fitted = len(tied) <= count + 1 or all_correlated
-        if 1 < len(tied) <= len(rows) / 2 - 1 and can_vanish and is_fitted:
-            return tied
-    return np.arange(0)
 
 
 def _covariances(structure: Structure, noise: str) -> list[Covariance]:

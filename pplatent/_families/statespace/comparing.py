@@ -1,5 +1,6 @@
 """What comparing models of series needs: their pasts alone, and the steps that are no test."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pplatent._families.statespace.definition import StateSpaceDefinition
-from pplatent._families.statespace.findings import is_settled
-from pplatent._families.statespace.queries import PREDICTIONS
+from pplatent._families.statespace.engine import Engine
+from pplatent._families.statespace.queries import DENSITIES
 from pplatent._numerics.arrays import Floats
+
+# Two sds for the wide states, in their units, both far past anything that the data hold.
+_PROBING_WIDTHS = 1e5, 1e8
 
 
 def first_steps(
@@ -26,15 +30,35 @@ def first_steps(
     return tables(family.table.values, family.table.columns), exog
 
 
+def _step_densities(engine: Engine, parameters: Floats) -> Floats:
+    terms = np.empty(len(engine.series.values))
+    engine.forward(DENSITIES)(parameters[: engine.structure.layout.size].copy(), terms)
+    return terms
+
+
 def wide_steps(family: StateSpaceDefinition, parameters: Floats) -> NDArray[np.bool_]:
-    """Each such step pins down at least one state, so a series has no more of them than states."""
-    values, starts = family.table.values, family.starts
-    if not family.options["wide_start"]:
-        return np.zeros(len(values), bool)
-    predicted = np.empty((*values.shape, 3))
-    family.engine.forward(PREDICTIONS, np.arange(len(values)))(parameters, predicted.reshape(-1))
-    sd = np.sqrt(predicted[..., 2])
-    wide = ((sd > 0) & ~is_settled(family, sd) & ~np.isnan(values)).any(axis=1)
-    before = np.r_[0, np.cumsum(wide)]
-    earlier = before[:-1] - np.repeat(before[starts[:-1]], np.diff(starts))
-    return np.asarray(wide & (earlier < family.structure.n_states))
+    """The steps that pin a wide state down: those whose density falls as that state is widened."""
+    structure, wide, terms = family.structure, family.wide_states, []
+    if not wide.any():
+        return np.zeros(len(family.table.values), bool)
+    for width in _PROBING_WIDTHS:
+        cov = structure.matrices["initial_cov"] * np.outer(~wide, ~wide)
+        cov += np.diag(wide * (width * family.scales.state) ** 2)
+        probe = replace(structure, matrices=structure.matrices | {"initial_cov": cov})
+        terms.append(_step_densities(Engine(probe, family.engine.series), parameters))
+    return np.asarray(terms[0] > terms[1] + np.log(_PROBING_WIDTHS[1] / _PROBING_WIDTHS[0]) / 2)
+
+
+def start_correction(family: StateSpaceDefinition, parameters: Floats) -> float:
+    """The gain from scoring each cell of the wide steps as the other cells score on average.
+
+    Leaving those steps out would free the total of the width, but a model with fewer terms would
+    then gain or lose by the units. The average is taken with each column in its own unit.
+    """
+    wide, seen = wide_steps(family, parameters), ~np.isnan(family.table.values)
+    if not (wide.any() and seen[~wide].any()):
+        return 0.0
+    terms = _step_densities(family.engine, parameters) + seen @ np.log(family.scales.column)
+    if not np.isfinite(terms).all():
+        return 0.0
+    return float(terms[~wide].sum() * seen[wide].sum() / seen[~wide].sum() - terms[wide].sum())

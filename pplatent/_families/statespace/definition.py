@@ -32,9 +32,10 @@ from pplatent._families.statespace.distribution import (
     StatesRV,
 )
 from pplatent._families.statespace.engine import Engine
+from pplatent._families.statespace.lyapunov import stationary_cov
 from pplatent._families.statespace.panels import STATE_DIMS, constants_of, new_panel
 from pplatent._families.statespace.prior import Prior
-from pplatent._families.statespace.scales import Scales
+from pplatent._families.statespace.scales import LEAST_WIDE, Scales
 from pplatent._families.statespace.structure import REGRESSOR, SERIES, STATE, TIME, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
@@ -85,6 +86,13 @@ class StateSpaceDefinition(ConjugateFamily):
     @cached_property
     def scales(self) -> Scales:
         return Scales(self.structure, self.table, self.exog)
+
+    @cached_property
+    def wide_states(self) -> NDArray[np.bool_]:
+        """Those whose start stands in for a diffuse one, by default or by its given size."""
+        sd = np.sqrt(np.diag(self.structure.matrices["initial_cov"]))
+        wide = (sd > LEAST_WIDE * self.scales.state) | self.options["wide_start"]
+        return np.asarray(wide & ~np.isin(np.arange(len(sd)), self.structure.stationary))
 
     @cached_property
     def freedom(self) -> Freedom:
@@ -227,7 +235,7 @@ class StateSpaceDefinition(ConjugateFamily):
         structure, beside = self.structure, {}
         if "transition" in structure.variables:
             beside = eigenvalues(draws["transition"])
-        if alignment is not None and not structure.stationary:
+        if alignment is not None:
             forward, start = alignment.transformations, structure.matrices
             mean, cov = forward @ start["initial_mean"], forward @ start["initial_cov"] @ forward.mT
             mapped = {"initial_mean": mean[..., 0], "initial_cov": (cov + cov.mT) / 2}
@@ -237,6 +245,11 @@ class StateSpaceDefinition(ConjugateFamily):
                 for n, v in fixed.items()
             ):
                 beside |= fixed
+            if "initial_cov" in beside and structure.derives_start:
+                system = structure.filled(self.freedom.example | draws, forward.shape[:1])
+                at = (slice(None), *structure.stationary_block)
+                blocks = system["transition"][at], system["state_cov"][at]
+                beside["initial_cov"][at] = stationary_cov(*blocks)
         return beside
 
 

@@ -14,6 +14,7 @@ from pplatent._bridge.predictive import register_posterior_predictive
 from pplatent._bridge.pymc import Continuous, SymbolicRandomVariable, Tensor, Transform
 from pplatent._families.inverse_wishart import log_diagonal
 from pplatent._families.likelihoods import checked_parameters, observed_cells
+from pplatent._families.statespace.lyapunov import StationaryCov
 from pplatent._families.statespace.ops import FirstStates, LogLikelihood, Propagate
 from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Floats, Ints
@@ -99,9 +100,9 @@ class FactoryRecipe(Recipe):
 
         transition, state_cov = matrix("transition"), matrix("state_cov")
         initial_cov = matrix("initial_cov")
-        if structure.stationary:
-            operator = np.eye(size * size) - pt.linalg.kron(transition, transition)
-            initial_cov = pt.linalg.solve(operator, state_cov.ravel()).reshape((size, size))
+        if structure.derives_start:
+            at = structure.stationary_block
+            initial_cov = initial_cov[at].set(StationaryCov()(transition[at], state_cov[at]))
         offsets = matrix("observation", slice(size, size + 1))[:, 0]
         if self.exog.size:
             offsets += np.nan_to_num(self.exog) @ matrix("observation", slice(size + 1, None)).T
@@ -114,7 +115,8 @@ class FactoryRecipe(Recipe):
         """False if a user has put something else in the place of a supplied part."""
         if (known := bridge.constant_value(value)) is None:
             return not bridge.is_random(bridge.without_shape_checks(value))
-        return np.array_equal(known.ravel(), self.structure.matrices[name].ravel())
+        own = self.structure.varying(name).ravel()
+        return bool(((known.ravel() == own) | np.isnan(own)).all())
 
     @property
     def noisy(self) -> Ints:

@@ -84,7 +84,7 @@ class DynamicFactorFamily(StateSpaceFamily):
         matrices = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
         matrices |= {
             "initial_mean": np.zeros((count, 1)),
-            "initial_cov": np.eye(count),
+            "initial_cov": np.zeros((count, count)),
             "state_cov": np.eye(count),
         }
         slots = {name: np.arange(np.prod(shape)).reshape(shape) for name, shape in shapes.items()}
@@ -111,7 +111,7 @@ class DynamicFactorFamily(StateSpaceFamily):
             for name, (dims, matrix, at) in places.items()
             if at.size
         }
-        return Structure(matrices, variables, stationary=True)
+        return Structure(matrices, variables, tuple(range(count)), is_factor_model=True)
 
     @property
     def sweeps_crawl(self) -> bool:

@@ -88,6 +88,8 @@ class Engine:
             jacobian,
             not prior.rate.any(),
             floor,
+            self.likelihood(False),
+            self.structure.layout.indices({"transition", "state_cov"} & set(names)),
         )
         return Function.bind(Maximiser.step, maximiser)
 
@@ -107,7 +109,7 @@ class Engine:
             moves.insert(0, Transition.bind(Shift.run, shift))
         afterwards = Transition.bind(Schedule.run, Schedule.of(moves))
         regressions = self._regressions(smoothing, prior, names)
-        return Transition.bind(Sweep.run, Sweep(regressions, update, afterwards))
+        return Transition.bind(Sweep.run, Sweep.of(structure, regressions, update, afterwards))
 
     def forward(self, kind: int, rows: Ints | None = None) -> Function:
         binding, rows = Binding.of(self.structure), np.arange(0) if rows is None else rows

@@ -11,9 +11,8 @@ import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pplatent._arguments import quoted
 from pplatent._families.family import Family, Objective
-from pplatent._families.statespace import basis_moves, checks, comparing, findings, paths
+from pplatent._families.statespace import basis_moves, checks, collinear, comparing, findings, paths
 from pplatent._families.statespace.coordinates import Coordinates
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import LEAST_VARIANCE, Finish, starting_points
@@ -34,6 +33,8 @@ from pplatent._tables.folds import Fold, forward_folds
 from pplatent._tables.table import FEATURE
 
 _WORK_FOR_STARTS = 2e7
+# The likelihood of a hidden cycle has a maximum for each period that the data hint at.
+_STARTS_FOR_CYCLES = 32
 
 
 class StateSpaceFamily(StateSpaceDefinition):
@@ -113,14 +114,16 @@ class StateSpaceFamily(StateSpaceDefinition):
             objective is Objective.LIKELIHOOD,
             float(objective is Objective.UNCONSTRAINED),
         )
+        if plain:
+            collinear.refuse(structure, self.table, "its likelihood has no maximum")
+        elif objective is Objective.POSTERIOR:
+            self.check_posterior()
         prior = Prior.of(structure, None) if plain else self._prior
         held = plain and self.options["wide_start"] and self.freedom.has_unit_noise
         names = [name for name in structure.variables if not (held and name == "state_cov")]
         units, floor = np.full(structure.layout.size, np.inf), np.zeros(structure.layout.size)
         units[coordinates.places] = coordinates.unit
-        floor[structure.lone_variances] = (
-            0 if plain else 0.5 * LEAST_VARIANCE * units[structure.lone_variances]
-        )
+        floor[structure.lone_variances] = 0.5 * LEAST_VARIANCE * units[structure.lone_variances]
         errors = np.where(coordinates.is_logged, 3.0, 1.0) / np.sqrt(self.table.total_weight)
         finish = Finish(
             engine.density(coordinates, prior, jacobian, True),
@@ -131,6 +134,8 @@ class StateSpaceFamily(StateSpaceDefinition):
         )
         few = len(coordinates.places) <= 2 and not structure.learns_from_states
         most = 1 if objective is Objective.POSTERIOR or (few and not plain) else 8
+        if plain and structure.stable and not structure.is_factor_model:
+            most = _STARTS_FOR_CYCLES
         work = self.pass_cost * len(coordinates.places) ** 0.5
         return Landscape(
             Ascent(engine.em_step(coordinates, prior, jacobian, names, floor), units),
@@ -158,23 +163,18 @@ class StateSpaceFamily(StateSpaceDefinition):
         noise = {
             name for name, part in self.structure.variables.items() if part.matrix == "obs_cov"
         }
-        if not noise <= self.given_prior.keys():  # another kind of prior may keep it from zero
-            return
-        if len(tied := checks.exactly_related(self.structure, self.table)):
-            raise ValueError(
-                f"The columns {quoted(self.table.columns[tied])} are collinear, so the model can "
-                "fit them with no noise and has no posterior. Drop one. If they are not, look for "
-                "an outlier that dwarfs the other rows."
-            )
+        if noise <= self.given_prior.keys():  # another kind of prior may keep it from zero
+            collinear.refuse(self.structure, self.table, "has no posterior")
 
     def is_spike(self, parameters: Floats) -> bool:
         return checks.is_spike(self.structure, self.table, self.scales.column, parameters)
 
     @property
     def variational_obstacle(self) -> str | None:
-        return checks.conjugacy_obstacle(self.structure)
+        return checks.variational_obstacle(self.structure)
 
     def approximation(self) -> StateSpaceApproximation:
+        self.check_posterior()
         units = np.ones(self.structure.layout.size)
         units[self._chart.places] = self._chart.unit
         return StateSpaceApproximation(self, self._prior, units)
@@ -210,6 +210,9 @@ class StateSpaceFamily(StateSpaceDefinition):
 
     def wide_start_rows(self, parameters: Floats) -> NDArray[np.bool_]:
         return comparing.wide_steps(self, parameters)
+
+    def start_correction(self, parameters: Floats) -> float:
+        return comparing.start_correction(self, parameters)
 
     # Queries
 

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from pplatent._arguments import quoted
-from pplatent._families.statespace.definition import StateSpaceDefinition, eigenvalues
+from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import LEAST_VARIANCE
 from pplatent._families.statespace.queries import PREDICTIONS
-from pplatent._families.statespace.scales import WIDE
+from pplatent._families.statespace.scales import LEAST_WIDE
+from pplatent._families.statespace.stability import feedback_blocks, spectral_radius
+from pplatent._families.statespace.structure import Structure
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.table import Table
@@ -17,6 +19,8 @@ _LAGS, _FALSE_ALARMS, _NOTICEABLE = 10, 0.001, 0.1
 _MOST_CHECKED = 5000
 # The least spread of a prediction that is not rounding error, as a share of its column's.
 _EXACT = 1e-8
+# The share of that spread which a row's other cells must leave, in all but so many rows.
+_TIED, _FEWEST_TIED = 1e-6, 5
 
 
 def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> list[Finding]:
@@ -27,7 +31,7 @@ def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> li
     if len(draws) == 1:
         found += _vanished_variances(family, draws[0], used_prior)
     if "transition" in family.structure.variables:
-        found += _roots(family.layout.split(draws)["transition"], family.structure.stationary)
+        found += _roots(family.layout.split(draws)["transition"], family.structure)
     if family.structure.variables:
         found += _clocks(family.table) + _unidentified(family, used_prior)
     values = family.table.values[:_MOST_CHECKED]
@@ -36,12 +40,14 @@ def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> li
     errors, sd = values - predicted[..., 1], np.sqrt(predicted[..., 2])
     if family.structure.variables and (exact := _exact_columns(family, errors, sd)):
         return found + exact
+    if len(draws) == 1 and (tied := _tied_columns(family, draws[0], sd)):
+        return found + tied
     return found + _correlated_residuals(family, errors, sd)
 
 
 def is_settled(family: StateSpaceDefinition, sd: Floats) -> NDArray[np.bool_]:
     """Which one-step predictions (T, D) no longer have the width of a wide start."""
-    return (sd > 0) & (sd < WIDE / 100 * family.scales.column)
+    return (sd > 0) & (sd < LEAST_WIDE * family.scales.column)
 
 
 def _clocks(table: Table) -> list[Finding]:
@@ -61,9 +67,9 @@ def _unidentified(family: StateSpaceDefinition, used_prior: bool) -> list[Findin
     """A prior settles these, so they are problems only for maximum likelihood."""
     table, found = family.table, []
     cells = np.add.reduceat(len(table.columns) - table.gaps_by_row, family.starts[:-1])
-    if family.options["wide_start"] and cells.max() <= family.structure.n_states:
+    if family.options["wide_start"] and cells.max() <= family.wide_states.sum():
         found.append(
-            "No series has more values than there are states, so its wide initial state explains "
+            "No series has more values than there are wide states, so its initial state explains "
             "it all. Give `initial_cov`, or longer series."
         )
     if family.exog.shape[1] > 1:
@@ -87,6 +93,25 @@ def _exact_columns(family: StateSpaceDefinition, errors: Floats, sd: Floats) -> 
         "formula made."
     )
     return [problem(text)] if exact.any() else []
+
+
+def _tied_columns(family: StateSpaceDefinition, parameters: Floats, sd: Floats) -> list[Finding]:
+    """Collinear columns that gaps or fixed entries hid from the check before the fit."""
+    noise = family.structure.matrices["obs_cov"]
+    learned = np.isnan(np.diag(noise) if family.structure.correlated else noise[0])
+    if len(learned) == 1 or not learned.any():
+        return []
+    tape = family.engine.smoothing()
+    tape.run(parameters, np.empty_like(parameters))
+    precisions = tape.smoother.precisions[: len(sd)]  # given the earlier columns of the row, too
+    seen = is_settled(family, sd) & ~np.isnan(family.table.values[: len(sd)])
+    exact = seen & ((precisions == 0) | (precisions * (_TIED * sd) ** 2 > 1))
+    tied = learned & (exact.sum(axis=0) > _FEWEST_TIED)
+    text = (
+        f"The fit makes {quoted(family.table.columns[tied])} an exact function of other columns, "
+        "so the likelihood has no maximum. They are collinear: drop one."
+    )
+    return [problem(text)] if tied.any() else []
 
 
 def _vanished_variances(
@@ -115,19 +140,23 @@ def _vanished_variances(
     return [note(f"The likelihood is highest with a variance of zero in {quoted(names)}.")]
 
 
-def _roots(transitions: Floats, stationary: bool) -> list[Finding]:
-    largest = eigenvalues(transitions)["eigenvalue_modulus"][:, 0]
-    if stationary and np.median(largest) > 0.99:
-        return [
-            note(
-                f"The transition's largest eigenvalue is about {np.median(largest):.3f}, close to "
-                "the limit of a stationary model. If the series trend, difference them first."
-            )
-        ]
-    if (share := np.mean(largest > 1)) > 0.05:
-        where = "" if len(largest) == 1 else f" in {share:.0%} of the draws"
-        return [note(f"The transition has an eigenvalue above 1{where}, so far forecasts explode.")]
-    return []
+def _roots(transitions: Floats, structure: Structure) -> list[Finding]:
+    """Of the blocks with learned entries. A fixed unit root is no news."""
+    pattern, (held, free) = structure.matrices["transition"], np.zeros((2, len(transitions)))
+    for rows in feedback_blocks(pattern):
+        if np.isnan(pattern[at := np.ix_(rows, rows)]).any():
+            largest = held if rows[0] in structure.stationary else free
+            np.maximum(largest, spectral_radius(transitions[:, *at]), out=largest)
+    found = []
+    if np.median(held) > 0.99:
+        found.append(
+            f"The stationary states' largest eigenvalue is about {np.median(held):.3f}, close to "
+            "the limit of a stationary model. If the series trend, difference them first."
+        )
+    if (share := np.mean(free > 1)) > 0.05:
+        where = "" if len(free) == 1 else f" in {share:.0%} of the draws"
+        found.append(f"The transition has an eigenvalue above 1{where}, so far forecasts explode.")
+    return list(map(note, found))
 
 
 def _correlated_residuals(

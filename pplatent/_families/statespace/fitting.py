@@ -10,6 +10,7 @@ from numpy.random import Generator
 from pplatent._families.patterns import Covariance
 from pplatent._families.statespace.coordinates import Coordinates
 from pplatent._families.statespace.scales import Scales
+from pplatent._families.statespace.stability import spectral_radius
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function
 from pplatent._optimise.quasi_newton import maximise
@@ -133,7 +134,10 @@ def starting_points(scales: Scales, rng: Generator, unit_noise: bool) -> Iterato
             transition = (
                 np.diag(rng.uniform(0, 0.9, size)) + rng.normal(0, 0.3, (size, size)) / size
             )
-            transition *= 0.95 / max(0.95, np.abs(np.linalg.eigvals(transition)).max())
+            transition *= 0.95 / max(0.95, spectral_radius(transition))
+        if structure.stable and not structure.is_factor_model:
+            transition = structure.stable.with_random_roots(transition * unit[:, None] / unit, rng)
+            transition *= unit / unit[:, None]
 
 
 def _roughness(scales: Scales) -> Floats:
@@ -156,7 +160,7 @@ def _principal_system(scales: Scales) -> tuple[Floats, Floats, Floats]:
     axes = np.linalg.eigh(lagged.T @ lagged)[1][:, ::-1][:, :size]
     states = lagged @ axes
     transition = np.linalg.lstsq(states[:-1], states[1:])[0].T
-    transition *= 0.99 / max(0.99, np.abs(np.linalg.eigvals(transition)).max())
+    transition *= 0.99 / max(0.99, spectral_radius(transition))
     sd = np.maximum((states[1:] - states[:-1] @ transition.T).std(axis=0), 1e-6)
     emission = np.linalg.lstsq(states, rows)[0].T
     left = np.maximum((rows - states @ emission.T).var(axis=0), 0.05)
@@ -164,9 +168,11 @@ def _principal_system(scales: Scales) -> tuple[Floats, Floats, Floats]:
 
 
 def _made_valid(scales: Scales, parameters: Floats) -> Floats:
-    """Raise free variances until they can carry the fixed covariances beside them."""
+    """Stable where it must be, and with variances that can carry the fixed covariances."""
     for name, matrix in scales.structure.layout.split(parameters).items():
         part = scales.structure.variables[name]
+        if name == "transition" and (stable := scales.structure.stable):
+            matrix[:] = stable.stabilised(matrix)
         if part.kind == "covariance" and not (pattern := Covariance(part.pattern)).is_regular:
             matrix[:] = pattern.completed(np.diag(matrix))
     return parameters

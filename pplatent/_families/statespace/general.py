@@ -26,7 +26,8 @@ PATTERN = "_pattern"
 class GeneralFamily(StateSpaceFamily):
     """A fixed matrix is a constant under its name, and a partly fixed one under name_pattern.
 
-    Any other is learned, a covariance in the form that `options["forms"]` gives.
+    Any other is learned, a covariance in the form that `options["forms"]` gives. The constant
+    `initial_cov` has NaN where it is a stationary covariance that the parameters decide.
     """
 
     name = "state_space"
@@ -51,6 +52,8 @@ class GeneralFamily(StateSpaceFamily):
             else:
                 pattern = self.constants.get(name, self.constants.get(name + PATTERN))
                 given[name] = np.full(shape, np.nan) if pattern is None else pattern
+        if stationary := tuple(self.options["stationary_states"]):
+            given["initial_cov"] = np.nan_to_num(given["initial_cov"])
         noise = given["obs_cov"]
         correlated = noise.ndim == 2 and np.triu(noise, 1).any()
         matrices = {
@@ -87,4 +90,4 @@ class GeneralFamily(StateSpaceFamily):
                 variables[name] = Variable(
                     name, "covariance", dims, pattern, matrix, at.ravel(), sources
                 )
-        return Structure(matrices, variables)
+        return Structure(matrices, variables, stationary)

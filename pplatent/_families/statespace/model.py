@@ -13,6 +13,7 @@ from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
 from pplatent._families.statespace.general import PATTERN, GeneralFamily
 from pplatent._families.statespace.panels import constants_of, options_of
+from pplatent._families.statespace.stability import stationary_states
 from pplatent._families.statespace.structural import StructuralFamily, state_names
 from pplatent._tables.reading import plain_labels
 from pplatent._tables.series import read_panel
@@ -56,7 +57,9 @@ def state_space(
         (S, S) and (D, D), or their diagonals; they may be singular. Or the form to learn: "full",
         "diag" or "spherical". With diagonal `obs_cov` the cost is linear in D.
     initial_mean, initial_cov
-        If omitted, a wide distribution that is scaled to the data.
+        If omitted, stationary states start from their stationary distribution, and the others from
+        a wide one that is scaled to the data. Without `initial_cov`, learned entries of a partly
+        fixed `transition` keep their block stationary; a wholly learned one may explode.
     intercept
         (D). If omitted it is zero when `emission` is given, and learned otherwise.
     exog
@@ -101,15 +104,17 @@ def state_space(
     for name, value in given.items():
         array = matrices.shaped(name, value, shapes[name])
         constants[name + PATTERN * bool(np.isnan(array).any())] = array
-    options = options_of(panel, explicit_latents) | {"wide_start": initial_cov is None}
+    options = options_of(panel, explicit_latents) | {"wide_start": False, "stationary_states": []}
     options |= {"n_states": size, "forms": forms, "state_names": names}
+    if initial_cov is None:
+        system = GeneralFamily(panel.table, options, None, constants).structure.matrices
+        stationary = stationary_states(system["transition"], system["state_cov"])
+        options |= {"wide_start": len(stationary) < size, "stationary_states": stationary}
     family = GeneralFamily(panel.table, options, None, constants)
     family.check()
-    constants = constants | (
-        {"initial_mean": family.scales.resting_state} if initial_mean is None else {}
-    )
-    constants |= {"initial_cov": family.scales.wide_cov} if initial_cov is None else {}
-    return build_model(GeneralFamily(panel.table, options, None, constants), priors)
+    start = {"initial_mean": family.scales.resting_state} if initial_mean is None else {}
+    start |= {"initial_cov": family.scales.default_cov} if initial_cov is None else {}
+    return build_model(GeneralFamily(panel.table, options, None, constants | start), priors)
 
 
 def _count_states(stated: Any, shown: int | None, names: list[Any] | None) -> int:
@@ -169,7 +174,7 @@ def structural(
     family.check()
     start = {
         "initial_mean": np.eye(len(names))[0] * panel.table.summary.mean,
-        "initial_cov": family.scales.wide_cov,
+        "initial_cov": family.scales.default_cov,
     }
     return build_model(
         StructuralFamily(panel.table, options, None, constants_of(panel) | start), priors

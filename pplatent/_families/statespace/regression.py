@@ -13,9 +13,6 @@ from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.overrelaxation import Overrelaxation
 
-# A covariance is offered an independent draw, and then ever smaller steps.
-_STEP_CORRELATIONS = (0.0, 0.7, 0.9, 0.97)
-
 
 class Regression(Struct):
     """response (R) = coefficients (R, M) w + N(0, noise), with noise (R, R) or its diagonal (1, R).
@@ -130,13 +127,12 @@ class Regression(Struct):
                 out[i, j] = matrix[block[i] % len(matrix), block[j]]
 
     @kernel
-    def move_coefficients(self, parameters: Floats, noise: Floats, correlation: float) -> float:
+    def move_coefficients(self, parameters: Floats, noise: Floats, correlation: float) -> None:
         """Generalised least squares on each block's free entries; `errors` follow the change.
 
         With precision L L' and gradient g, the step is L'^-1 ((1 - c) L^-1 g + noise): to the mode
-        if c and `noise` (laid out as the parameters) are zero. Returns the gain at the mode.
+        if c and `noise` (laid out as the parameters) are zero.
         """
-        gain = 0.0
         for b in range(len(self.starts) - 1 if self.learns_coefficients else 0):
             block = self.members[self.starts[b] : self.starts[b + 1]]
             count = self._normal_equations(block, parameters)
@@ -145,7 +141,6 @@ class Regression(Struct):
             linalg.solve_lower(self.information, self.step, count)
             for p in range(count):
                 place = self.coefficient_places[block[self.chosen[p, 0]], self.chosen[p, 1]]
-                gain += 0.5 * self.step[p] ** 2
                 self.step[p] = (1.0 - correlation) * self.step[p] + noise[place]
             linalg.solve_upper(self.information, self.step, count)
             linalg.fill(self.changes, 0.0)
@@ -154,7 +149,6 @@ class Regression(Struct):
                 self.changes[i, a] = self.step[p]
                 parameters[self.coefficient_places[block[i], a]] += self.step[p]
             self._shift_errors(block)
-        return gain
 
     @kernel
     def _normal_equations(self, block: Ints, parameters: Floats) -> int:
@@ -241,29 +235,24 @@ class Regression(Struct):
                 self._store(self.scratch[0], 1.0 / self.counts[0], block, parameters)
 
     @kernel
-    def draw_covariances(self, rng: Generator, parameters: Floats) -> None:
-        """Metropolis updates, with proposals that are reversible for an inverse Wishart.
+    def draw_covariances(self, rng: Generator, parameters: Floats, correlation: float) -> None:
+        """A Metropolis update of each block, by a proposal reversible for an inverse Wishart.
 
         That has the likelihood's shape, but for a factor |noise|^((R + 1) / 2).
         """
         current, whitener, lower = self.scratch[0], self.scratch[1], self.scratch[2]
-        proposal = self.scratch[3]
+        proposal, self.update.correlation = self.scratch[3], correlation
         for b in range(len(self.starts) - 1):
             block = self.members[self.starts[b] : self.starts[b + 1]]
             size = len(block)
-            for correlation in _STEP_CORRELATIONS:
-                if not self._is_whole(block):
-                    break
-                for i in range(size):
-                    for j in range(size):
-                        current[i, j] = parameters[self.noise_places[block[i], block[j]]]
-                self._load(self.errors, block, lower)
-                if not (
-                    linalg.cholesky(current, current, size) and linalg.cholesky(lower, lower, size)
-                ):
-                    break
+            if not self._is_whole(block):
+                continue
+            for i in range(size):
+                for j in range(size):
+                    current[i, j] = parameters[self.noise_places[block[i], block[j]]]
+            self._load(self.errors, block, lower)
+            if linalg.cholesky(current, current, size) and linalg.cholesky(lower, lower, size):
                 linalg.invert_lower(current, whitener, size)
-                self.update.correlation = correlation
                 self.update.inverse_wishart(rng, self.counts[0], whitener, lower, proposal[0])
                 gain = self._log_weight(lower, block) - self._log_weight(current, block)
                 if math.log(rng.random()) < gain:

@@ -6,13 +6,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pplatent._families.statespace.lyapunov import stationary_cov
 from pplatent._families.statespace.structure import Structure, Variable
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.table import Table
 
 # The default initial state's standard deviation, and the priors' on offsets, in units.
-WIDE, _OFFSET_WIDTH = 1000.0, 2.5
-# That standard deviation for a state which reaches the columns only through learned entries.
+_WIDE, _OFFSET_WIDTH = 1000.0, 2.5
+# The least, in units, that can only stand for ignorance.
+LEAST_WIDE = 10.0
+# The initial one for a state which reaches the columns only through learned entries.
 _MODERATE = 5.0
 
 
@@ -73,11 +76,15 @@ class Scales:
 
     @cached_property
     def resting_state(self) -> Floats:
-        """The state that best holds the columns at their means, so a shift of them shifts it."""
+        """The state that best holds the columns at their means, so a shift of them shifts it.
+
+        Stationary states have no part in that, as their mean is zero.
+        """
         intercept = self.structure.matrices["observation"][:, self.structure.n_states]
         wanted = np.nan_to_num(self._mean - intercept) / self.column
-        design = (self._seen * self.state).reshape(-1, len(self.state))
-        resting: Floats = np.linalg.lstsq(design, np.tile(wanted, len(self._seen)))[0] * self.state
+        unit = self.state * ~np.isin(np.arange(len(self.state)), self.structure.stationary)
+        design = (self._seen * unit).reshape(-1, len(unit))
+        resting: Floats = np.linalg.lstsq(design, np.tile(wanted, len(self._seen)))[0] * unit
         transition = np.nan_to_num(self.structure.matrices["transition"])
         for _ in range(self._hidden_lags.sum()):
             resting = np.where(self._hidden_lags, transition @ resting, resting)
@@ -95,15 +102,22 @@ class Scales:
         return np.asarray(self._hidden & copies & transition.any(axis=1))
 
     @cached_property
-    def wide_cov(self) -> Floats:
-        """A wide state costs the likelihood log |c| for the learned entry c by which it is seen.
+    def default_cov(self) -> Floats:
+        """Of the initial state: stationary where it can be, with NaN if that is learned, or wide.
+
+        A wide state costs the likelihood log |c| for the learned entry c by which it is seen.
 
         That would pull c to zero, so such a state is wide only if it must carry a column's mean.
         """
         intercept = self.structure.matrices["observation"][:, self.structure.n_states]
         moderate = self._hidden_lags | (self._hidden & np.isnan(intercept).all())
-        width = np.where(moderate, _MODERATE, WIDE * self._regressors[1])
-        return np.diag((width * self.state) ** 2)
+        width = np.where(moderate, _MODERATE, _WIDE * self._regressors[1])
+        cov, structure = np.diag((width * self.state) ** 2), self.structure
+        if structure.stationary:
+            at, matrices = structure.stationary_block, structure.matrices
+            blocks = matrices["transition"][at], matrices["state_cov"][at]
+            cov[at] = np.nan if structure.derives_start else stationary_cov(*blocks)
+        return cov
 
     @cached_property
     def _by_entry(self) -> dict[str, Floats]:
@@ -128,8 +142,12 @@ class Scales:
         entries["observation"][0, :, size] = self._mean
         entries["observation"][2, :, size] *= stretch
         entries["observation"][2, :, size:] *= _OFFSET_WIDTH
-        if self.structure.stationary:  # so that about half of the uncut prior is stable
+        if self.structure.is_factor_model:  # so that about half of the uncut prior is stable
             entries["transition"][2] /= np.sqrt(size)
+        elif stable := self.structure.stable:  # likewise, leaving room for a cycle's two lags
+            for at in stable.blocks:
+                learned = stable.free[at].sum(axis=1, keepdims=True)
+                entries["transition"][1:, *at] /= np.sqrt(np.maximum(learned - 1, 1))
         return entries
 
     def of(self, variable: Variable) -> tuple[Floats, Floats, Floats]:

@@ -12,6 +12,7 @@ from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.regression import Regression, draw_variance, variance_mode
 from pplatent._families.statespace.smoother import Smoother
+from pplatent._families.statespace.start_density import StartDensity
 from pplatent._families.statespace.structure import MATRICES, Structure
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
@@ -19,6 +20,8 @@ from pplatent._numerics.callbacks import Function, Transition, evaluate, move
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 _HALVINGS = 12
+# A covariance is offered an independent draw, and then ever smaller steps.
+_STEP_CORRELATIONS = (0.0, 0.7, 0.9, 0.97)
 
 
 class Regressions(Struct):
@@ -63,7 +66,7 @@ class Regressions(Struct):
             Regression.of(
                 [getattr(binding.system, name) for name in pair],
                 [places[name].astype(np.int64) for name in pair],
-                structure.matrices[pair[1]],
+                structure.varying(pair[1]),
                 prior,
                 columns if pair[1] == "obs_cov" and not structure.correlated else 1,
             )
@@ -82,7 +85,7 @@ class Regressions(Struct):
             variances,
             np.zeros((2, size)),
         )
-        return cls(*first, *vectors, np.zeros((3, width, width)))
+        return cls(*first, *vectors, np.zeros((2, width, width)))
 
     @kernel
     def collect(self, drawn: bool) -> None:
@@ -167,68 +170,10 @@ class Regressions(Struct):
         equation.add_residuals(self.residuals, before)
 
     @kernel
-    def move_coefficients(
-        self, parameters: Floats, correlation: float, drawn: bool, slack: float
-    ) -> None:
-        """A stationary start makes the first states depend on the transition, too.
-
-        A draw of it then stands only if they lose less than `slack`.
-        """
-        self.initial.move_coefficients(parameters, self.noise, correlation)
-        self.observation.move_coefficients(parameters, self.noise, correlation)
-        linalg.copy(parameters, self.kept)
-        gain = self.state.move_coefficients(parameters, self.noise, correlation)
-        if self.binding.stationary and self.state.learns_coefficients:
-            before = self._log_density_of_start(drawn)
-            if not (
-                self._passes(parameters, before - slack, True)
-                if drawn
-                else self._shorten(parameters, before, gain)
-            ):
-                linalg.copy(self.kept, parameters)
+    def tally(self) -> None:
         linalg.fill(self.tallies, 0.0)
         for equation in (self.initial, self.state, self.observation):
             equation.tally(self.tallies)
-
-    @kernel
-    def _passes(self, parameters: Floats, least: float, drawn: bool) -> bool:
-        return self.binding.read(parameters) and self._log_density_of_start(drawn) > least
-
-    @kernel
-    def _shorten(self, parameters: Floats, before: float, gain: float) -> bool:
-        """Halve EM's step from `kept` until it climbs. False if it never does.
-
-        The step follows the whole gradient, so its `gain` counts the first states' part as if that
-        were linear. A share s of it gains s (2 - s) gain - s linear in the later states.
-        """
-        places, linear, share = self.state.coefficient_places, 0.0, 1.0
-        for i in range(len(places)):
-            for j in range(len(places)):
-                step = parameters[places[i, j]] - self.kept[places[i, j]]
-                linear += self.binding.through_start[i, j] * step
-        for _ in range(_HALVINGS):
-            if self._passes(parameters, before - share * ((2.0 - share) * gain - linear), False):
-                return True
-            share *= 0.5
-            for i in range(len(parameters)):
-                parameters[i] += 0.5 * (self.kept[i] - parameters[i])
-        return False
-
-    @kernel
-    def _log_density_of_start(self, drawn: bool) -> float:
-        """Of the first states, or its expectation, up to a constant, about a mean of zero."""
-        whitener, lower, states = self.moments[1], self.moments[2], len(self.state.noise)
-        if not linalg.cholesky(self.binding.system.initial_cov, lower, states):
-            return -math.inf
-        value = -self.initial.counts[0] * linalg.log_diagonal(lower, states)
-        linalg.invert_lower(lower, whitener, states)
-        linalg.transpose_times_lower(whitener, lower, states)
-        for t in self.smoother.series.starts[:-1]:
-            linalg.copy(self.smoother.means[t, :states], self.regressors)
-            self._square(t, drawn)
-            for i in range(states):
-                value -= 0.5 * padded.dot(lower[i], self.moments[0, i], states)
-        return value
 
 
 @kernel
@@ -242,7 +187,11 @@ class Maximiser(Struct):
     """The EM step. It leaves alone what has no closed form, for the gradient to finish.
 
     `smoothing` fills the regressions' smoother, and `penalty` gives the prior's and the Jacobian's
-    terms. No lone variance goes below its entry of `floor`.
+    terms. A step takes no lone variance below its entry of `floor`, where rounding would rule;
+    only maximum likelihood may stand there.
+
+    The regressions take a stationary start's term as linear, so the step follows the whole gradient
+    but may overshoot. It is halved in the places `dynamics` until the `likelihood` shows it climbs.
     """
 
     regressions: Regressions
@@ -251,12 +200,14 @@ class Maximiser(Struct):
     jacobian: float
     with_covariances: bool
     floor: Floats
+    likelihood: Function
+    dynamics: Ints
 
     @kernel
     def step(self, parameters: Floats, out: Floats) -> float:
         regressions, prior = self.regressions, self.regressions.prior
         for place in regressions.variances:
-            if parameters[place] < self.floor[place]:
+            if parameters[place] < (self.floor[place] if prior.rate[place] else 0.0):
                 return -math.inf
         value = evaluate(self.penalty, parameters, out) + evaluate(self.smoothing, parameters, out)
         if not math.isfinite(value):
@@ -267,42 +218,126 @@ class Maximiser(Struct):
         regressions.initial.expect(gradient.initial_mean, gradient.initial_cov)
         regressions.state.expect(gradient.transition, gradient.state_cov)
         regressions.observation.expect(gradient.observation, gradient.obs_cov)
-        regressions.move_coefficients(out, 0.0, False, 0.0)
+        for equation in (regressions.initial, regressions.state, regressions.observation):
+            equation.move_coefficients(out, regressions.noise, 0.0)
+        regressions.tally()
         for place in regressions.variances:
             count, squares = regressions.tallies[0, place], max(regressions.tallies[1, place], 0.0)
             if count > 0:
                 a = 0.5 * count - prior.power[place] - self.jacobian
-                out[place] = max(
-                    variance_mode(a, 0.5 * squares, prior.rate[place]), self.floor[place]
-                )
+                least = min(self.floor[place], parameters[place])
+                out[place] = max(variance_mode(a, 0.5 * squares, prior.rate[place]), least)
         for equation in (regressions.initial, regressions.state, regressions.observation):
             if self.with_covariances:
                 equation.maximise_covariances(out)
+        if len(regressions.binding.stationary):
+            self._shorten(parameters, out, value - 1e-13 * abs(value))
         return value
+
+    @kernel
+    def _shorten(self, parameters: Floats, out: Floats, least: float) -> None:
+        scratch = self.regressions.kept
+        for _ in range(_HALVINGS):
+            value = evaluate(self.penalty, out, scratch) + evaluate(self.likelihood, out, scratch)
+            if value >= least:
+                return
+            for place in self.dynamics:
+                out[place] += 0.5 * (parameters[place] - out[place])
+        for place in self.dynamics:
+            out[place] = parameters[place]
 
 
 class Sweep(Struct):
-    """Draw the path, then the parameters given it; `afterwards` may move both together."""
+    """Draw the path, then the parameters given it; `afterwards` may move both together.
+
+    The regressions leave out a stationary start. A draw of what that depends on, as `in_start` (P)
+    says, is therefore a Metropolis-Hastings proposal, to be judged by the first states' density.
+    That was `log_start` at the parameters `kept`, whose squared shocks are `kept_errors`.
+    """
 
     regressions: Regressions
     update: Overrelaxation
     afterwards: Transition
+    first: StartDensity
+    in_start: Ints
+    tests_covariances: bool
+    kept_errors: Floats
+    log_start: float
+
+    @classmethod
+    def of(
+        cls,
+        structure: Structure,
+        regressions: Regressions,
+        update: Overrelaxation,
+        afterwards: Transition,
+    ) -> "Sweep":
+        in_start, state = np.zeros(structure.layout.size + 1, np.int64), regressions.state
+        noise = state.noise_places[structure.stationary_block]
+        in_start[noise] = 1
+        covariances = (noise >= 0) & ~np.isin(noise, regressions.variances)
+        first = StartDensity.of(regressions.binding, regressions.smoother)
+        tests = in_start[:-1], bool(covariances.any()), np.zeros(state.errors.size), 0.0
+        return cls(regressions, update, afterwards, first, *tests)
 
     @kernel
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
-        regressions, prior = self.regressions, self.regressions.prior
+        regressions, correlation = self.regressions, self.update.correlation
         if not (regressions.binding.read(parameters) and regressions.smoother.draw(rng)):
             return math.nan
         regressions.collect(True)
-        correlation = self.update.correlation
         for i in range(len(parameters)):
             regressions.noise[i] = math.sqrt(1.0 - correlation**2) * draws.normal(rng)
-        regressions.move_coefficients(parameters, correlation, True, -math.log(rng.random()))
+        regressions.initial.move_coefficients(parameters, regressions.noise, correlation)
+        regressions.observation.move_coefficients(parameters, regressions.noise, correlation)
+        self._draw_transition(parameters, rng.random())
+        self._draw_noise(rng, parameters)
+        move(self.afterwards, rng, parameters, stats)
+        return 0.0
+
+    @kernel
+    def _draw_transition(self, parameters: Floats, uniform: float) -> None:
+        regressions, state = self.regressions, self.regressions.state
+        tested, errors = len(regressions.binding.stationary) > 0, state.errors.flat
+        if tested:
+            self.first.take()
+            self.log_start = self.first.log_density(parameters, self.first.states)
+            linalg.copy(parameters, regressions.kept)
+            for i in range(len(self.kept_errors)):
+                self.kept_errors[i] = errors[i]
+        state.move_coefficients(parameters, regressions.noise, self.update.correlation)
+        if tested and state.learns_coefficients and not self._stands(parameters, uniform):
+            for i in range(len(self.kept_errors)):
+                errors[i] = self.kept_errors[i]
+
+    @kernel
+    def _draw_noise(self, rng: Generator, parameters: Floats) -> None:
+        regressions, prior = self.regressions, self.regressions.prior
+        regressions.tally()
         for place in regressions.variances:
+            if self.in_start[place]:
+                linalg.copy(parameters, regressions.kept)
             a = 0.5 * regressions.tallies[0, place] - prior.power[place] - 1.0
             squares = max(regressions.tallies[1, place], 1e-300)
             parameters[place] = draw_variance(rng, a, 0.5 * squares, prior.rate[place])
-        for equation in (regressions.initial, regressions.state, regressions.observation):
-            equation.draw_covariances(rng, parameters)
-        move(self.afterwards, rng, parameters, stats)
-        return 0.0
+            if self.in_start[place]:
+                self._stands(parameters, rng.random())
+        equations = (regressions.initial, regressions.state, regressions.observation)
+        for number, equation in enumerate(equations):
+            tested = number == 1 and self.tests_covariances
+            for correlation in _STEP_CORRELATIONS:
+                if tested:
+                    linalg.copy(parameters, regressions.kept)
+                equation.draw_covariances(rng, parameters, correlation)
+                if tested:
+                    self._stands(parameters, rng.random())
+
+    @kernel
+    def _stands(self, parameters: Floats, uniform: float) -> bool:
+        """Accept the proposal, or else go back to the kept parameters."""
+        proposed = self.first.log_density(parameters, self.first.states)
+        if math.log(uniform) < proposed - self.log_start:
+            self.log_start = proposed
+            return True
+        linalg.copy(self.regressions.kept, parameters)
+        return False

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from pplatent._families.patterns import Covariance
+from pplatent._families.statespace.stability import Stable
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
 
@@ -47,11 +48,16 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """`matrices` are a System's, with NaN where learned. A `stationary` one derives its start."""
+    """`matrices` are a System's, with NaN where learned.
+
+    The `stationary` states start from their stationary law, and no other state drives them. Where
+    that law depends on the parameters, their block of `initial_cov` is zero here.
+    """
 
     matrices: dict[str, Floats]
     variables: dict[str, Variable]
-    stationary: bool = False
+    stationary: tuple[int, ...] = ()
+    is_factor_model: bool = False
 
     @property
     def n_states(self) -> int:
@@ -65,6 +71,30 @@ class Structure:
     def size(self) -> int:
         """Of the filter's state."""
         return self.n_states + len(self.matrices["obs_cov"]) * self.correlated
+
+    @property
+    def stationary_block(self) -> tuple[Any, ...]:
+        """Their index in an (S, S) matrix."""
+        return np.ix_(self.stationary, self.stationary)
+
+    @cached_property
+    def derives_start(self) -> bool:
+        """Whether the stationary law depends on the parameters."""
+        blocks = [self.matrices[n][self.stationary_block] for n in ("transition", "state_cov")]
+        return bool(np.isnan(blocks).any())
+
+    @cached_property
+    def stable(self) -> Stable | None:
+        """The transition's pattern, if some of its learned entries must keep it stable."""
+        pattern = Stable(self.matrices["transition"], self.stationary)
+        return pattern if self.stationary and pattern.blocks else None
+
+    def varying(self, name: str) -> Floats:
+        """A matrix with NaN wherever the parameters decide it, be it only by way of other ones."""
+        matrix = self.matrices[name].copy()
+        if name == "initial_cov" and self.derives_start:
+            matrix[self.stationary_block] = np.nan
+        return matrix
 
     @cached_property
     def layout(self) -> Layout:

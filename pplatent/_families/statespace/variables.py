@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 
 from pplatent._families.family import Parameter
-from pplatent._families.patterns import Covariance, FreeCholesky, FreeEntries, PartlyFixed, Stable
+from pplatent._families.patterns import Covariance, FreeCholesky, FreeEntries, PartlyFixed
 from pplatent._families.statespace.scales import Scales
 from pplatent._families.statespace.structure import Variable
 from pplatent._families.transforms import LogVariance, Standardised
@@ -19,9 +19,9 @@ def parameter_of(variable: Variable, scales: Scales) -> Parameter:
     if variable.kind == "covariance":
         cov, count = Covariance(variable.pattern), int(np.tril(free).sum())
         return Parameter(dims, shape, (count,), pm.Gamma, FreeCholesky(cov, unit), cov)
-    stable = scales.structure.stationary and variable.matrix == "transition"
+    stable = scales.structure.stable if variable.matrix == "transition" else None
     if stable or not free.all():
-        pattern = (Stable if stable else PartlyFixed)(variable.pattern)
+        pattern = stable or PartlyFixed(variable.pattern)
         transform = FreeEntries(pattern, unit, centre)
         return Parameter(dims, shape, (int(free.sum()),), pm.Normal, transform, pattern)
     return Parameter(dims, shape, shape, pm.Normal, Standardised(unit, centre))

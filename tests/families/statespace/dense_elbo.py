@@ -15,9 +15,14 @@ def estimate(truth, table, approximation, q, size=5000):
     rng, layout = np.random.default_rng(0), approximation.family.layout
     vectors, ratios = approximation.draw(q, size, rng)
     draws = layout.split(vectors)
-    log_q, error = _log_q(approximation, q, vectors, rng)
+    log_q, error = _log_q(truth, approximation, q, vectors, rng)
     expected = _log_prior(truth, draws) - log_q
-    np.testing.assert_allclose(ratios, expected, atol=1e-8 + 4 * error)
+    if truth.stationary and "transition" in draws:
+        stable = truth.is_stable(truth.learned["transition"].draw(rng, 100_000))
+        error = np.hypot(error, stats.sem(stable) / stable.mean())
+        expected -= np.log(stable.mean())
+    allowed = 1e-8 + 4 * np.hypot(error, approximation._share_error)
+    np.testing.assert_allclose(ratios, expected, atol=allowed, err_msg="the ELBO's ratios")
     terms = expected + _expected_log_ratio(truth, table, draws)
     return terms.mean(), np.hypot(terms.std() / np.sqrt(size), error)
 
@@ -40,7 +45,7 @@ def _log_prior(truth, draws):
     return total
 
 
-def _log_q(approximation, q, vectors, rng):
+def _log_q(truth, approximation, q, vectors, rng):
     """By SciPy, with the error of a stable transition's normaliser."""
     total, error = 0.0, 0.0
     for factor, part in zip(approximation._all, np.split(q, approximation._cuts)):
@@ -56,18 +61,18 @@ def _log_q(approximation, q, vectors, rng):
                 own = stats.multivariate_normal(mean, root @ root.T)
                 total += own.logpdf(vectors[:, places])
         if isinstance(factor, Stable):
-            steps = factor.blocks.counts[0]
-            tapers = _taper(own.rvs(20_000, rng).reshape(20_000, -1), steps)
-            total += np.log(_taper(vectors[:, places], steps) / tapers.mean())
+            given = truth, factor.blocks.counts[0], approximation.family.scales.state
+            tapers = _taper(own.rvs(20_000, rng).reshape(20_000, -1), *given)
+            total += np.log(_taper(vectors[:, places], *given) / tapers.mean())
             error = stats.sem(tapers) / tapers.mean()
     return total, error
 
 
-def _taper(entries, steps):
-    transitions = entries.reshape(len(entries), *[round(entries.shape[1] ** 0.5)] * 2)
-    traces = np.einsum("sii->s", generative.stationary_start(transitions)["initial_cov"])
-    stable = np.abs(np.linalg.eigvals(transitions)).max(axis=1) < 1
-    return stable * (1 + np.abs(traces) / steps) ** -0.5
+def _taper(entries, truth, steps, units):
+    transitions = np.tile(truth.learned["transition"].argument, (len(entries), 1, 1))
+    transitions[:, np.isnan(transitions[0])] = entries
+    covs = generative.stationary_cov(transitions * units / units[:, None], np.eye(len(units)))
+    return truth.is_stable(transitions) * (1 + np.abs(np.einsum("sii->s", covs)) / steps) ** -0.5
 
 
 def _residuals(truth, draws):

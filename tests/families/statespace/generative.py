@@ -70,6 +70,8 @@ class Systems:
     """`given` holds each argument of `state_space`: an array, or a prior from this module.
 
     With "loadings" among them it is a dynamic factor model. `gaps` are (step, column).
+
+    If some states are `stationary`, the factory is left to its default start.
     """
 
     states: int
@@ -78,10 +80,14 @@ class Systems:
     given: dict
     gaps: list = field(default_factory=list)
     n_exog: int = 0
+    stationary: list = field(default_factory=list)
 
     def __post_init__(self):
         self.learned = {n: v for n, v in self.given.items() if hasattr(v, "draw")}
-        self.stationary, self.starts = "loadings" in self.given, np.cumsum([0, *self.lengths])
+        self.is_factor_model, self.starts = "loadings" in self.given, np.cumsum([0, *self.lengths])
+        if self.is_factor_model:
+            self.stationary = list(range(self.states))
+        self.block = (slice(None), *np.ix_(self.stationary, self.stationary))
         self.exog = np.random.default_rng(0).normal(0.5, 1, (self.starts[-1], self.n_exog))
         self.missing = np.zeros((self.starts[-1], self.columns), bool)
         for cell in self.gaps:
@@ -91,7 +97,7 @@ class Systems:
         data, cuts = np.split(table, self.starts[1:-1]), self.starts[1:-1]
         options["exog"] = np.split(self.exog, cuts) if self.n_exog else None
         options["priors"] = {n: v.dist() for n, v in self.learned.items()} | (priors or {})
-        if self.stationary:
+        if self.is_factor_model:
             return ppl.dynamic_factor(data, self.states, **options)
         arguments = {n: getattr(v, "argument", v) for n, v in self.given.items()}
         arguments.pop("coefficients", None)
@@ -103,9 +109,14 @@ class Systems:
 
     def parameters(self, rng, size):
         drawn = {name: prior.draw(rng, size) for name, prior in self.learned.items()}
-        while self.stationary and (outside := _radius(drawn["transition"]) >= 1).any():
+        while (outside := ~self.is_stable(drawn.get("transition"))).any():
             drawn["transition"][outside] = self.learned["transition"].draw(rng, outside.sum())
         return drawn
+
+    def is_stable(self, transitions):
+        if transitions is None or not self.stationary:
+            return np.True_
+        return np.abs(np.linalg.eigvals(transitions[self.block])).max(axis=-1) < 1
 
     def system(self, parameters):
         """Whole matrices, each with a leading axis."""
@@ -118,8 +129,12 @@ class Systems:
                 count = self.columns if name == "obs_cov" else self.states
                 value = value.reshape(len(value), -1, 1) * np.eye(count)
             system[name] = value if len(value) == size else np.repeat(value, size, axis=0)
-        if self.stationary:
-            system |= stationary_start(system["transition"])
+        if self.stationary:  # the other states' start is wide, so its size tells nothing
+            unit = np.tile(np.eye(self.states), (size, 1, 1))
+            start = {"initial_mean": np.zeros((size, self.states)), "initial_cov": unit.copy()}
+            system = start | {"state_cov": unit} | system
+            blocks = system["transition"][self.block], system["state_cov"][self.block]
+            system["initial_cov"][self.block] = stationary_cov(*blocks)
         return system
 
     def _offsets(self, system):
@@ -175,19 +190,11 @@ class Systems:
         }
 
 
-def stationary_start(transitions):
+def stationary_cov(transitions, noises):
     size, states = transitions.shape[:2]
     pairs = np.einsum("sij,skl->sikjl", transitions, transitions).reshape(size, states**2, -1)
-    cov = np.linalg.solve(np.eye(states**2) - pairs, np.eye(states).ravel())
-    return {
-        "initial_mean": np.zeros((size, states)),
-        "initial_cov": cov.reshape(transitions.shape),
-        "state_cov": np.tile(np.eye(states), (size, 1, 1)),
-    }
-
-
-def _radius(transitions):
-    return np.abs(np.linalg.eigvals(transitions)).max(axis=-1)
+    cov = np.linalg.solve(np.eye(states**2) - pairs, noises.reshape(-1, states**2, 1))
+    return cov.reshape(transitions.shape)
 
 
 def _root(cov):
@@ -283,6 +290,41 @@ CASES = {
     "one factor": Systems(1, 2, [2, 2, 1], _factors(1, 2), [(0, 1)]),
     "leaning factors": Systems(2, 2, [4, 2], _LEANING, _GAPS, n_exog=1),
 }
+
+_CYCLE = {
+    "transition": Normal([[FREE, FREE], [1, 0]], [0.6, 0], 0.4),
+    "emission": [[1, 0]],
+    "intercept": Normal((1,)),
+    "state_cov": Variances(2, np.diag([FREE, 0]), 3.0, 3.0),
+    "obs_cov": Variances(1, "diag", 2.0, 6.0),
+}
+_TRIANGULAR = {
+    "transition": Normal([[FREE, 0], [FREE, FREE]], 0.3, 0.4),
+    "emission": np.eye(2),
+    "state_cov": full(2, 3.0, 3.0),
+    "obs_cov": Variances(2, "spherical", 2.0, 6.0),
+}
+_SEPARATE = {
+    "transition": Normal(np.diag([FREE, FREE]), 0.3, 0.4),
+    "emission": Normal((2, 2), sigma=0.8),
+    "intercept": Normal((2,), 0.5),
+    "state_cov": Variances(2, "diag", 3.0, 3.0),
+    "obs_cov": 0.5 * np.eye(2),
+}
+_KNOWN_DECAY = _SEPARATE | {"transition": 0.8 * np.eye(2), "state_cov": full(2, 3.0, 3.0)}
+STATIONARY = {
+    "cycle": Systems(2, 1, [4, 2, 2], _CYCLE, [(2, 0)], stationary=[0, 1]),
+    "triangular": Systems(2, 2, [4, 2, 1], _TRIANGULAR, _GAPS, stationary=[0, 1]),
+    "separate": Systems(2, 2, [4, 2, 1], _SEPARATE, _GAPS, stationary=[0, 1]),
+    "known decay": Systems(2, 2, [4, 2, 1], _KNOWN_DECAY, _GAPS, stationary=[0, 1]),
+}
+_BESIDE_A_LEVEL = {
+    "transition": Normal(np.diag([1, FREE]), 0.5, 0.4),
+    "emission": [[1, 1], [1, -0.5]],
+    "state_cov": _DIAG,
+    "obs_cov": 0.2 * np.eye(2),
+}
+BESIDE_A_LEVEL = Systems(2, 2, [4, 2, 1], _BESIDE_A_LEVEL, _GAPS, stationary=[1])
 
 _BAND = [[FREE, FREE, 0.2], [FREE, 1.5, FREE], [0.2, FREE, FREE]]
 _ONE_STATE = {"transition": [[0.7]], "initial_mean": [0.5], "initial_cov": [[1]]}

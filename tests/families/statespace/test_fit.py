@@ -10,9 +10,11 @@ from scipy import optimize, stats
 import pplatent as ppl
 from pplatent._families.family import Objective
 from pplatent._targets.target import Target
-from tests.families.statespace import oracle
-from tests.families.statespace.generative import CASES, FREE
+from tests.families.statespace import generative, oracle
+from tests.families.statespace.generative import FREE, STATIONARY
 from tests.harness.running import draws_of, fit
+
+CASES = generative.CASES | STATIONARY
 
 
 def many_series(case, copies=8):
@@ -184,3 +186,34 @@ def test_one_start_finds_the_sign_that_the_initial_state_calls_for(seed):
 )
 def test_parameters_are_counted_without_the_changes_of_basis(factory, count):
     assert Target(factory(ppl.datasets.macro().iloc[:, :3])).family.n_parameters == count
+
+
+def with_a_copy(missing):
+    rng = np.random.default_rng(0)
+    values = oracle.simulate(oracle.random_system(rng, 4, 10), 150, rng)
+    values[:, 9] = 1.8 * values[:, 2] + 32
+    return np.where(rng.random(values.shape) < missing, np.nan, values)
+
+
+@pytest.mark.parametrize("method", ["em", "map", "vb"])
+@pytest.mark.parametrize("missing", [0.0, 0.3])
+@pytest.mark.parametrize("factory", [ppl.dynamic_factor, ppl.state_space])
+def test_a_copied_column_is_refused_by_name(factory, missing, method):
+    with pytest.raises(ValueError, match="columns 2, 9 are collinear"):
+        fit(factory(with_a_copy(missing), 4), method)
+
+
+def test_a_copy_that_fixed_entries_hide_is_a_problem():
+    values = with_a_copy(0.0)[:, [2, 2]]
+    with pytest.warns(ppl.DiagnosticWarning) as caught:
+        fit(ppl.state_space(values, transition=1, emission=[1, 1], obs_cov="diag"))
+    assert any("makes 1 an exact function" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("first", [1, 1001, 1e6 + 1])
+def test_a_noise_free_line_is_fitted_wherever_it_lies(first):
+    with pytest.warns(ppl.DiagnosticWarning) as caught:
+        result = fit(ppl.structural(first + np.arange(8.0), "slope"))
+    assert any("without error" in str(warning.message) for warning in caught)
+    ahead = ppl.forecast(result, 2, progressbar=False)["mean"]
+    np.testing.assert_allclose(ahead.values.ravel() - first, [8, 9], atol=1e-6)

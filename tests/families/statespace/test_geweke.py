@@ -16,10 +16,11 @@ from pplatent._families.statespace.shift import Shift
 from pplatent._mcmc.stats import N_STATS
 from pplatent._targets.target import Target
 from tests.families.statespace import generative, oracle
-from tests.families.statespace.generative import CASES
+from tests.families.statespace.generative import BESIDE_A_LEVEL, STATIONARY
 from tests.harness.geweke import assert_geweke
 
 STEPS = 4000
+CASES = generative.CASES | STATIONARY | {"beside a level": BESIDE_A_LEVEL}
 
 
 def refill(family, table):
@@ -41,6 +42,8 @@ def test_geweke(case, overrelax):
         ("spherical", {TURN, STRETCH_ALL}, False, False),
         ("leaning factors", {TURN}, True, False),
         ("one factor", set(), False, False),
+        ("separate", {STRETCH}, False, False),
+        ("known decay", {TURN, STRETCH, SHEAR}, False, False),
     ],
 )
 def test_the_cases_reach_every_move_of_the_basis(case, kinds, reflects, by_likelihood):
@@ -127,10 +130,18 @@ def test_the_shift_is_drawn_from_its_conditional(case):
     assert p_value(0.5) > 1e-3 > p_value(0.0)
 
 
-def test_it_tells_a_stationary_start_from_one_that_ignores_the_transition(monkeypatch):
-    right = generative.stationary_start
-    monkeypatch.setattr(generative, "stationary_start", lambda transitions: right(0 * transitions))
-    assert_caught("one factor")
+@pytest.mark.parametrize(
+    ("case", "fault"),
+    [
+        ("one factor", lambda transitions, noises: (0 * transitions, noises)),
+        ("cycle", lambda transitions, noises: (transitions, np.diag([1.0, 0]))),
+        ("triangular", lambda transitions, noises: (transitions, np.eye(2))),
+    ],
+)
+def test_it_tells_a_stationary_start_from_one_that_ignores_a_parameter(case, fault, monkeypatch):
+    right = generative.stationary_cov
+    monkeypatch.setattr(generative, "stationary_cov", lambda *given: right(*fault(*given)))
+    assert_caught(case)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_the_prior_of_a_covariance_has_uniform_correlations():
     ],
 )
 def test_prior_predictive_follows_the_given_priors(case, monkeypatch):
-    monkeypatch.setattr(patterns, "_CANDIDATES", 20)  # each is a loop's turn when interpreted
+    monkeypatch.setattr(patterns, "CANDIDATES", 20)  # each is a loop's turn when interpreted
     truth, rng, size = EVERY[case], np.random.default_rng(0), 400
     drawn = pm.sample_prior_predictive(size, truth.model(truth.table()), random_seed=0)
     found = {name: drawn["prior"][name].values[0] for name in truth.learned}

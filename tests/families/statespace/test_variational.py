@@ -1,11 +1,14 @@
 """Variational Bayes for state-space models."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import pplatent as ppl
-from pplatent._families.statespace.variational.stable import Stable
+from pplatent._families.statespace.stability import Stable
+from pplatent._families.statespace.variational.start import StationaryStart
 from pplatent._families.statespace.variational.uncertain import UncertainPass
 from pplatent._numerics.conjugates import InverseWishart
 from pplatent._targets.survey import Survey
@@ -14,6 +17,7 @@ from tests.families.statespace import dense_elbo, oracle
 from tests.families.statespace.generative import (
     CASES,
     FREE,
+    STATIONARY,
     UNSWEPT,
     Normal,
     Systems,
@@ -35,10 +39,14 @@ _FIXED_CORRELATIONS = {
     "initial_cov": Variances(2, "diag"),
 }
 _KNOWN_START = CASES["spherical"].given | {"initial_cov": np.zeros((2, 2))}
-SMALL = CASES | {
-    "fixed correlations": Systems(2, 2, [5], _FIXED_CORRELATIONS, [(1, 0)], 1),
-    "known start": Systems(2, 2, [4, 2], _KNOWN_START, [(1, 0)]),
-}
+SMALL = (
+    CASES
+    | STATIONARY
+    | {
+        "fixed correlations": Systems(2, 2, [5], _FIXED_CORRELATIONS, [(1, 0)], 1),
+        "known start": Systems(2, 2, [4, 2], _KNOWN_START, [(1, 0)]),
+    }
+)
 
 
 def vb(model, **options):
@@ -84,7 +92,9 @@ def test_elbo_is_the_monte_carlo_estimate(case):
     ("case", "owner", "name", "spoil"),
     [
         ("diag", UncertainPass, "doubts", lambda f: lambda *a: [0.8 * u for u in f(*a)]),
-        ("one factor", Stable, "start", lambda f: lambda *a: (f(*a)[0], 0.0)),
+        ("one factor", StationaryStart, "expected", lambda f: lambda *a: (f(*a)[0], 0.0)),
+        ("cycle", StationaryStart, "expected", lambda f: lambda *a: (f(*a)[0], 0.0)),
+        ("one factor", Stable, "log_share", lambda f: lambda *a: (0.0, 0.0)),
         ("full", InverseWishart, "log_excess", lambda f: property(lambda s: 0.8 * f.fget(s))),
     ],
 )
@@ -131,8 +141,7 @@ def test_elbo_is_the_evidence_if_one_factor_is_the_whole_posterior():
 def test_every_plain_step_climbs(case, longer):
     small = SMALL[case]
     lengths = [length * longer for length in small.lengths]
-    truth = Systems(small.states, small.columns, lengths, small.given, small.gaps, small.n_exog)
-    assert_rising(climbed(truth, count=25)[2])
+    assert_rising(climbed(dataclasses.replace(small, lengths=lengths), count=25)[2])
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,12 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._families.patterns import correlated_blocks
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.variational import narrowness
@@ -13,21 +15,30 @@ from pplatent._families.statespace.variational.equations import (
     INITIAL,
     STATE,
     Belief,
-    Blocks,
     Sums,
     by_equation,
     equations_of,
 )
-from pplatent._families.statespace.variational.factors import Coefficients, Covariance, Variances
+from pplatent._families.statespace.variational.factors import (
+    Coefficients,
+    Counts,
+    Covariance,
+    Variances,
+)
 from pplatent._families.statespace.variational.rebasing import NoiseTerms, Rebasing
 from pplatent._families.statespace.variational.stable import Stable
+from pplatent._families.statespace.variational.start import (
+    StationaryStart,
+    first_squares,
+    shocks_in_start,
+)
 from pplatent._families.statespace.variational.uncertain import UncertainPass
 from pplatent._families.variational import Approximation
 from pplatent._findings import Finding, problem
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import inverse, log_determinant
 
-_OTHER_NODES = 8
+_OTHER_NODES, _NOISE_SHARES = 8, (1.0, 0.3, 0.0)
 
 
 class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
@@ -36,36 +47,57 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
     def __init__(self, family: StateSpaceDefinition, prior: Prior, scales: Floats) -> None:
         """`scales` are the parameters' units."""
         super().__init__(family)
-        structure, series = family.structure, family.engine.series
+        structure, series, self._share_error = family.structure, family.engine.series, 0.0
+        if structure.stable:  # the ELBO bounds the evidence only if the cut prior is normalised
+            normal = family.prior["transition"]
+            log_share, self._share_error = structure.stable.log_share(normal["mu"], normal["sigma"])
+            prior = replace(prior, constant=prior.constant - log_share)
         self._structure, self._prior, self._scales = structure, prior, scales
         self._entries = structure.system_layout.join(structure.matrices)
         self._rebasing = Rebasing(structure, prior)
-        moves = self._rebasing.shifts or self._rebasing.turns
-        equations = equations_of(structure, series, structure.stationary)
+        moves = self._rebasing.shifts or self._rebasing.turns or structure.derives_start
+        equations = equations_of(structure, series)
         self._pass = UncertainPass(
             structure, series, equations, moves or structure.learns_from_states
         )
         self._blocks = [blocks for equation in equations for blocks in equation.blocks]
         self._noisy = [blocks for blocks in self._blocks if (blocks.noise_places >= 0).any()]
-        self._coefficients = [self._factor(b, 0) for b in self._blocks if b.places.size]
-        counts = self._by_place([blocks.counts[:, None, None] for blocks in self._noisy])
-        lone, given = structure.lone_variances, (counts, prior, scales)
-        self._noises: list[Variances | Covariance] = [Variances(lone, *given)] if len(lone) else []
-        for blocks in self._noisy:
-            whole = (p for p in blocks.noise_places if len(p) > 1 and p[0, 0] >= 0)
-            self._noises += [Covariance(places, *given) for places in whole]
-        self._cuts = np.cumsum([len(factor.units) for factor in self._all])[:-1]
+        self._noises = self._noise_factors()
+        self._coefficients = [
+            Coefficients(blocks, prior, scales) for blocks in self._blocks if blocks.places.size
+        ]
+        self._start: StationaryStart | None = None
+        self._stable: Stable | None = None
         self._read: tuple[Floats, Belief] | None = None
+        if structure.derives_start:
+            self._place_nodes(0)
+        self._cuts = np.cumsum([len(factor.units) for factor in self._all])[:-1]
 
-    def _factor(self, blocks: Blocks, seed: int) -> Coefficients:
-        if self._structure.stationary and blocks.equation == STATE:
-            return Stable(blocks, self._prior, self._scales, self._structure, seed)
-        return Coefficients(blocks, self._prior, self._scales)
+    def _noise_factors(self) -> list[Variances | Covariance]:
+        structure, lone = self._structure, self._structure.lone_variances
+        residuals = self._by_place([blocks.counts[:, None, None] for blocks in self._noisy])
+        more = np.diag(shocks_in_start(structure, len(self.family.starts) - 1))
+        evidence = self._by_place(
+            [b.of_noise(more) if b.equation == STATE else np.zeros(1) for b in self._noisy]
+        )
+        given = Counts(residuals, residuals + evidence), self._prior, self._scales
+        factors: list[Variances | Covariance] = [Variances(lone, *given)] if len(lone) else []
+        for places in (own for blocks in self._noisy for own in blocks.noise_places):
+            whole = (rows for rows in correlated_blocks(places + 1.0) if len(rows) > 1)
+            factors += [Covariance(places[np.ix_(rows, rows)], *given) for rows in whole]
+        return factors
 
-    @property
-    def _stable(self) -> Stable | None:
-        """If there is such a factor, it is the first."""
-        return next((f for f in self._coefficients[:1] if isinstance(f, Stable)), None)
+    def _place_nodes(self, seed: int) -> None:
+        """If the start depends on the transition, the first factor becomes the stable one."""
+        structure = self._structure
+        tied = np.isnan(structure.matrices["transition"][structure.stationary_block]).any()
+        size = self._coefficients[0].blocks.places.size if tied else 0
+        self._start, self._read = StationaryStart(structure, size, self._noises, seed), None
+        if tied:
+            first, *rest = self._coefficients
+            given = structure, self.family.scales.state, self._start.white
+            self._stable = Stable(first.blocks, self._prior, self._scales, *given)
+            self._coefficients = [self._stable, *rest]
 
     @property
     def _all(self) -> list[Coefficients | Variances | Covariance]:
@@ -114,8 +146,9 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
             own, more = noise.read(part, parameters)
             height, excess = height + own, excess + more
         means, noises = self._matrices(parameters)
-        if stable := self._stable:
-            noises[INITIAL], more = stable.start(first[0])
+        if self._start is not None:
+            typical, more = self._start.expected(self._stable, first[0] if first else q, last)
+            noises[INITIAL][self._structure.stationary_block] = typical
             excess += (len(self.family.starts) - 1) * more
         self._read = q.copy(), Belief(parameters, means, noises, covariances, excess, -height)
         return self._read[1]
@@ -129,32 +162,51 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
     def update(self, q: Floats) -> Floats:
         """Shift and turn the states, fit the coefficients to them, and then the noise."""
         belief, rebasing = self.belief(q), self._rebasing
-        sums = self._pass.sums(belief)
-        sums = rebasing.shifted(belief, sums) if rebasing.shifts else sums
+        unmoved = self._pass.sums(belief)
+        sums = rebasing.shifted(belief, unmoved) if rebasing.shifts else unmoved
+        if rebasing.turns:
+            mapped, turned, forward = rebasing.turned(belief, sums, self._noise_terms(q))
+            if self._start is None:
+                return self._fitted(q, mapped, turned)
+        own = self._parts(q)[0][0] if self._stable else q
+        plain = self._fitted(own, belief, sums)
+        if self._start is not None and self._start.learns_noise:
+            plain = self._shortened(q, plain, sums, self._bound(q, unmoved))
         if not rebasing.turns:
-            return self._fitted(q, belief, sums)
-        mapped, turned, forward = rebasing.turned(belief, sums, self._noise_terms(q))
-        if self._stable is None:
-            return self._fitted(q, mapped, turned)
+            return plain
         # A stationary start makes the turn's gain an estimate, so it must beat the plain step.
-        plain, own = self._fitted(q, belief, sums), self._cuts[0]
         try:
-            other = self._fitted(self._stable.turned(q[:own], forward), mapped, turned)
+            own = self._stable.turned(own, forward) if self._stable else own
+            other = self._fitted(own, mapped, turned)
         except np.linalg.LinAlgError:
             return plain
         entropy = self.family.starts[-1] * np.linalg.slogdet(forward)[1]
-        return other if self._bound(other, turned) + entropy > self._bound(plain, sums) else plain
+        before = self._bound(plain, unmoved if plain is q else sums)
+        return other if self._bound(other, turned) + entropy > before else plain
 
-    def _fitted(self, q: Floats, belief: Belief, sums: list[Sums]) -> Floats:
+    def _shortened(self, q: Floats, fitted: Floats, sums: list[Sums], least: float) -> Floats:
+        """The noise's update takes a stationary start's term as linear, and so may overshoot."""
+        noise = np.arange(len(q)) >= sum(len(factor.units) for factor in self._coefficients)
+        trials = (fitted + noise * (1 - share) * (q - fitted) for share in _NOISE_SHARES)
+        return next((trial for trial in trials if self._bound(trial, sums) >= least), q)
+
+    def _fitted(self, stable: Floats, belief: Belief, sums: list[Sums]) -> Floats:
+        """`stable` is the part of that factor, if there is one."""
         parts, parameters, covariances = [], belief.parameters.copy(), {}
+        initial, state, observation = sums
         for factor in self._coefficients:
-            own = sums[factor.blocks.equation]
             if isinstance(factor, Stable):
-                parts.append(factor.improved(q[: self._cuts[0]], belief, sums[INITIAL], own))
+                firsts = first_squares(self._structure, belief, initial)
+                parts.append(factor.improved(stable, belief, firsts, initial.gram.item(), state))
             else:
-                parts.append(factor.fitted(belief, own))
-                covariances[factor.blocks] = factor.read(parts[-1], parameters)[1]
+                parts.append(factor.fitted(belief, sums[factor.blocks.equation]))
+            covariances[factor.blocks] = factor.read(parts[-1], parameters)[1]
         means = self._matrices(parameters)[0]
+        if self._start is not None and self._start.learns_noise:
+            if self._stable:
+                parameters[self._stable.blocks.places] = self._stable.typical(parts[0])
+            more = self._start.squared_shocks(self._matrices(parameters)[0][STATE], belief, initial)
+            sums = [initial, state._replace(squares=state.squares + more), observation]
         scatter = self._by_place(
             [
                 b.scatter(sums[b.equation], means[b.equation], covariances.get(b))
@@ -193,16 +245,16 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
         return -misfit / 2 - belief.divergence
 
     def standard_error(self, q: Floats) -> float:
-        """A stable transition's nodes leave some, which other sets of nodes show."""
-        if not self._structure.stationary:
+        """A stationary start's nodes leave some, which other sets of nodes show."""
+        if self._start is None:
             return 0.0
         self.expect(q)
         sums, bounds = self._pass.sums(self.belief(q)), []
         for seed in range(_OTHER_NODES + 1):
-            other, (stable, *rest) = copy.copy(self), self._coefficients
-            other._coefficients, other._read = [self._factor(stable.blocks, seed), *rest], None
+            other = copy.copy(self)
+            other._place_nodes(seed)
             bounds.append(other._bound(q, sums))
-        return float(np.std([bound for bound in bounds if math.isfinite(bound)]))
+        return math.hypot(np.std([b for b in bounds if math.isfinite(b)]), self._share_error)
 
     def findings(self, q: Floats) -> list[Finding]:
         family, centre, (first, last) = self.family, self.centre(q), self._parts(q)
@@ -224,7 +276,7 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
     def centre(self, q: Floats) -> Floats:
         parameters = self.belief(q).parameters.copy()
         if stable := self._stable:
-            parameters[stable.blocks.places] = stable.typical(q[: self._cuts[0]])
+            parameters[stable.blocks.places] = stable.typical(self._parts(q)[0][0])
         return parameters
 
     def draw(self, q: Floats, size: int, rng: Generator) -> tuple[Floats, Floats]:

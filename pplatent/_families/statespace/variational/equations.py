@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pplatent._families.patterns import correlated_blocks
+from pplatent._families.statespace.checks import singular_rows
 from pplatent._families.statespace.structure import MATRICES, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._numerics.arrays import Floats, Ints
@@ -116,15 +117,16 @@ def by_equation(structure: Structure, entries: NDArray[Any], filler: float) -> l
     return [[matrices[name] for name in MATRICES[first::2]] for first in (0, 1)]
 
 
-def equations_of(structure: Structure, series: Series, all_states: bool) -> list[Equation]:
-    """Blocks with nothing to learn are left out, unless they are states and `all_states`.
+def equations_of(structure: Structure, series: Series) -> list[Equation]:
+    """Blocks with nothing to learn are left out, except noisy states if the start is derived.
 
     A block of correlated columns takes each step at which any of them is observed. Its other
-    cells there are latent, like the states.
+    cells there are latent, like the states. The start ties together the transition's rows that it
+    depends on, which make the first block of their equation.
     """
     entries = structure.system_layout.join(structure.matrices)
     places = by_equation(structure, np.where(np.isnan(entries), structure.sources, -1), -1)
-    patterns, steps = by_equation(structure, entries, 0.0)[1], np.arange(len(series.values))
+    patterns, steps = map(structure.varying, MATRICES[1::2]), np.arange(len(series.values))
     seen = [
         np.isin(steps, series.starts)[:, None],
         ~np.isin(steps + 1, series.starts)[:, None],
@@ -132,19 +134,26 @@ def equations_of(structure: Structure, series: Series, all_states: bool) -> list
     ]
     equations = []
     for number, (own, noise, pattern) in enumerate(zip(*places, patterns, strict=True)):
-        is_state, rows = number != OBSERVATION, np.arange(len(own))
-        if is_state and structure.stationary:  # the start ties the transition's rows together
-            blocks = [rows]
-        else:
-            blocks = correlated_blocks(pattern) if len(pattern) > 1 else list(rows[:, None])
-        kept = (own >= 0).any(axis=1) | (noise >= 0).any(axis=0) | (is_state and all_states)
-        blocks = [block for block in blocks if kept[block].any()]
-        equations.append(_grouped(number, blocks, own, noise, seen[number]))
+        rows, learned = np.arange(len(own)), (own >= 0).any(axis=1)
+        blocks = correlated_blocks(pattern) if len(pattern) > 1 else list(rows[:, None])
+        kept = learned | (noise >= 0).any(axis=0)
+        if number != OBSERVATION and structure.derives_start:
+            kept |= ~singular_rows(pattern)
+        in_start = learned & np.isin(rows, structure.stationary) & (number == STATE)
+        tied = [block for block in blocks if in_start[block].any()]
+        others = [block for block in blocks if kept[block].any() and not in_start[block].any()]
+        blocks = [np.sort(np.concatenate(tied)), *others] if tied else others
+        equations.append(_grouped(number, blocks, own, noise, seen[number], bool(tied)))
     return equations
 
 
 def _grouped(
-    number: int, blocks: list[Ints], places: Ints, noise_places: Ints, seen: NDArray[np.bool_]
+    number: int,
+    blocks: list[Ints],
+    places: Ints,
+    noise_places: Ints,
+    seen: NDArray[np.bool_],
+    first_apart: bool,
 ) -> Equation:
     """Blocks of one shape go together, and those that take the same steps share a mask."""
     known: dict[bytes, int] = {}
@@ -155,7 +164,7 @@ def _grouped(
         local, columns = np.nonzero(places[rows] >= 0)
         noise = noise_places[np.ix_(rows % len(noise_places), rows)]
         fields = rows, mask, float(steps.sum()), local, columns, places[rows[local], columns], noise
-        alike[len(rows), len(local)].append(fields)
+        alike[len(rows), len(local), first_apart and rows is blocks[0]].append(fields)
     masks = np.array([np.frombuffer(steps, bool) for steps in known] or [seen.any(axis=1)], float)
     doubted, groups = np.zeros((len(masks), places.shape[1]), bool), []
     for members in alike.values():

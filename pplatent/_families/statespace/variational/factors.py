@@ -5,11 +5,12 @@ entropy plus the expectation of its terms of the log prior, and `draw` returns l
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy.optimize import brentq
-from scipy.special import digamma, multigammaln, zeta
+from scipy.special import chdtri, digamma, multigammaln, ndtr, zeta
 
 from pplatent._families.statespace.filter import LOG_TAU
 from pplatent._families.statespace.fitting import LEAST_VARIANCE
@@ -23,6 +24,16 @@ _FIRST_SPREAD = 1e-5
 # The trapezium rule is exact to rounding on so many points, down to so many nats below the peak.
 _GRID, _DEPTH = np.linspace(0, 1, 256), 50.0
 _COVARIANCE_STEPS = 3
+
+
+class Counts(NamedTuple):
+    """For each parameter, the `residuals` that have it as their variance.
+
+    The `evidence`, which shapes its factor, also counts what a stationary start is worth.
+    """
+
+    residuals: Floats
+    evidence: Floats
 
 
 def variance_modes(a: Floats | float, b: Floats, c: Floats | float) -> Floats:
@@ -97,8 +108,9 @@ class Variances:
     at the order of a long series, so its moments are summed on a grid.
     """
 
-    def __init__(self, places: Ints, counts: Floats, prior: Prior, units: Floats) -> None:
-        self.places, self._counts, self.units = places, counts[places], np.ones(len(places))
+    def __init__(self, places: Ints, counts: Counts, prior: Prior, units: Floats) -> None:
+        self.places, self.units = places, np.ones(len(places))
+        self._counts, self._residuals = counts.evidence[places], counts.residuals[places]
         self.a, self.c = self._counts / 2 - prior.power[places] - 1, prior.rate[places]
         self._least = LEAST_VARIANCE * units[places]
 
@@ -107,27 +119,42 @@ class Variances:
         b = variances * np.maximum(self.a + self.c * variances, 0.5)
         return np.log(np.maximum(b, self._least))
 
-    def moments(self, part: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The log normaliser, and the means of log v, 1 / v and v."""
+    def _grid(self, part: Floats) -> tuple[Floats, Floats, Floats]:
+        """The modes, even grids (V, G) of log(v / mode), and the densities there over the peak."""
         mode = variance_modes(self.a, np.exp(part), self.c)
         rising, falling = (self.c * mode)[:, None], (np.exp(part) / mode)[:, None]
         reaches = _DEPTH / np.array([rising, falling])
         reaches += np.sqrt(2 * reaches)
         right, left = np.minimum(np.log1p(reaches), reaches[::-1])
         x = (left + right) * _GRID - left
-        up, down = np.expm1(x), np.expm1(-x)
-        weights = np.exp(-rising * (up - x) - falling * (down + x))
-        total = weights.sum(axis=1)
-        logs, ups, downs = (np.vecdot(weights, f) / total for f in (x, 1 + up, 1 + down))
-        log_mass = np.log(total * (left + right)[:, 0] * _GRID[1]) - (rising + falling)[:, 0]
+        return mode, x, np.exp(-rising * (np.expm1(x) - x) - falling * (np.expm1(-x) + x))
+
+    def moments(self, part: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """The log normaliser, and the means of log v, 1 / v and v."""
+        mode, x, weights = self._grid(part)
+        total, peak = weights.sum(axis=1), self.c * mode + np.exp(part) / mode
+        logs, ups, downs = (np.vecdot(weights, f) / total for f in (x, np.exp(x), np.exp(-x)))
+        log_mass = np.log(total * np.ptp(x, axis=1) * _GRID[1]) - peak
         return log_mass - self.a * np.log(mode), np.log(mode) + logs, downs / mode, ups * mode
+
+    def n_coordinates(self, wanted: Ints) -> int:
+        """How many standard normal coordinates `nodes` needs for the places `wanted`."""
+        return int(np.isin(self.places, wanted).sum())
+
+    def nodes(self, part: Floats, wanted: Ints, white: Floats) -> tuple[Ints, Floats]:
+        """Those places, and for each the quantiles (N) that match its column of `white`."""
+        used = np.isin(self.places, wanted)
+        modes, grids, weights = (array[used] for array in self._grid(part))
+        levels = (weights.cumsum(axis=1) - weights / 2) / weights.sum(axis=1, keepdims=True)
+        logs = [np.interp(*own) for own in zip(ndtr(white.T), levels, grids, strict=True)]
+        return self.places[used], modes[:, None] * np.exp(logs)
 
     def read(self, part: Floats, parameters: Floats) -> tuple[float, float]:
         """The height and the excess."""
         log_mass, mean_log, precision, _ = self.moments(part)
         parameters[self.places] = 1 / precision
         height = log_mass + self._counts * mean_log / 2 + np.exp(part) * precision
-        return float(height.sum()), float(self._counts @ (mean_log + np.log(precision)))
+        return float(height.sum()), float(self._residuals @ (mean_log + np.log(precision)))
 
     def fitted(self, belief: Belief, scatter: Floats) -> Floats:
         return np.log(np.maximum(scatter[self.places] / 2, self._least))
@@ -147,9 +174,10 @@ class Covariance:
     The prior involves only the variances, which are inverse gamma, so the ELBO is still exact.
     """
 
-    def __init__(self, places: Ints, counts: Floats, prior: Prior, units: Floats) -> None:
+    def __init__(self, places: Ints, counts: Counts, prior: Prior, units: Floats) -> None:
         own, self._lower = np.diag(places), np.tril_indices(len(places), -1)
-        self.places, self.count, self._size = places, counts[own[0]], len(places)
+        self.places, self._size = places, len(places)
+        self.count, self._residuals = counts.evidence[own].mean(), counts.residuals[own[0]]
         self.power, self.rate = prior.power[own], prior.rate[own]
         self.units = np.r_[np.ones(1 + self._size), np.sqrt(units[own])[self._lower[0]]]
 
@@ -183,7 +211,19 @@ class Covariance:
         height = self.power @ logs - self.rate @ self.mean_variances(factor)
         log_volume = 2 * part[1 : 1 + size].sum() + excess
         height -= self._log_density(factor, log_volume, factor.nu * size)
-        return float(height), float(self.count * excess)
+        return float(height), float(self._residuals * excess)
+
+    def n_coordinates(self, wanted: Ints) -> int:
+        return self._size * (self._size + 1) // 2 * bool(np.isin(self.places, wanted).any())
+
+    def nodes(self, part: Floats, wanted: Ints, white: Floats) -> tuple[Ints, Floats]:
+        """As for `Variances`, by Bartlett's decomposition of the precision."""
+        factor, rows = self.split(part), np.arange(self._size)
+        lower = np.zeros((len(white), self._size, self._size))
+        lower[:, rows, rows] = np.sqrt(chdtri(factor.nu - rows, ndtr(white[:, rows])))
+        lower[:, *self._lower] = white[:, self._size :]
+        roots = np.linalg.cholesky(factor.scale) @ np.linalg.inv(lower).mT
+        return self.places.ravel(), (roots @ roots.mT).reshape(len(white), -1).T
 
     def _best_nu(self, variances: Floats) -> float:
         """Where the ELBO is flat in nu, given V. The Hurwitz zeta(2, x) is the trigamma."""

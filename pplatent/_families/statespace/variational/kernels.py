@@ -1,11 +1,9 @@
 """The two loops of variational Bayes that NumPy cannot take whole."""
 
-import math
-
 from numpy.random import Generator
 
 from pplatent._bridge.numba import kernel
-from pplatent._families.statespace.binding import Binding
+from pplatent._families.statespace.lyapunov import sum_powers
 from pplatent._families.statespace.regression import draw_variance
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
@@ -13,21 +11,29 @@ from pplatent._numerics.arrays import Floats
 
 @kernel
 def stationary_starts(
-    binding: Binding, transitions: Floats, precisions: Floats, sizes: Floats
+    transitions: Floats,
+    noises: Floats,
+    variances: Floats,
+    precisions: Floats,
+    log_volumes: Floats,
+    scratch: Floats,
 ) -> None:
-    """For each A of `transitions` (N, K^2), and P = A P A' + I: P^-1, and `sizes` (2, N).
+    """For each A of `transitions` (N, K, K) and Q of `noises` (N or 1, K, K), solve P = A P A' + Q.
 
-    Those are tr P, which is infinite if A is not stable, and log |P|.
+    The results are P's diagonal (N, K), P^-1 and log |P|. They are left alone if A is not stable.
     """
-    cov, lower, whitener = binding.system.initial_cov, binding.scratch[0], binding.scratch[1]
+    power, cov, lower, whitener = scratch[0], scratch[1], scratch[2], scratch[3]
+    size = len(cov)
     for n in range(len(transitions)):
-        sizes[0, n] = math.inf
-        if binding.read(transitions[n]) and linalg.cholesky(cov, lower, len(cov)):
-            linalg.invert_lower(lower, whitener, len(cov))
-            linalg.transpose_times_lower(whitener, precisions[n], len(cov))
-            sizes[0, n], sizes[1, n] = 0.0, 2.0 * linalg.log_diagonal(lower, len(cov))
-            for i in range(len(cov)):
-                sizes[0, n] += cov[i, i]
+        for i in range(size):
+            linalg.copy(transitions[n, i], power[i])
+            linalg.copy(noises[n % len(noises), i], cov[i])
+        if sum_powers(power, cov, lower, whitener) and linalg.cholesky(cov, lower, size):
+            linalg.invert_lower(lower, whitener, size)
+            linalg.transpose_times_lower(whitener, precisions[n], size)
+            log_volumes[n] = 2.0 * linalg.log_diagonal(lower, size)
+            for i in range(size):
+                variances[n, i] = cov[i, i]
 
 
 @kernel

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pplatent._families.statespace.checks import singular_rows
+from pplatent._families.statespace.checks import example_start, singular_rows
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.structure import Structure
 from pplatent._families.statespace.variational.equations import (
@@ -70,8 +70,9 @@ class Rebasing:
         size, matrices = structure.n_states, structure.matrices
         self._structure, self._size = structure, size
         learned = np.isnan(matrices["observation"])
-        first, later = (not singular_rows(matrices[n]).any() for n in ("initial_cov", "state_cov"))
-        at_zero = not (matrices["initial_cov"].any() or matrices["initial_mean"].any())
+        start = example_start(structure)
+        first, later = (not singular_rows(cov).any() for cov in (start, matrices["state_cov"]))
+        at_zero = not (start.any() or matrices["initial_mean"].any())
         self.shifts = bool(first and later and learned[:, size].all())
         self.turns = bool((first or at_zero) and later and _stretchable(structure).any())
         self._means, self._precisions = (
@@ -172,9 +173,11 @@ class _Gain:
         total, first = n_series * initial.origin + initial.cross, belief.noises[INITIAL]
         # First states that are known to be zero have neither a misfit nor an entropy.
         first, n_steps = (inverse(first), n_series + n_shocks) if first.any() else (first, n_shocks)
-        firsts = initial.of_responses()
+        # A stationary start whose noise follows T gives its first states the same misfit as before.
+        follows = np.isin(np.arange(size), structure.stationary) & noise.pools.any(axis=0)
+        firsts, first = initial.of_responses(), first * np.outer(~follows, ~follows)
         self._pull = first @ belief.means[INITIAL] @ total.T
-        if structure.stationary:
+        if structure.is_factor_model:
             sizes, axes = np.linalg.eigh(first)
             root = (axes * np.sqrt(sizes)) @ axes.T
             firsts, first = root @ firsts @ root, np.eye(size)
@@ -183,7 +186,7 @@ class _Gain:
         self._growing = cov if noise.whole else shocks
         inner, outer = (np.isnan(structure.matrices[n]) for n in ("transition", "observation"))
         # The powers of each state's stretch in the entropies of the states and the coefficients.
-        self._powers = n_steps - noise.whole * (n_shocks - size - 1)
+        self._powers = n_steps - noise.whole * (n_shocks + n_series * follows - size - 1)
         self._powers += inner.sum(axis=1) - inner.sum(axis=0) - outer[:, :size].sum(axis=0)
         self._is_free = inner.all() and outer[:, :size].all()
         self._allowed = np.diag(_stretchable(structure)) | self._is_free

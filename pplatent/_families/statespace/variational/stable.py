@@ -11,14 +11,13 @@ from numpy.random import Generator
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.structure import Structure
-from pplatent._families.statespace.variational.equations import Belief, Blocks, Sums
+from pplatent._families.statespace.variational.equations import STATE, Belief, Blocks, Sums
 from pplatent._families.statespace.variational.factors import Coefficients
 from pplatent._families.statespace.variational.kernels import stationary_starts
-from pplatent._numerics.arrays import Floats
-from pplatent._numerics.conjugates import inverse, log_determinant
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.conjugates import inverse
 
 _FEWEST_NODES = 1024
 # Below these the nodes could not be trusted, and draws would take too long.
@@ -27,12 +26,13 @@ _MOST_WIDENING, _SHARES = 0.5, (1.0, 0.3, 0.1, 0.02)
 
 
 class Nodes(NamedTuple):
-    """Stable `transitions` (N, K^2) with their `weights`, and the factor's normaliser `mass`.
+    """The stable `transitions` (N, F), their numbers `kept`, and the factor's normaliser `mass`.
 
-    For the stationary covariance P of each, `precisions` are P^-1 and `log_volumes` log |P|.
+    For each one's covariance P under unit noise, `precisions` are P^-1 and `log_volumes` log |P|.
     """
 
     transitions: Floats
+    kept: Ints
     weights: Floats
     log_q: Floats
     log_tapers: Floats
@@ -43,29 +43,54 @@ class Nodes(NamedTuple):
     covariance: Floats
 
 
+def starts_of(transitions: Floats, noises: Floats) -> tuple[Floats, Floats, Floats]:
+    """The diagonal of each stationary P, which is infinite if there is none, P^-1 and log |P|."""
+    count, size = transitions.shape[:2]
+    found = np.full((count, size), np.inf), np.zeros((count, size, size)), np.full(count, np.inf)
+    given = (np.ascontiguousarray(matrices) for matrices in (transitions, noises))
+    stationary_starts(*given, *found, np.empty((4, size, size)))
+    return found
+
+
 class Stable(Coefficients):
     """A Gaussian times the taper (1 + tr P / steps)^(-1/2), which is zero where A is not stable.
 
-    The posterior falls to zero there in the same way. The factor's expectations have no closed
-    form, and are sums over fixed quasi-random nodes of the Gaussian, which `seed` chooses.
+    P is the stationary covariance under unit noise, with the states in their `state_units`. The
+    factor's expectations have no closed form, and are sums over the Gaussian's nodes `white`.
     """
 
     def __init__(
-        self, blocks: Blocks, prior: Prior, units: Floats, structure: Structure, seed: int
+        self,
+        blocks: Blocks,
+        prior: Prior,
+        units: Floats,
+        structure: Structure,
+        state_units: Floats,
+        white: Floats,
     ) -> None:
         super().__init__(blocks, prior, units)
-        own = {"transition": structure.variables["transition"]}
-        self._binding = Binding.of(Structure(structure.matrices, own, stationary=True))
-        self._size, self._steps = structure.n_states, max(blocks.counts[0], 1)
-        self._white = _standard_nodes(self._size**2, seed)
+        self._structure, self._steps, self._white = structure, max(blocks.counts[0], 1), white
+        self._rows, self._columns = blocks.rows[0, blocks.local[0]], blocks.columns[0]
+        self._unit_noise = np.diag(state_units[list(structure.stationary)] ** 2)[None]
         self._remembered = lru_cache(12)(lambda data: self._nodes(np.frombuffer(data)))
+
+    def _matrices(self, transitions: Floats) -> Floats:
+        """The stationary states' blocks (N, K, K), from the learned entries (N, F)."""
+        whole = np.tile(self._structure.matrices["transition"], (len(transitions), 1, 1))
+        whole[:, self._rows, self._columns] = transitions
+        return whole[:, *self._structure.stationary_block]
 
     def _starts(self, transitions: Floats) -> tuple[Floats, Floats, Floats]:
         """The tapers, P^-1 and log |P|."""
-        precisions = np.empty((len(transitions), self._size, self._size))
-        sizes = np.empty((2, len(transitions)))
-        stationary_starts(self._binding, transitions, precisions, sizes)
-        return (1 + sizes[0] / self._steps) ** -0.5, precisions, sizes[1]
+        variances, *rest = starts_of(self._matrices(transitions), self._unit_noise)
+        traces = (variances / np.diag(self._unit_noise[0])).sum(axis=1)
+        return (1 + traces / self._steps) ** -0.5, rest[0], rest[1]
+
+    def starts(self, nodes: Nodes, noises: Floats) -> tuple[Floats, Floats]:
+        """P^-1 and log |P| at the nodes, under one noise (1, K, K) or one for each of `white`."""
+        if np.array_equal(noises, self._unit_noise):
+            return nodes.precisions, nodes.log_volumes
+        return starts_of(self._matrices(nodes.transitions), noises[nodes.kept % len(noises)])[1:]
 
     def _nodes(self, part: Floats) -> Nodes:
         mean, root = self.split(part)
@@ -78,6 +103,7 @@ class Stable(Coefficients):
         offsets = (white - weights @ white) @ root[0].T
         return Nodes(
             transitions[kept],
+            np.flatnonzero(kept),
             weights,
             self.log_peak(root) - np.vecdot(white, white) / 2 + logs - math.log(mass),
             logs,
@@ -103,26 +129,23 @@ class Stable(Coefficients):
         height = self.expected_log_prior(nodes.mean, nodes.covariance)
         return height - float(nodes.weights @ nodes.log_q), nodes.covariance
 
-    def start(self, part: Floats) -> tuple[Floats, float]:
-        """The inverse of the mean of P^-1, and one series' excess."""
-        nodes = self.nodes(part)
-        typical = inverse(np.tensordot(nodes.weights, nodes.precisions, 1))
-        return typical, float(nodes.weights @ nodes.log_volumes - log_determinant(typical))
-
-    def improved(self, part: Floats, belief: Belief, initial: Sums, state: Sums) -> Floats:
+    def improved(
+        self, part: Floats, belief: Belief, firsts: Floats, count: float, state: Sums
+    ) -> Floats:
         """The first of some natural-gradient steps that climbs, or else `part` itself.
 
         The ideal factor is the conjugate Gaussian times p(first states | A). The first step fits a
         quadratic to the log of that density over the taper. The others, for the edge where it is
         far from one, fit the log of the ideal over the present factor, and are ever shorter.
+        `firsts` is the sum of squares of the `count` first states, whose noise is taken as known.
         """
-        conjugate, count = self.fitted(belief, state), initial.gram.item()
-        firsts, (centre, root) = initial.of_responses(), self.split(conjugate)
-        back = np.linalg.inv(root[0])
+        centre, root = self.split(conjugate := self.fitted(belief, state))
+        back, noise = np.linalg.inv(root[0]), belief.noises[STATE][self._structure.stationary_block]
 
         def logs(nodes: Nodes) -> tuple[Floats, Floats]:
             white = (nodes.transitions - centre) @ back.T
-            start = np.tensordot(nodes.precisions, firsts, 2) + count * nodes.log_volumes
+            precisions, log_volumes = self.starts(nodes, noise[None])
+            start = np.tensordot(precisions, firsts, 2) + count * log_volumes
             return -np.vecdot(white, white) / 2, -start / 2
 
         def height(trial: Floats) -> float:
@@ -132,8 +155,8 @@ class Stable(Coefficients):
                 return -math.inf
             return float(nodes.weights @ (sum(logs(nodes)) - nodes.log_q))
 
-        nodes, least = self.nodes(part), height(part)
-        later, first = logs(nodes)
+        later, first = logs(nodes := self.nodes(part))
+        least = float(nodes.weights @ (later + first - nodes.log_q))
         steps = itertools.chain(
             self._tilted(conjugate, nodes, first - nodes.log_tapers, _SHARES[:1]),
             self._tilted(part, nodes, later + first - nodes.log_q, _SHARES),
@@ -159,7 +182,8 @@ class Stable(Coefficients):
 
     def turned(self, part: Floats, forward: Floats) -> Floats:
         """The Gaussian of T A T^-1."""
-        (mean, root), mapping = self.split(part), np.kron(forward, np.linalg.inv(forward).T)
+        (mean, root), rows, columns = self.split(part), self._rows, self._columns
+        mapping = forward[np.ix_(rows, rows)] * np.linalg.inv(forward).T[np.ix_(columns, columns)]
         root = mapping @ root[0]
         return self.join(mean @ mapping.T, _upper_root(root @ root.T)[None])
 
@@ -182,7 +206,7 @@ class Stable(Coefficients):
         tries = np.empty((max(len(out), _FEWEST_NODES), out.shape[1]))
         while len(wanted):
             heights, transitions = super().draw(part, tries, rng), tries[:, self.blocks.places[0]]
-            tapers = self._starts(np.ascontiguousarray(transitions))[0]
+            tapers = self._starts(transitions)[0]
             passed = np.flatnonzero(rng.random(len(tapers)) < tapers)[: len(wanted)]
             filled, wanted = np.split(wanted, [len(passed)])
             out[filled[:, None], self.blocks.places] = transitions[passed]
@@ -194,7 +218,7 @@ def _upper_root(covariance: Floats) -> Floats:
     return np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
 
 
-def _standard_nodes(size: int, seed: int) -> Floats:
+def standard_nodes(size: int, seed: int) -> Floats:
     """Sobol points and their negatives, mapped so that they are exact for cubics."""
     power = math.ceil(math.log2(max(_FEWEST_NODES / 2, 2 * size)))
     half = ndtri(qmc.Sobol(size, rng=seed).random_base2(power) + 2.0**-31)
