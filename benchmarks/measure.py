@@ -18,6 +18,12 @@ def cpu_timed[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> tuple
     return result, time.process_time() - start
 
 
+def cpu_clock() -> float:
+    """CPU seconds of this process and of the compilers that it has run."""
+    used = os.times()
+    return time.process_time() + used.children_user + used.children_system
+
+
 def in_fresh_process[T](function: Callable[..., T], *args: Any, **environment: str) -> T:
     """Call a module-level function in a new interpreter, with extra environment variables."""
     spawn = multiprocessing.get_context("spawn")

@@ -1,11 +1,15 @@
-"""The baseline and the agreement rule that the published ratios rest on."""
+"""The baselines and the agreement rule that the published ratios rest on."""
 
 import numpy as np
 import pytest
 from scipy import special, stats
+from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 from benchmarks import draws
+from benchmarks.baselines import structural
 from benchmarks.baselines.mixture import Baseline
+from benchmarks.suite import tables
+from benchmarks.workloads.statespace import trend_and_season
 
 K, D = 2, 3
 LOWER = np.tril_indices(D)
@@ -79,3 +83,39 @@ def test_agreement_notices_one_wrong_mean_or_sd(shift, stretch, agrees):
     second[..., 3] = shift + stretch * second[..., 3]
     first, second = (draws.flatten({"x": x}, ["x"]) for x in (first, second))
     assert (draws.largest_gap(first, second) < draws.allowed_gap(first)) == agrees
+
+
+@pytest.mark.parametrize(
+    ("parts", "peer"),
+    [
+        (["obs", "level"], {"level": "local level"}),
+        (["obs", "level", "slope", "seasonal"], {"level": "local linear trend", "seasonal": 12}),
+    ],
+)
+def test_structural_baseline_has_the_exact_diffuse_posterior(parts, peer):
+    series, rng = trend_and_season(60), np.random.default_rng(3)
+    rates = rng.uniform(0.5, 2, len(parts))
+    priors = {f"{part}_variance_beta": rate for part, rate in zip(parts, rates, strict=True)}
+    baseline = structural.Baseline(series, priors)
+    logp = baseline.model.compile_logp(jacobian=False, mode="FAST_COMPILE")
+    name = baseline.model.value_vars[0].name
+    kalman = UnobservedComponents(series, **peer, use_exact_diffuse=True)
+    offsets = []
+    for log_sd in rng.normal(-2, 1, (4, len(parts))):
+        variances = np.array([*baseline.report({"sd": np.exp(log_sd)}, None).values()])
+        prior = stats.gamma(0.5, scale=1 / rates).logpdf(variances) + log_sd
+        ours = logp({"sd": np.exp(log_sd)} if name == "sd" else {name: log_sd})
+        offsets.append(ours - kalman.loglike(variances) - prior.sum())
+    assert np.ptp(offsets) < 1e-5
+
+
+def test_a_ratio_counts_only_if_both_sides_converge_and_agree():
+    assert tables.counts([1.002, 1.009], gap=3, allowed=4)
+    for r_hats, gap in [([1.002, 1.026], 3), ([1.026, 1.002], 3), ([1, np.nan], 3), ([1, 1], 5)]:
+        assert not tables.counts(r_hats, gap, allowed=4)
+    rows = [
+        {"Workload": name, "Ratio": ratio, "In the tails": 1, "Our NUTS": 1, "Counts": counts}
+        for name, ratio, counts in [("a", 10, "yes"), ("b", 461, "no"), ("c", "1,000", "yes")]
+    ]
+    *_, mean, uncounted = tables.with_mean(rows, set())
+    assert mean["Ratio"] == pytest.approx(100) and uncounted["Workload"] == "b"

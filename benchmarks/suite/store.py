@@ -43,7 +43,7 @@ class Store:
         paths = sorted(self._folder(side).glob("*.pickle"), key=lambda path: int(path.stem))
         return [pickle.loads(path.read_bytes()) for path in paths]
 
-    def complete(self, side: str, n_seeds: int, patience: float) -> None:
+    def complete(self, side: str, n_seeds: int, patience: float, adaptations: list[str]) -> None:
         """Make the missing runs, until the side has sampled for `patience` seconds."""
         while len(done := self.saved(side)) < n_seeds:
             if sum(run.sampling for run in done) > patience:
@@ -56,7 +56,7 @@ class Store:
                 "PYTENSOR_FLAGS": f"base_compiledir={caches}/pytensor",
             }
             if side == "baseline":
-                call = runs.baseline, self.workload.baseline, *self.problem, seed
+                call = runs.baseline, self.workload.baseline, *self.problem, seed, adaptations
             else:
                 call = runs.ours, self.workload, side, seed
             # NUTS has no time to answer, and so no need of empty caches.

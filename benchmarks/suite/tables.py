@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Sequence
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median, mode
 from typing import NamedTuple
 
 import xarray as xr
@@ -12,6 +12,8 @@ from benchmarks import draws
 from benchmarks.measure import Row
 from benchmarks.suite.runs import Run
 from benchmarks.suite.store import SIDES, Store
+
+MEAN = "**Geometric mean**"
 
 
 class Judged(NamedTuple):
@@ -36,6 +38,11 @@ def _speed(side: list[Judged], kind: str = "ess") -> float:
     return median(getattr(one, kind) / one.run.sampling for one in side) if side else math.nan
 
 
+def counts(r_hats: Sequence[float], gap: float, allowed: float) -> bool:
+    """A ratio counts if both sides have converged, and to the same posterior."""
+    return all(r_hat < draws.MAX_R_HAT for r_hat in r_hats) and gap < allowed
+
+
 def rows(store: Store) -> tuple[Row, Row]:
     by_hand = importlib.import_module(store.workload.baseline).Baseline(*store.problem)
     saved, names = {side: store.saved(side) for side in SIDES}, by_hand.variables
@@ -48,18 +55,20 @@ def rows(store: Store) -> tuple[Row, Row]:
         theirs.append(_judged(run, by_hand.report(run.posterior, like), names))
         gap = max(gap, draws.largest_gap(own.draws, theirs[-1].draws))
     theirs = theirs[: len(saved["baseline"])]
-    r_hat, allowed = max(one.r_hat for one in ours), draws.allowed_gap(ours[0].draws)
+    r_hats = [max(one.r_hat for one in side) for side in (ours, theirs)]
+    allowed = draws.allowed_gap(ours[0].draws)
     speeds: Row = {
         "Workload": store.workload.name,
         "Baseline ESS/s": _speed(theirs),
+        "Adaptation": mode(one.run.adaptation for one in theirs),
         "Our ESS/s": _speed(ours),
         "Ratio": _speed(ours) / _speed(theirs),
         "In the tails": _speed(ours, "tail_ess") / _speed(theirs, "tail_ess"),
         "Our NUTS": _speed(nuts) / _speed(theirs),
-        "R-hat (baseline's)": f"{r_hat:.3f} ({max(one.r_hat for one in theirs):.3f})",
+        "R-hat (baseline's)": "{:.3f} ({:.3f})".format(*r_hats),
         "Gap (allowed)": f"{gap:.1f} ({allowed:.1f})",
         "Seeds": ", ".join(str(len(saved[side])) for side in SIDES),
-        "Counts": "yes" if r_hat < draws.MAX_R_HAT and gap < allowed else "NO",
+        "Counts": "yes" if counts(r_hats, gap, allowed) else "no",
     }
     return speeds, {"Workload": store.workload.name} | _answers(ours, theirs)
 
@@ -86,11 +95,11 @@ def _answers(ours: list[Judged], theirs: list[Judged]) -> Row:
 
 
 def with_mean(speeds: Sequence[Row], aside: set[str]) -> list[Row]:
-    """The workloads named in `aside` follow the mean, and are no part of it."""
-    counted = [row for row in speeds if row["Workload"] not in aside]
+    """Rows that do not count, or are named in `aside`, follow the mean and are no part of it."""
+    counted = [row for row in speeds if row["Counts"] == "yes" and row["Workload"] not in aside]
     if len(counted) < 2:
         return list(speeds)
-    mean: Row = dict.fromkeys(speeds[0], "") | {"Workload": "**Geometric mean**"}
+    mean: Row = dict.fromkeys(speeds[0], "") | {"Workload": MEAN}
     for column in ("Ratio", "In the tails", "Our NUTS"):
-        mean[column] = geometric_mean(float(row[column]) for row in counted)
+        mean[column] = geometric_mean(float(str(row[column]).replace(",", "")) for row in counted)
     return [*counted, mean, *(row for row in speeds if row not in counted)]
