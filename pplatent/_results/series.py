@@ -56,7 +56,7 @@ def forecast(
         The regressors at those steps, if the model has any: by date if it is dated, and otherwise
         in order. For several series, a list.
     data
-        Other series to continue, in place of the fitted ones; the parameters are not refitted.
+        Newer rows, or other series, to forecast from, as for `latents`. Nothing is refitted.
     random_seed
         Has no effect here, nor in `residuals` and `state_covariances`: nothing is simulated.
     """
@@ -101,7 +101,11 @@ def _predictions(
         for first in range(0, len(rows), each):
             own = rows[first : first + each]
             summary = summarise(
-                family.engine.forward(PREDICTIONS, own), 1, draws, len(own) * width, tail
+                family.engine.forward(PREDICTIONS, family.places[own]),
+                1,
+                draws,
+                len(own) * width,
+                tail,
             )
             out[:, first : first + each] = summary.reshape(4, len(own), width)
             progress.update(first + len(own), len(rows))
@@ -171,7 +175,9 @@ def state_draws(
     drawn = np.empty((size, len(family.table.values), len(family.state_names)))
     with Progress("Drawing paths", progressbar) as progress:
         for span in batches(size, family.latent_size + parameters.shape[1]):
-            drawn[span] = paths.draw_paths(family.engine, parameters[chosen[span]], rng)
+            drawn[span] = paths.draw_paths(
+                family.engine, parameters[chosen[span]], rng, family.places
+            )
             progress.update(span.stop, size)
     coords = {"sample": np.arange(size), STATE: family.state_names} | family.row_coords
     return xr.DataArray(drawn, coords, ("sample", TIME, STATE), "states")
@@ -192,7 +198,7 @@ def state_covariances(
     draws = family.affordable(parameters)
     moments = paths.state_moments(family.engine, draws, True, progressbar)
     return xr.Dataset(
-        {name: ((TIME, *STATE_DIMS), values) for name, values in moments.items()},
+        {name: ((TIME, *STATE_DIMS), values[family.places]) for name, values in moments.items()},
         family.row_coords | dict.fromkeys(STATE_DIMS, names),
         {"n_draws": len(draws)},
     )

@@ -19,14 +19,14 @@ from pplatent._tables.table import Table
 
 # Cells are material if they add this share to a column's variance (a quarter to its sd), and in a
 # wide table also this share to the sum of the standardised variances.
-_MATERIAL, _MATERIAL_TO_ALL = 0.56, 0.05
-_FAR = 6.0  # in sds of the other cells
-_FALSE_ALARM = 0.05
+MATERIAL, _MATERIAL_TO_ALL = 0.56, 0.05
+FAR = 6.0  # in sds of the other cells
+FALSE_ALARM = 0.05
 # The tail index that a Gaussian's outer quarter seems to have. Ties would suggest a lighter one.
 _LIGHTEST_TAIL = 0.25
 _FEWEST_CELLS, _MOST_IN_TAIL, _MOST_VALUES = 10, 50, 3
 _ROWS_FOR_EACH_PREDICTOR, _MOST_WORK = 5, 1e9
-_MOST_FINDINGS = 5
+MOST_FINDINGS = 5
 _CODE = re.compile(r"-?9+[789](\.9+)?|-?9(\.9+)?|-[178]|-?(7{2,}|8{2,})")
 
 
@@ -51,12 +51,12 @@ class _Cells:
 def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
     """`names_rows` is False for a sample, whose rows have lost their labels."""
     size = len(table.columns)
-    material = np.sqrt(1 + max(_MATERIAL, _MATERIAL_TO_ALL * size))
+    material = np.sqrt(1 + max(MATERIAL, _MATERIAL_TO_ALL * size))
     apart = [cells for d in _columns_with_gaps(table) if (cells := _apart_in_column(table, d))]
 
     def is_wild(cells: _Cells) -> bool:
         trials = 1 if cells.widening >= material else size
-        return cells.is_code or cells.chance < _FALSE_ALARM / trials
+        return cells.is_code or cells.chance < FALSE_ALARM / trials
 
     def is_problem(cells: _Cells) -> bool:
         return bool(is_wild(cells) and (cells.widening >= material or _shifts_mean(table, cells)))
@@ -67,7 +67,7 @@ def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
     notable = [cells for cells in apart if is_wild(cells) or cells.widening >= material]
     notable.sort(key=lambda cells: (not is_problem(cells), -cells.widening))
     found = []
-    for cells in notable[:_MOST_FINDINGS]:
+    for cells in notable[:MOST_FINDINGS]:
         if not is_wild(cells):
             advice = "The column has a long tail, which a logarithm may shorten."
         elif cells.is_code or len(cells.rows) > _MOST_VALUES:
@@ -75,7 +75,7 @@ def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
         else:
             advice = "If that is an error, correct it or replace it with NaN."
         found.append(Finding(f"{_described(table, cells, names_rows)} {advice}", is_problem(cells)))
-    if more := notable[_MOST_FINDINGS:]:
+    if more := notable[MOST_FINDINGS:]:
         names = quoted(table.columns[[cells.column for cells in more]])
         found.append(Finding(f"Column {names} has such cells too.", is_problem(more[0])))
     return found
@@ -106,7 +106,7 @@ def _described(table: Table, cells: _Cells, names_rows: bool) -> str:
     )
 
 
-def _is_code(value: float) -> bool:
+def is_code(value: float) -> bool:
     return bool(_CODE.fullmatch(f"{value:.7g}"))
 
 
@@ -121,7 +121,7 @@ def _columns_with_gaps(table: Table) -> Iterator[int]:
     summary, kept = table.summary, table.informative
     for span in batches(len(table.columns), len(table.values)):
         gaps = np.diff(np.sort(table.values[:, span].T.compress(kept, axis=1)))
-        coded = [lowest < 0 and _is_code(lowest) for lowest in summary.lowest[span]]
+        coded = [lowest < 0 and is_code(lowest) for lowest in summary.lowest[span]]
         wide = (gaps > summary.sd[span, None]).any(axis=1) | coded
         yield from span.start + np.flatnonzero(wide & ((gaps > 0).sum(axis=1) > 1))
 
@@ -153,7 +153,7 @@ class _Sorted:
             np.abs(outer - mean).min() / sd,
             self.moments(slice(None))[1] / sd,
             # Bonferroni's bound, as each set follows tests of the smaller ones.
-            _chance(outer, self.values[span]) * min(len(outer), _MOST_VALUES),
+            gap_chance(outer, self.values[span]) * min(len(outer), _MOST_VALUES),
         )
 
 
@@ -173,16 +173,16 @@ def _apart_in_column(table: Table, column: int) -> _Cells | None:
         # More cells than this are a cluster, unless they are copies of one value.
         few = count <= min(_MOST_VALUES, max(len(rows) // 20, 1))
         copies = len(ends) == 1 and 2 * count < len(rows) and len(rest) >= _FEWEST_CELLS
-        if all(_is_code(levels[e]) and _is_cut_off(levels[e], counts[e], rest) for e in ends):
+        if all(is_code(levels[e]) and is_cut_off(levels[e], counts[e], rest) for e in ends):
             codes.append(replace(ordered.outside(span), is_code=True))
-        elif (few or copies) and (cells := ordered.outside(span)).distance > _FAR:
+        elif (few or copies) and (cells := ordered.outside(span)).distance > FAR:
             others.append(cells)
     if codes:
         return max(codes, key=lambda cells: len(cells.rows))
     return min(others, key=lambda cells: cells.chance, default=None)
 
 
-def _is_cut_off(code: float, count: int, rest: Floats) -> bool:
+def is_cut_off(code: float, count: int, rest: Floats) -> bool:
     """Whether a value that is often a code cannot be an ordinary end of the distinct `rest`."""
     if code <= -9 and rest[0] >= 0:
         return True
@@ -191,7 +191,7 @@ def _is_cut_off(code: float, count: int, rest: Floats) -> bool:
     return bool(count > 2 and gap >= 3 * np.diff(side).max()) or gap > 3 * (rest[-1] - rest[0])
 
 
-def _chance(outer: Floats, rest: Floats) -> float:
+def gap_chance(outer: Floats, rest: Floats) -> float:
     """The p-value of the gap to `outer`, if all distances from the median have a Pareto tail.
 
     With those in falling order, i log(d_i / d_i+1) are independent exponentials (Renyi), so the
@@ -224,7 +224,7 @@ def _apart_from_prediction(table: Table) -> Iterator[_Cells]:
     precision = np.linalg.inv(scores.T @ (scores * shares[:, None]) + 1e-6 * np.eye(size))
     errors = scores @ precision / precision.diagonal()
     leverages = shares * (1 + np.vecdot(errors * precision.diagonal(), scores))
-    for row in np.flatnonzero(leverages > _MATERIAL / (1 + _MATERIAL)):
+    for row in np.flatnonzero(leverages > MATERIAL / (1 + MATERIAL)):
         column = int(np.argmax(errors[row] ** 2 * precision.diagonal()))
         if abs(errors[row, column]) < 1 or len(np.unique(table.values[rows, column])) < 3:
             continue
@@ -233,5 +233,5 @@ def _apart_from_prediction(table: Table) -> Iterator[_Cells]:
         without = precision[column] + pull * pull[column] * shares[row] / (1 - leverages[row])
         ordered = _Sorted.of(column, rows, scores @ without * np.sign(pull[column]), weights)
         cells = ordered.outside(slice(0, -1))
-        if cells.rows[0] == rows[row] and cells.distance > _FAR:
+        if cells.rows[0] == rows[row] and cells.distance > FAR:
             yield replace(cells, is_residual=True)

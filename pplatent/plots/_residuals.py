@@ -1,7 +1,7 @@
 """Checks on the errors of a series' one-step predictions."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from pplatent._arguments import quoted, whole_number
+from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.findings import is_settled
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._results import series as queries
+from pplatent._results.stored import stored_family
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._timeline import Timeline, half_width
 
@@ -51,7 +53,7 @@ def residuals(
     line.remarks = [f"The {len(lengths):,} series are pooled."] * (len(lengths) > 1)
     columns = line.columns(features)
     found = queries.residuals(result, data, progressbar=False)
-    settled = is_settled(family, found["sd"].values)
+    settled = is_settled(cast(StateSpaceFamily, stored_family(result)), found["sd"].values)
     errors = np.where(settled, found["standardised"].values, np.nan)[:, columns]
     names, counts = family.table.columns[columns], np.isfinite(errors).sum(axis=0)
     if not counts.any():

@@ -34,7 +34,7 @@ def states(
     states
         Names or positions; by default the first six, without a season's lags.
     data, series
-        New series, as for `latents`; and which one to show, if there are several.
+        New rows, as for `latents`; and which one to show, if there are several.
     filtered
         Whether each step knows only the steps so far.
     ci_prob

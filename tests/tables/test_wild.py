@@ -110,11 +110,11 @@ def test_a_long_tail_is_seldom_blamed():
         tails = stats.pareto(0.7).rvs((400, 150), random_state=0)
         tails *= np.random.default_rng(0).choice([-1, 1], tails.shape)
         ordered = np.take_along_axis(tails, np.abs(tails).argsort(), 1)
-        chances = [wild._chance(row[-1:], np.sort(row[:-1])) for row in ordered]
+        chances = [wild.gap_chance(row[-1:], np.sort(row[:-1])) for row in ordered]
         assert stats.kstest(chances, "uniform").pvalue > 1e-3
 
     check()
-    with planted(wild._chance, "(first + 1 + np.arange(count))", "2"):
+    with planted(wild.gap_chance, "(first + 1 + np.arange(count))", "2"):
         check()
     skewed = np.exp(1.5 * np.random.default_rng(0).normal(size=(100, 200)))
     assert sum(bool(problems(column)) for column in skewed) <= 8

@@ -24,6 +24,7 @@ from pplatent._families.family import (
 )
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
+from pplatent._families.statespace.continuing import earlier_steps, with_earlier
 from pplatent._families.statespace.distribution import (
     FactoryRecipe,
     FreeStates,
@@ -41,7 +42,9 @@ from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
-from pplatent._tables.table import FEATURE
+from pplatent._tables.calendars import Calendar
+from pplatent._tables.series import Panel
+from pplatent._tables.table import FEATURE, Table
 
 STATES, EIGENVALUE = "states", "eigenvalue"
 
@@ -101,7 +104,14 @@ class StateSpaceDefinition(ConjugateFamily):
     @cached_property
     def engine(self) -> Engine:
         structure = self.structure.reading_start() if self._reads_start else self.structure
-        return Engine(structure, Series(self.table.values, self.exog, self.starts))
+        series = Series(self.table.values, self.exog, self.starts)
+        return Engine(structure, with_earlier(series, self.constants))
+
+    @cached_property
+    def places(self) -> Ints:
+        """Where the table's rows are among the engine's, which include any that lead up to them."""
+        earlier = self.engine.series.starts[1:] - self.starts[1:]
+        return np.arange(len(self.table.values)) + np.repeat(earlier, np.diff(self.starts))
 
     @cached_property
     def layout(self) -> Layout:
@@ -122,9 +132,17 @@ class StateSpaceDefinition(ConjugateFamily):
         family._reads_start = self._reads_start
         return family
 
+    def with_table(self, table: Table) -> Self:
+        return self.on(table, {})
+
     def with_data(self, data: Any) -> Self:
         panel = new_panel(data, self.table.columns, self.options)
-        return self.on(panel.table, constants_of(panel), calendar=vars(panel.calendar))
+        exog = Table(self.exog, np.array(self.options["regressors"]))
+        own = Panel(
+            self.table, np.diff(self.starts), exog, Calendar(**self.options["calendar"]), []
+        )
+        constants = constants_of(panel) | earlier_steps(own, panel)
+        return self.on(panel.table, constants, calendar=vars(panel.calendar))
 
     @property
     def row_coords(self) -> dict[str, Any]:

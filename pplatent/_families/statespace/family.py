@@ -22,6 +22,7 @@ from pplatent._families.statespace.queries import DENSITIES
 from pplatent._families.statespace.roots import Roots
 from pplatent._families.statespace.structure import SERIES, STATE, TIME
 from pplatent._families.statespace.variational.approximation import StateSpaceApproximation
+from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned, in_batches
@@ -50,7 +51,7 @@ class StateSpaceFamily(StateSpaceDefinition):
 
     @property
     def pass_cost(self) -> float:
-        size, (length, columns) = self.structure.size, self.table.values.shape
+        size, (length, columns) = self.structure.size, self.engine.series.values.shape
         entries = np.count_nonzero(self.structure.matrices["transition"])
         return float(
             length * (4 * max(size, 16) * (columns * (size + 2) + entries + 2 * size) + 300)
@@ -219,6 +220,11 @@ class StateSpaceFamily(StateSpaceDefinition):
     def row_log_density(self) -> Function:
         return self.engine.forward(DENSITIES)
 
+    def row_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
+        length = len(self.engine.series.values)
+        for batch in in_batches(self.row_log_density(), parameters, length, progressbar):
+            yield batch[:, self.places]
+
     def left_out_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
         """A step that alone pins down a wide state has no prediction, only the start's width.
 
@@ -240,7 +246,7 @@ class StateSpaceFamily(StateSpaceDefinition):
         return self.cell_mixtures_in(np.arange(len(self.table.values)), denoised)
 
     def cell_mixtures_in(self, rows: Ints, denoised: bool) -> tuple[Function, int]:
-        return self.engine.cells(rows, denoised), 1
+        return self.engine.cells(self.places[rows], denoised), 1
 
     def affordable(self, parameters: Vectors) -> Floats:
         """All draws, or on a long series evenly spaced ones, never under 100."""
@@ -250,9 +256,8 @@ class StateSpaceFamily(StateSpaceDefinition):
         draws = self.affordable(parameters)
         moments = paths.state_moments(self.engine, draws, False, progressbar)
         coords = self.row_coords | {STATE: self.state_names}
-        return xr.Dataset(
-            {n: (self.latent_dims, v) for n, v in moments.items()}, coords, {"n_draws": len(draws)}
-        )
+        arrays = {name: (self.latent_dims, v[self.places]) for name, v in moments.items()}
+        return xr.Dataset(arrays, coords, {"n_draws": len(draws)})
 
     @property
     def _longest(self) -> slice:
@@ -273,4 +278,6 @@ class StateSpaceFamily(StateSpaceDefinition):
         )
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
-        return findings.examine(self, evenly_thinned(parameters, 200), used_prior)
+        draws = evenly_thinned(parameters, 200)
+        wild = wild_findings(self, draws[-1]) if np.isfinite(self.log_likelihood(draws[-1])) else []
+        return wild + findings.examine(self, draws, used_prior)

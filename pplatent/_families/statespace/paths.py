@@ -8,7 +8,7 @@ from pplatent._families.statespace.engine import Engine
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.ops import propagate
 from pplatent._families.statespace.queries import INVALID, STATES
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._progress import Progress
 
@@ -82,16 +82,16 @@ def state_moments(
 
 
 def draw_paths(
-    engine: Engine, parameters: Vectors, rng: Generator, steps: slice = slice(None)
+    engine: Engine, parameters: Vectors, rng: Generator, steps: slice | Ints = slice(None)
 ) -> Floats:
     """(draws, steps, S), one path given the data for each of the parameter vectors."""
     smoothing = engine.smoothing(states=True)
-    path = smoothing.smoother.means[steps, : engine.structure.n_states]
-    paths = np.empty((len(parameters), *path.shape))
+    path = smoothing.smoother.means[:, : engine.structure.n_states]
+    paths = np.empty((len(parameters), *path[steps].shape))
     for i, out in enumerate(paths):
         if not (smoothing.binding.read(parameters[i]) and smoothing.smoother.draw(rng)):
             raise ValueError(INVALID)
-        out[:] = path
+        out[:] = path[steps]
     return paths
 
 
