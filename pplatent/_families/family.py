@@ -129,6 +129,8 @@ class Family(ABC):
     latent_name: ClassVar[str]
     latent_dims: ClassVar[tuple[str, ...]]
     derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # Derived variables that set the latents' axes. In `latents` they follow the parameters.
+    latent_axes: ClassVar[tuple[str, ...]] = ()
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {}
     row_dim: ClassVar[str] = OBS
     # What the factory's argument `n_...` counts.
@@ -242,6 +244,11 @@ class Family(ABC):
 
     @property
     def symmetry(self) -> Symmetry | None:
+        return None
+
+    @property
+    def default_rotation(self) -> str | None:
+        """What the option "rotation" is if the user asks for none in particular."""
         return None
 
     def prior_respects(self, symmetry: Symmetry) -> bool:

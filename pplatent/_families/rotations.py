@@ -131,7 +131,7 @@ class Rotations:
 
     def oblique(self, draws: Draws) -> Draws:
         """Each draw's own `pattern` and `factor_correlation`, in the order of `loadings`."""
-        if self.criterion not in OBLIQUE or self.extent != ROTATION:
+        if self.criterion not in OBLIQUE:
             return {}
         loadings = draws["loadings"]
         skews = np.empty((len(loadings), self.count, self.count))
@@ -149,3 +149,14 @@ class Rotations:
         correlation = axes @ axes.mT
         correlation[:, *np.diag_indices(self.count)] = 1.0
         return {"pattern": loadings @ skews, "factor_correlation": correlation}
+
+    def oblique_beside(self, draws: Draws) -> Draws:
+        """The same for loadings whose orientation the model fixes, from a rotated copy of them."""
+        if self.criterion not in OBLIQUE:
+            return {}
+        loadings = draws["loadings"]
+        turns = self.match(draws, np.zeros(len(loadings)), None)
+        pattern, correlation = self.oblique(draws | {"loadings": loadings @ turns}).values()
+        overlap = pattern.mean(axis=0).T @ (loadings.mean(axis=0) / self.unit[:, None] ** 2)
+        order = replace(self, extent=ORDER_AND_SIGN)._closest(overlap[None])[0]
+        return {"pattern": pattern @ order, "factor_correlation": order.T @ correlation @ order}

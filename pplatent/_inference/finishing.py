@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from pplatent._arguments import quoted
 from pplatent._families.family import Alignment, Draws
+from pplatent._families.rotations import OBLIQUE
 from pplatent._findings import Finding, note, problem
 from pplatent._inference.driver import Stats
 from pplatent._numerics.arrays import Floats
@@ -49,10 +50,26 @@ def aligned(
             alignment = Alignment(symmetry, transformations)
             apply_in_place(target, alignment, values)
             only = f"aligned over {symmetry.extent} only"
-            return alignment, [note(f.text.replace("left as sampled", only)) for f in findings]
+            findings = [note(f.text.replace("left as sampled", only)) for f in findings]
+            return alignment, findings and findings + _unapplied_rotation(target)
         findings = findings or [note(f"Components were left as sampled, because {reason}.")]
     values |= target.family.derived(values, None) if target.family else {}
-    return None, findings
+    return None, findings and findings + _unapplied_rotation(target)
+
+
+def _unapplied_rotation(target: Target) -> list[Finding]:
+    """For a model that fixes its factors' orientation. A criterion asked for in vain warns."""
+    assert target.family is not None
+    family, asked = target.family, target.family.options.get("rotation", "none")
+    if asked == "none" or family.options.get("n_components") == 1:
+        return []
+    cause = "The priors or added terms fix the orientation of `loadings`"
+    if asked in OBLIQUE:
+        return [note(f"{cause}. The {asked} rotation of each draw is in `pattern`.")]
+    text = f"{cause}, so rotation={asked!r} was not applied."
+    if asked == family.default_rotation:
+        return [note(text)]
+    return [problem(f"{text} Leave `rotation` out, or use priors that treat all factors alike.")]
 
 
 def apply_in_place(target: Target, alignment: Alignment, values: Draws) -> None:

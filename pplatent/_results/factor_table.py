@@ -96,7 +96,7 @@ def factor_table(result: xr.DataTree, *, ci_prob: float = 0.89) -> FactorTable:
         correlation = _frame(_interval(draws["factor_correlation"], tail), factors, factors)
     whole = family.symmetry.extent  # the earliest results say only whether they were aligned
     rotated = result.attrs["aligned"] and result.attrs.get("aligned_over", whole) == whole
-    rotation = family.options["rotation"] if rotated else "as the priors set it"
+    rotation = family.options["rotation"] if rotated or oblique else "as the priors set it"
     kind = "Point estimates" if n_draws == 1 else f"Means and {100 * ci_prob:g}% intervals"
     return FactorTable(
         _frame(np.concatenate(by_column), columns, [*factors, "communality", "uniqueness"]),

@@ -1,7 +1,7 @@
 """Questions to ask of a result, about the fitted rows or new ones."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal
 
@@ -20,13 +20,17 @@ from pplatent._families.cells import draws_for
 from pplatent._families.family import OBSERVED, Estimator, Family
 from pplatent._numerics.averaging import Vectors
 from pplatent._results.lazy import Query, lazily, partitions_for
-from pplatent._results.stored import stored_family, stored_parameters
+from pplatent._results.stored import parameters_for_latents, stored_family, stored_parameters
+
+type Reader = Callable[[xr.DataTree, Family], Vectors]
 
 
-def subject_of(result: xr.DataTree, data: Any) -> tuple[Family, Vectors]:
+def subject_of(
+    result: xr.DataTree, data: Any, read: Reader = stored_parameters
+) -> tuple[Family, Vectors]:
     """The family on the rows in question, and its parameters in every draw."""
     family = stored_family(result)
-    parameters = stored_parameters(result, family)
+    parameters = read(result, family)
     if data is not None:
         return family.with_data(data), parameters
     if result.attrs["latents_depend_on_added_terms"]:
@@ -44,12 +48,13 @@ def _answer(
     random_seed: Seed,
     progressbar: bool,
     by_cell: bool = False,
+    read: Reader = stored_parameters,
 ) -> xr.Dataset:
     if (partitions := partitions_for(result, data)) is None:
-        family, parameters = subject_of(result, data)
+        family, parameters = subject_of(result, data, read)
         return query(family.seeded(random_seed), parameters, progressbar)
     family = stored_family(result).seeded(random_seed)
-    parameters = stored_parameters(result, family)
+    parameters = read(result, family)
     # Every partition must use the same draws, so they are thinned as for the largest.
     cells = max(partitions.lengths or ()) * len(family.table.columns)
     draws = draws_for(parameters, cells) if by_cell else parameters[:]
@@ -62,8 +67,8 @@ def latents(
     """Each row's latent variables, averaged over the posterior.
 
     For a mixture this is `membership` (obs, component), the probability of each component.
-    For a factor model it is `scores` and `scores_sd` (obs, component), on the axes of `loadings`,
-    and so it is for `neural_latent`.
+    For a factor model it is `scores` and `scores_sd` (obs, component), which go with `pattern`
+    after an oblique rotation and otherwise with `loadings`. So it is for `neural_latent`.
     For ICA it is `sources` and `sources_sd` (obs, component).
     For a state-space model it is the smoothed `states` and `states_sd` (time, state), and
     `filtered` and `filtered_sd`, which know only the steps so far.
@@ -75,7 +80,7 @@ def latents(
     Here and in the other queries, `random_seed` matters only for `neural_latent`, which integrates
     over its latents by importance sampling. Without one, every call gives the same.
     """
-    return _answer(result, data, _latents, random_seed, progressbar)
+    return _answer(result, data, _latents, random_seed, progressbar, read=parameters_for_latents)
 
 
 def _latents(family: Family, parameters: Vectors, progressbar: bool) -> xr.Dataset:

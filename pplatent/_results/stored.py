@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -158,6 +159,15 @@ def stored_parameters(result: xr.DataTree, family: Family) -> StoredParameters:
                 "cut by chain and by draw, but by nothing else."
             )
     return StoredParameters(family.layout, values, n_draws)
+
+
+def parameters_for_latents(result: xr.DataTree, family: Family) -> StoredParameters:
+    """Each vector is followed by those of the family's `latent_axes` that the result has."""
+    names = [name for name in family.latent_axes if name in result["posterior"].data_vars]
+    shapes = {n: tuple(len(family.coords[dim]) for dim in family.derived_dims[n]) for n in names}
+    wider = shallow_copy(family)
+    wider.layout = Layout(family.layout.shapes | shapes)
+    return stored_parameters(result, wider)
 
 
 def recorded_findings(result: xr.DataTree, kind: str) -> list[Finding]:

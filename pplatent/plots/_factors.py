@@ -15,6 +15,7 @@ from pplatent._families.family import ROTATION
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
+from pplatent._numerics.layout import Layout
 from pplatent._results.stored import (
     StoredParameters,
     flat_draws,
@@ -35,7 +36,7 @@ class Factors:
         self.family, self.table, self.count = family, family.table, family.count
         self.parameters, posterior = stored_parameters(result, family), posterior_of(result)
         self.is_sampled, self.is_oblique = len(self.parameters) > 1, "pattern" in posterior
-        rotated = result.attrs["aligned_over"] == family.symmetry.extent
+        rotated = result.attrs["aligned_over"] == family.symmetry.extent or self.is_oblique
         self.rotation = family.options["rotation"] if rotated else "as sampled"
         self._draws = self.parameters.by_name | flat_draws(posterior, ["pattern"] * self.is_oblique)
         noise = self._draws["noise_variance"].reshape(len(self.parameters), -1)
@@ -45,15 +46,21 @@ class Factors:
         return evenly_thinned(np.arange(len(self.parameters)), most)
 
     def vectors(self, most: int) -> StoredParameters:
-        """At most that many evenly spaced draws of the parameters, as views."""
+        """At most that many evenly spaced draws of what `latents` takes, as views."""
         step = -(-len(self.parameters) // most)
-        views = {name: values[::step] for name, values in self.parameters.by_name.items()}
-        return StoredParameters(self.family.layout, views, -(-len(self.parameters) // step))
+        views = {name: values[::step] for name, values in self._draws.items()}
+        pattern = {"pattern": views["pattern"].shape[1:]} if self.is_oblique else {}
+        layout = Layout(self.family.layout.shapes | pattern)
+        return StoredParameters(layout, views, -(-len(self.parameters) // step))
 
     def at(self, draws: Ints, columns: Ints) -> tuple[Floats, Floats]:
         """Loadings (S, C, K) and noise variances (S, C)."""
         cells = np.ix_(draws, columns)
         return self._draws["loadings"][cells], self._noise[cells]
+
+    def slopes(self, draws: Ints, columns: Ints) -> Floats:
+        """What multiplies the scores, (S, C, K): the pattern if there is one, or the loadings."""
+        return self._draws["pattern" if self.is_oblique else "loadings"][np.ix_(draws, columns)]
 
     def standardised(self, draws: Ints, columns: Ints, pattern: bool = False) -> Floats:
         """Loadings (S, C, K) over each draw's own implied standard deviations."""
@@ -62,11 +69,12 @@ class Factors:
         return (self._draws["pattern"][np.ix_(draws, columns)] if pattern else loadings) / sd
 
     def strengths(self) -> Floats:
-        """Mean loadings (D, K), on a scale on which the model compares columns."""
-        mean: Floats = self._draws["loadings"].mean(axis=0)
+        """Mean `slopes` (D, K), on a scale on which the model compares columns."""
+        mean: Floats = self._draws["pattern" if self.is_oblique else "loadings"].mean(axis=0)
         if self.family.isotropic:
             return mean
-        return mean / np.sqrt((mean**2).sum(axis=1) + self._noise.mean(axis=0))[:, None]
+        common = (self._draws["loadings"].mean(axis=0) ** 2).sum(axis=1)
+        return mean / np.sqrt(common + self._noise.mean(axis=0))[:, None]
 
 
 class DynamicFactors:

@@ -56,7 +56,7 @@ def scores(
     ----------
     result
         What `pca` returned, or a result of `sample` or `fit` on `factor_analysis` or `ppca`. The
-        axes are those of its orthogonal `loadings`, and at most 500 draws are used.
+        scores are those of `latents`, from at most 500 draws.
     data
         The rows to show, which `pca` needs; by default, the fitted ones.
     components
@@ -86,9 +86,9 @@ def biplot(
 ) -> Axes:
     """Plot `scores` under an arrow for each column, which points to where that column is high.
 
-    The arrows are loadings: standardised for `factor_analysis`, and in the data's units otherwise.
-    One factor, which the caption gives, stretches them all. Faint dots are draws of their tips.
-    `features` and `max_features` are as for `loadings`.
+    The arrows are loadings, or the pattern if it is oblique: standardised for `factor_analysis`,
+    and in the data's units otherwise. One factor, which the caption gives, stretches them all.
+    Faint dots are draws of their tips. `features` and `max_features` are as for `loadings`.
     """
     cloud = _cloud(result, data, components, groups, max_rows)
     source, chosen, kind = cloud.source, cloud.components, "loadings"
@@ -103,9 +103,9 @@ def biplot(
         # Either way, a row's scores times an arrow give its part of that column.
         tips = (strengths if source.whiten else source.components.T)[None, columns]
     elif source.family.isotropic:
-        tips = source.at(source.some_draws(_MOST_DRAWS), columns)[0]
+        tips = source.slopes(source.some_draws(_MOST_DRAWS), columns)
     else:
-        tips = source.standardised(source.some_draws(_MOST_DRAWS), columns)
+        tips = source.standardised(source.some_draws(_MOST_DRAWS), columns, source.is_oblique)
         kind = "standardised loadings"
     tips = tips[..., chosen]
     longest = np.linalg.norm(tips.mean(axis=0), axis=1).max()
@@ -136,7 +136,7 @@ def _cloud(result: Any, data: Any, components: Any, groups: Any, max_rows: int) 
         table = source.table if data is None else read_new_rows(data, source.table.columns)
         count = source.count
         if source.is_oblique:
-            said.append(f"The axes are varimax's, not those of the {source.rotation} pattern.")
+            said.append(f"The factors are those of the {source.rotation} pattern, and correlate.")
     if len(chosen := chosen_components(components, count, 2)) > 2:
         raise ValueError(f"`components` must be one or two numbers, not {components!r}.")
     labels = None if groups is None else read_groups(groups, table)

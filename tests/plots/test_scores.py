@@ -50,6 +50,15 @@ def test_a_models_arrows_are_its_loadings():
         np.testing.assert_allclose(arrows(ax, 7) / stretch(ax), expected.mean(axis=0))
 
 
+@pytest.mark.parametrize("factory", ["factor_analysis", "ppca"])
+def test_an_oblique_biplot_shows_the_pattern_and_its_scores(factory):
+    result = sampled(factory, rotation="promax")
+    ax = ppl.plots.biplot(result)
+    pattern = (draws if factory == "ppca" else standardised)(result, "pattern")
+    np.testing.assert_allclose(arrows(ax, 7) / stretch(ax), pattern.mean(axis=0))
+    np.testing.assert_allclose(artist(ax, "rows").get_offsets(), ppl.latents(result)["scores"][1:])
+
+
 def test_groups_follow_their_rows_through_shuffling_and_thinning():
     data = table().set_axis([f"row {n}" for n in range(200)])
     result = fitted(data)

@@ -16,6 +16,7 @@ from pplatent._families.factor.residual import without_gaps_in_residual
 from pplatent._families.factor.rows import Rows
 from pplatent._families.family import (
     OBSERVED,
+    ROTATION,
     SIGN,
     Alignment,
     Draws,
@@ -32,6 +33,7 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._tables.table import COMPONENT, FEATURE, OBS
 
 SCORES = "scores"
+_DEFAULT_ROTATIONS = {True: "principal", False: "varimax"}  # by whether the noise is isotropic
 _RIDING_ALONG = "rotation", "kaiser", "sparse"
 
 
@@ -42,6 +44,7 @@ class FactorDefinition(ConjugateFamily):
         "pattern": (FEATURE, COMPONENT),
         "factor_correlation": (COMPONENT, COMPONENT + "_"),
     }
+    latent_axes = ("pattern",)
     isotropic: ClassVar[bool]
     distribution: ClassVar[Any]
 
@@ -84,7 +87,7 @@ class FactorDefinition(ConjugateFamily):
             "explicit_latents": bool(latent),
         }
         options |= {
-            "rotation": "principal" if cls.isotropic else "varimax",
+            "rotation": _DEFAULT_ROTATIONS[cls.isotropic],
             "kaiser": not cls.isotropic,
         }
         inputs = {"intercept": intercept, "loadings": loadings, "noise_variance": noise}
@@ -160,6 +163,10 @@ class FactorDefinition(ConjugateFamily):
         floor = self.noise_level if self.is_sparse else 0.0
         return Rotations(self.count, self._unit, self.isotropic, *criterion, spare_below=floor)
 
+    @property
+    def default_rotation(self) -> str:
+        return _DEFAULT_ROTATIONS[self.isotropic]
+
     def prior_respects(self, symmetry: Symmetry) -> bool:
         if self.learns_scales:
             return True
@@ -168,8 +175,9 @@ class FactorDefinition(ConjugateFamily):
         return not mean.any() and (signs_only or bool((sigma == sigma[:, :1]).all()))
 
     def derived(self, draws: Draws, alignment: Alignment | None) -> Draws:
-        symmetry = alignment and alignment.symmetry
-        return symmetry.oblique(draws) if isinstance(symmetry, Rotations) else {}
+        if alignment and alignment.symmetry.extent == ROTATION:
+            return self.symmetry.oblique(draws)
+        return self.symmetry.oblique_beside(draws)
 
     def effective_sizes(self, parameters: Floats) -> Ints:
         _, loadings, noise = self.layout.split(parameters).values()

@@ -23,7 +23,7 @@ from pplatent._families.factor.gibbs import Sweep
 from pplatent._families.factor.latents import Latents
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior, kernel_prior
-from pplatent._families.factor.queries import RowQueries
+from pplatent._families.factor.queries import RowQueries, WithBases
 from pplatent._families.factor.regression import Regression
 from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows
@@ -246,12 +246,11 @@ class FactorFamily(FactorDefinition):
         return self._query(RowQueries.cells, denoised), 1
 
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
-        shape = len(self.table.values), self.count, 2
-        moments = average(
-            self._query(RowQueries.moments), parameters, int(np.prod(shape)), progressbar
-        )
+        shape, draws = (len(self.table.values), self.count, 2), WithBases(parameters, self.layout)
+        moments = average(self._query(RowQueries.moments), draws, int(np.prod(shape)), progressbar)
         mean, square = np.moveaxis(moments.reshape(shape), -1, 0)
-        return self._latent_summary(mean, square - mean**2)
+        summary = self._latent_summary(mean, square - mean**2)
+        return summary.assign_attrs(axes="pattern" if draws.is_oblique else "loadings")
 
     def latent_posterior(self) -> partial[ScorePosterior]:
         return partial(ScorePosterior, self.table)

@@ -1,14 +1,41 @@
 """Row-by-row quantities at one value of the parameters, from which the queries are averaged."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES
+from pplatent._bridge.lanes import LANES, load, spread, store
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.factor.scores import Scores
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.averaging import Vectors
+from pplatent._numerics.layout import Layout
+
+
+class WithBases:
+    """Parameter vectors, each followed by the B (K, K) for which B z are the reported scores.
+
+    If the given vectors end with a `pattern`, then pattern B = loadings. Otherwise B is I.
+    """
+
+    def __init__(self, vectors: Vectors, layout: Layout) -> None:
+        self._vectors, self._layout = vectors, layout
+        self._count, self.is_oblique = layout.shapes["loadings"][1], vectors.shape[1] > layout.size
+        self.shape = len(vectors), layout.size + self._count**2
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, span: Any) -> Floats:
+        parameters, patterns = np.split(self._vectors[span], [self._layout.size], axis=1)
+        bases = np.tile(np.eye(self._count), (len(parameters), 1, 1))
+        if self.is_oblique:
+            _, loadings, noise = self._layout.split(parameters).values()
+            sd = np.sqrt((loadings**2).sum(axis=-1) + noise.reshape(len(noise), -1))[..., None]
+            bases = np.linalg.pinv(patterns.reshape(loadings.shape) / sd) @ (loadings / sd)
+        return np.hstack([parameters, bases.reshape(len(bases), -1)])
 
 
 class RowQueries(Struct):
@@ -53,23 +80,30 @@ class RowQueries(Struct):
 
     @kernel
     def moments(self, parameters: Floats, out: Floats) -> float:
-        """out (N, K, 2) = the mean of z, and of its square."""
+        """out (N, K, 2) = the mean of B z, and of its square. B (K, K) follows the parameters."""
         scores, rows, count = self.scores, self.scores.rows, len(self.scores.white)
         self._read(parameters)
+        basis = parameters[len(parameters) - count * count :]
         for group in range(len(rows.counts)):
             scores.factorise(group)
             for k in range(count):
                 self.variances[k] = 0.0
-                for i in range(k, count):
-                    self.variances[k] += scores.whitener[i, k] ** 2
+                for i in range(count):
+                    value = 0.0
+                    for j in range(i + 1):
+                        value += scores.whitener[i, j] * basis[k * count + j]
+                    self.variances[k] += value * value
             for first in range(rows.starts[group], rows.starts[group + 1], LANES):
-                for lane in range(self._means(group, first)):
-                    for k in range(count):
+                n_rows = self._means(group, first)
+                for k in range(count):
+                    means = spread(0.0)
+                    for j in range(count):
+                        means += basis[k * count + j] * load(scores.score, (j, 0))
+                    store(scores.white, (k, 0), means)
+                    for lane in range(n_rows):
                         at = 2 * (rows.source[first + lane] * count + k)
-                        out[at], out[at + 1] = (
-                            scores.score[k, lane],
-                            scores.score[k, lane] ** 2 + self.variances[k],
-                        )
+                        mean = scores.white[k, lane]
+                        out[at], out[at + 1] = mean, mean**2 + self.variances[k]
         return 0.0
 
     @kernel

@@ -104,6 +104,11 @@ class ScorePosterior:
                 "For a factor model, `q` must be a pair (means, covariances), or a dict or Dataset "
                 "of 'scores' with 'scores_cov' or 'scores_sd'."
             )
+        if isinstance(q, xr.Dataset) and q.attrs.get("axes") == "pattern":
+            raise ValueError(
+                "These scores go with the oblique `pattern`, but `q` must go with `loadings`. Take "
+                "them from `e_step`, or from a fit with an orthogonal rotation."
+            )
         if ("scores_cov" in q) == ("scores_sd" in q):
             raise ValueError("`q` must hold either 'scores_cov' or 'scores_sd', and not both.")
         means = read_array("The mean of `q`", q["scores"], self._axes)

@@ -191,6 +191,10 @@ class NeuralDefinition(AmortisedFamily):
         rotation = self.options["rotation"]
         return LatentRotations(network.count, unit, isotropic, rotation, True, network=network)
 
+    @property
+    def default_rotation(self) -> str:
+        return "principal" if self.options["hidden"] else "varimax"
+
     def prior_respects(self, symmetry: Symmetry) -> bool:
         turned = [self.prior[name] for name in ("loadings", "weights_1") if name in self.parameters]
         alike = all((prior["sigma"] == prior["sigma"][:, :1]).all() for prior in turned)

@@ -119,6 +119,10 @@ class DynamicFactorFamily(StateSpaceFamily):
         return self.prior_is_symmetric and self.n_parameters <= _MOST_FOR_ORBITS
 
     @property
+    def default_rotation(self) -> str:
+        return "varimax"
+
+    @property
     def has_flat_directions(self) -> bool:
         return super().has_flat_directions and self._slice_axes is None
 

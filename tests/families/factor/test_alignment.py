@@ -121,8 +121,46 @@ def test_a_confirmatory_prior_leaves_only_signs_to_align(method):
     raw = draws_of(ppl.unalign(result))["loadings"]
     np.testing.assert_allclose(np.abs(raw), np.abs(draws["loadings"]))
     assert report.max_rhat < 1.03 and any("over sign only" in text for text in report.notes)
-    assert "pattern" not in draws
-    assert "promax" not in ppl.factor_table(result).caption
+    pattern, correlation = draws["pattern"], draws["factor_correlation"]
+    np.testing.assert_allclose(pattern @ correlation @ pattern.mT, oracle.common(draws), atol=1e-9)
+    np.testing.assert_array_equal(pattern.mean(axis=0) > 0.4, structure)
+    assert pattern.std(axis=0).max() < 0.15 and "promax" in ppl.factor_table(result).caption
+
+
+def test_a_rotation_that_the_priors_rule_out_is_reported_or_still_given():
+    priors = {"loadings": pm.Normal.dist(0, [3.0, 2.0, 1.0])}
+    with pytest.warns(ppl.DiagnosticWarning, match="rotation='varimax' was not applied"):
+        fit(ppl.ppca(TABLE, 3, "varimax", priors=priors), "map")
+    report = ppl.diagnose(fit(ppl.ppca(TABLE, 3, priors=priors), "map"))
+    assert report.ok and "rotation='principal' was not applied" in " ".join(report.notes)
+    held, free = (
+        draws_of(fit(ppl.ppca(TABLE, 3, "promax", priors=p), "map")) for p in (priors, {})
+    )
+    found, wanted = (np.sort(np.abs(draws["pattern"][0])) for draws in (held, free))
+    np.testing.assert_allclose(found, wanted, atol=0.03)
+
+
+@pytest.mark.parametrize("rotation", ["promax", "oblimin"])
+@pytest.mark.parametrize("kind", oracle.KINDS)
+def test_scores_go_with_the_oblique_pattern(kind, rotation):
+    units = np.ones(9) if kind == "ppca" else np.geomspace(1e-4, 1e4, 9)
+    result = sample(oracle.build(kind, HOLZINGER * units, 3, rotation), draws=20, tune=50)
+    rows = HOLZINGER[:12].mask(np.eye(12, 9, dtype=bool))
+    draws, means, variances = draws_of(result), [], []
+    pattern, correlation = draws["pattern"] / units[:, None], draws["factor_correlation"]
+    full = oracle.covariance(draws) / np.outer(units, units)
+    for row in rows.to_numpy():
+        seen = np.isfinite(row)
+        cross = pattern[:, seen] @ correlation
+        gain = np.linalg.solve(full[:, seen][..., seen], cross).mT
+        means.append(np.matvec(gain, (row - draws["intercept"] / units)[:, seen]))
+        variances.append(1 - np.einsum("skd,sdk->sk", gain, cross))
+    found = ppl.latents(result, rows * units, progressbar=False)
+    np.testing.assert_allclose(found["scores"], np.mean(means, axis=1), atol=1e-8)
+    spread = np.mean(variances, axis=1) + np.var(means, axis=1)
+    np.testing.assert_allclose(found["scores_sd"] ** 2, spread, atol=1e-8)
+    with pytest.raises(ValueError, match="go with the oblique `pattern`"):
+        ppl.elbo(result.isel(chain=[0], draw=[0]), found, data=rows * units)
 
 
 def test_a_prior_with_a_mean_leaves_nothing_to_align():

@@ -1,5 +1,7 @@
 """The default priors leave the answer to the data, however wide or free of noise the table is."""
 
+import sys
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -10,6 +12,7 @@ from pplatent._families.factor import uniqueness
 from pplatent._families.family import Objective
 from pplatent._families.matrix_t import MatrixT
 from pplatent._families.reciprocal_wald import ReciprocalWald
+from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 from tests.families.factor import oracle
 from tests.harness.density import assert_same_density
@@ -184,10 +187,20 @@ def test_conjugate_priors_keep_the_plain_mode():
 
 
 @pytest.mark.usefixtures("interpreted")
-def test_a_changed_model_has_its_mode_on_the_same_scales():
+def test_a_changed_model_has_its_mode_on_the_same_scales(monkeypatch):
     table = wide([2.0, 1.2], 12, 7)[0]
     plain, changed = (ppl.factor_analysis(table, 2) for _ in range(2))
     with changed:
         pm.Potential("nothing", 0 * changed["intercept"].sum())
-    first, second = (draws_of(fit(model, "map")) for model in (plain, changed))
-    np.testing.assert_allclose(oracle.covariance(second), oracle.covariance(first), atol=0.01)
+    mode, slopes = draws_of(fit(plain, "map")), []
+
+    def steepest(density, start, *_, **__):  # the climb itself is SciPy's, and slow uncompiled
+        gradient = np.empty_like(start)
+        density(Target(changed).space.to_positions(mode, (1,))[0], gradient)
+        slopes.append(np.abs(gradient).max())
+        return optimize.OptimizeResult(x=start, status=0)
+
+    monkeypatch.setattr(sys.modules["pplatent._inference.fit"], "maximise", steepest)
+    monkeypatch.setattr(Survey, "_climb", lambda *_: [])
+    fit(changed, "map", compute_convergence_checks=False)
+    assert max(slopes) < 0.01

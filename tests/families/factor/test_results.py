@@ -37,8 +37,10 @@ def test_format_1_opens_whole(kind):
         (ppl.impute(saved, progressbar=False)["mean"], "cells"),
         (ppl.reconstruct(saved, progressbar=False)["mean"], "signal"),
     ):
-        expected = oracle.conditioned(draws, table, wanted)[0].mean(axis=0)
-        np.testing.assert_allclose(found, expected, atol=1e-10)
+        expected = oracle.conditioned(draws, table, wanted)[0]
+        if wanted == "scores" and "pattern" in draws:
+            expected = expected @ (np.linalg.pinv(draws["pattern"]) @ draws["loadings"]).mT
+        np.testing.assert_allclose(found, expected.mean(axis=0), atol=1e-10)
     assert (ppl.factor_table(saved).factor_correlation is None) == (kind == "ppca")
     again = ppl.align(ppl.model_from(saved), ppl.unalign(saved), **UNCHECKED)
     np.testing.assert_allclose(again["sample_stats"]["lp"], saved["sample_stats"]["lp"])

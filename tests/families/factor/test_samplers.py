@@ -1,6 +1,7 @@
 """Every sampler draws from one posterior."""
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import pplatent as ppl
@@ -51,7 +52,8 @@ def test_steps_agree_with_nuts(judged, method):
 
 
 def test_agreement_catches_a_slice_without_its_volume():
-    model = ppl.ppca(oracle.rows(12, 4), 2)
+    # A fixed scale keeps the first factor from vanishing, where these weights have no bound.
+    model = ppl.ppca(oracle.rows(12, 4), 2, priors={"loadings": pm.Normal.dist(0, 0.8)})
     right = sample(model, draws=4000)
     loadings = draws_of(right)["loadings"]
     weights = 1 / np.linalg.norm(Target(model).family.axes.directions[:, 0] @ loadings, axis=-1)

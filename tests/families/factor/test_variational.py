@@ -14,7 +14,7 @@ from tests.harness import variational
 from tests.harness.planting import planted
 from tests.harness.running import UNCHECKED, draws_of, reopened, sample
 
-SIZE = 700
+SIZE = 1200
 
 
 def vb(model, **options):
