@@ -138,13 +138,20 @@ class Summed(ConjugateFamily):
         if (held := self.table.held) is not None:
             statistics = sums.moved(held.statistics, held.origin, sums.centre(position))
             sums.write(statistics)
-            value = held.entropy + sums.log_joint(position)
+            if self.table.source is None:
+                value = held.entropy + sums.log_joint(position)
+            else:  # this workspace's `log_joint` would count the source's rows too
+                alone = self.holding(held)
+                value = alone.expect_into(alone._new_sums(variational), variational, position)
         if self.table.source is not None:
             total = np.zeros(1 + len(statistics))  # a source with no rows gives a bare zero
             total += self.totals(np.array([position]), variational).ravel()
             sums.write(statistics + total[1:])
             value += total[0]
         return value if math.isfinite(value) else -math.inf
+
+    def _new_sums(self, variational: bool) -> Sums:
+        return self.sums_of(self, self.plain.approximation(self) if variational else None)
 
     def _summed_pass(self, sums: Sums) -> Function:
         return in_python(lambda parameters, _: self.expect_into(sums, False, parameters))
@@ -165,7 +172,7 @@ class Summed(ConjugateFamily):
             return self.hold(self.local.table, position, variational)[1]
         if self.table.held is not None and self.table.source is None:
             return self.table.held
-        sums = self.sums_of(self, self.plain.approximation(self) if variational else None)
+        sums = self._new_sums(variational)
         entropy = self.expect_into(sums, variational, position) - sums.log_joint(position)
         weights = self.table.total_weight, self.table.summary.weight
         return Held(sums.centre(position), sums.read(), entropy, *weights)

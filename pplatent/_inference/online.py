@@ -112,11 +112,11 @@ class Online:
             self._position = found[0]
 
 
-def better_on_sample(family: Summed, parameters: Floats | None, rng: Generator) -> Floats | None:
-    """A fit to half of the rows' sample, if it clearly beats `parameters` on the other half."""
+def is_beaten_on_sample(family: Summed, parameters: Floats, rng: Generator) -> bool:
+    """Whether a fit to half of the rows' sample clearly beats `parameters` on the other half."""
     sample = family.table.digest.stand_in
     if len(sample.values) < _FEWEST_ROWS_TO_CHECK:
-        return None
+        return False
     summary, halves = sample.summary, []
     for chosen in np.array_split(rng.permutation(len(sample.values)), 2):
         weights = sample.weights[chosen] / sample.weights[chosen].mean()
@@ -124,10 +124,10 @@ def better_on_sample(family: Summed, parameters: Floats | None, rng: Generator) 
         halves.append(family.with_table(Part.of(sample.take(chosen, weights), whole)))
     search = Search(halves[0].landscape(Objective.UNCONSTRAINED), 1e-2, 200, Progress("", False))
     search.run(None, rng)
-    if parameters is None or not search.maxima:
-        return search.maxima[0].position if search.maxima else None
+    if not search.maxima:
+        return False
     rival, weights = search.maxima[0].position, halves[1].table.weights
     densities = halves[1].row_log_density().map(np.array([rival, parameters]), len(weights))[1]
     gains = densities[0] - densities[1]
     mean = np.average(gains, weights=weights)
-    return rival if weights @ gains > 3 * np.linalg.norm(weights * (gains - mean)) + 1 else None
+    return bool(weights @ gains > 3 * np.linalg.norm(weights * (gains - mean)) + 1)

@@ -30,7 +30,7 @@ from pplatent._tables.digest import AbsentRows, Digest, Sample, sample_size, sta
 from pplatent._tables.held import Held
 from pplatent._tables.table import Table
 
-_FEWEST_ROWS_FOR_PRIORS, _MOST_ROWS_GATHERED = 50, 8192
+_FEWEST_ROWS, _MOST_ROWS_GATHERED = 50, 8192
 _FAMILIES = "`gaussian_mixture`, `ppca` and `factor_analysis`"
 
 type Factory = Callable[..., Any]
@@ -38,7 +38,10 @@ type Factory = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Opening:
-    """`first` is what the fit has before it reads on: the first chunk, or an earlier fit's rows."""
+    """`first` is what the fit has before it reads on: the first chunk, or an earlier fit's rows.
+
+    A parameter that `prior` leaves out has its default, scaled to all the rows read so far.
+    """
 
     kind: type[Summed]
     options: dict[str, Any]
@@ -85,27 +88,40 @@ def _size_for(family: Family) -> int:
 def opened(
     factory: Factory, batches: Batches, method: str, options: dict[str, Any], rng: Generator
 ) -> Opening:
-    """Priors are scaled to the first chunk, with more added if it is too short to fit."""
+    """The factory is shown the first chunk, with more added if it is too short to fit."""
     if (first := batches.whole_chunk()) is None:
         raise ValueError("`chunks` is empty. A generator or a reader can be read only once.")
-    if (more := batches.take(max(_FEWEST_ROWS_FOR_PRIORS - len(first.values), 0))) is not None:
+    if (more := batches.take(max(_FEWEST_ROWS - len(first.values), 0))) is not None:
         first = stacked([first, more])
     while True:
+        count = len(first.values)
+        shown = first if count < _MOST_ROWS_GATHERED else _varied(first)
         try:
-            model = _made_by(factory, first, options)
+            model = _made_by(factory, shown, options)
             break
         except ValueError as error:
-            count = len(first.values)
             if count >= _MOST_ROWS_GATHERED or (more := batches.take(count)) is None:
                 raise ValueError(f"From the stream's first {count:,} rows: {error}") from None
             first = stacked([first, more])
     reading = _streamable(model, method)
     family, chosen = reading.family, method_for(reading, method)
-    if not np.array_equal(family.table.values, first.values, equal_nan=True):
+    if not np.array_equal(family.table.values, shown.values, equal_nan=True):
         raise ValueError("`factory` changes the rows that it is given. Change the chunks instead.")
+    prior = {name: own for name, own in family.given_prior.items() if name in reading.users_priors}
     digest = Digest.of(first, _size_for(family), rng)
-    kind, given = SUMMED[family.name], [n for n in reading.users_priors if n in family.given_prior]
-    return Opening(kind, family.options, family.prior, given, *chosen, digest, first, False)
+    return Opening(
+        SUMMED[family.name], family.options, prior, list(prior), *chosen, digest, first, False
+    )
+
+
+def _varied(rows: Table) -> Table:
+    """Only for reading the factory's options: in sorted rows, a column may not have varied yet."""
+    flat = ~(rows.summary.highest > rows.summary.lowest)
+    if not flat.any():
+        return rows
+    return replace(
+        rows, values=np.where(flat, np.arange(len(rows.values))[:, None] % 2, rows.values)
+    )
 
 
 def reopened(

@@ -32,8 +32,8 @@ _STOPS = {
     "stalled": "the line search stalled. Look for a wall or a kink in the added terms",
     "max_passes": "it reached `max_passes`. Raise that, or loosen `tol`",
     "unsettled": (
-        "other parameters fit a sample of the stream clearly better. Its rows are probably in "
-        "some order, or change over time. Shuffle them, or raise `max_passes`"
+        "the stream's rows are in some order, or change over time, which one pass cannot allow "
+        "for. Shuffle them, or give all of them as `chunks` that can be read again"
     ),
 }
 

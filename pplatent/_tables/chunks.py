@@ -21,6 +21,10 @@ _CELLS_IN_A_SLICE = 2**18
 _SHORTEST_COLUMN = 100
 
 
+class ChangedChunksError(ValueError):
+    """A stream did not give the same rows when it was read again."""
+
+
 @contextmanager
 def naming(what: str, position: int) -> Iterator[None]:
     try:
@@ -65,14 +69,17 @@ class Chunks:
     given: Any
     weights: Any = None
     columns: NDArray[Any] | None = None
-    _n_rows: int | None = None
+    # The number of rows in a whole reading, and a sum of their values.
+    _checksum: tuple[int, Floats] | None = None
 
     def __post_init__(self) -> None:
         listed = isinstance(self.given, Iterable) or hasattr(self.given, "shape")
-        if not listed or isinstance(self.given, str | bytes | PathLike | Mapping):
+        if not (listed or callable(self.given)) or isinstance(
+            self.given, str | bytes | PathLike | Mapping
+        ):
             raise TypeError(
                 f"`chunks` must be an iterable of tables, not {type(self.given).__name__}. For a "
-                "file, pass `pandas.read_csv(path, chunksize=100_000)` or a memory map."
+                "file, pass `lambda: pandas.read_csv(path, chunksize=100_000)` or a memory map."
             )
         if np.ndim(self.weights):
             raise TypeError("For a stream, `row_weights` is the name of the column that has them.")
@@ -83,6 +90,8 @@ class Chunks:
 
     def _raw(self) -> Iterable[Any]:
         given = self.given
+        if callable(given) and not isinstance(given, Iterable):
+            given = given()
         if is_dask(given):
             return (block.compute() for block in blocks_of(given))
         if not hasattr(given, "shape"):
@@ -92,21 +101,34 @@ class Chunks:
         return (rows[at : at + step] for at in range(0, given.shape[0], step))
 
     def __iter__(self) -> Iterator[Table]:
-        positions, n_rows = itertools.count(), 0  # `enumerate` would hold on to the last chunk
+        n_rows, total = 0, np.zeros(())
+        try:
+            for table in self._tables():
+                n_rows, total = n_rows + len(table.values), total + _sums_of_squares(table)
+                yield table
+                del table  # so that it is gone before the next is made
+        except (ValueError, OSError) as error:
+            if self._checksum is None:
+                raise
+            raise ChangedChunksError(f"`chunks` could not be read again: {error}") from error
+        first_rows, first_total = self._checksum = self._checksum or (n_rows, total)
+        if n_rows != first_rows or not np.allclose(total, first_total, 1e-9, 0):
+            again = "other values" if n_rows == first_rows else f"{n_rows:,}"
+            raise ChangedChunksError(
+                f"`chunks` gave {first_rows:,} rows, and {again} when it was read again. Further "
+                "passes need the same rows every time."
+            )
+
+    def _tables(self) -> Iterator[Table]:
+        positions = itertools.count()  # `enumerate` would hold on to the last chunk
         for chunk in self._raw():
             with naming("Chunk", next(positions)):
                 table = self._read(chunk)
             del chunk
             if table is not None:
-                self.columns, n_rows = table.columns, n_rows + len(table.values)
+                self.columns = table.columns
                 yield table
-            del table  # so that it is gone before the next is made
-        if self._n_rows not in (None, n_rows):
-            raise ValueError(
-                f"`chunks` gave {self._n_rows:,} rows, and {n_rows:,} when it was read again. With "
-                "`max_passes` over 1 it must give the same rows every time."
-            )
-        self._n_rows = n_rows
+            del table
 
     def _read(self, chunk: Any) -> Table | None:
         frame = as_frame(chunk)
@@ -123,6 +145,12 @@ class Chunks:
         if self.weights not in frame.columns:
             raise ValueError(f"It has no column {self.weights!r}, which `row_weights` names.")
         return read_part(frame.drop(columns=self.weights), self.columns, frame[self.weights])
+
+
+def _sums_of_squares(table: Table) -> Floats:
+    """By column. No term is negative, so another order of the rows changes only its rounding."""
+    summary = table.summary
+    return np.nan_to_num(summary.weight * (summary.mean**2 + summary.sd**2))
 
 
 @dataclass(frozen=True)

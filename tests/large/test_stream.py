@@ -129,13 +129,54 @@ def test_factors_with_few_patterns_are_exact_in_any_order(name):
     assert_same_parameters(result, best, 1e-3)
 
 
-def test_sorted_rows_are_noticed_and_more_passes_mend_them():
-    rows = clusters(40_000)
-    rows = rows[rows[:, 1].argsort()]
+def sorted_clusters(size=12_000):
+    rng = np.random.default_rng(0)
+    return np.vstack([rng.normal(centre, 1, (size, 2)) for centre in ([0, 0], [6, 0], [3, 6])])
+
+
+@pytest.mark.parametrize("method", ["em", "map", "vb"])
+def test_sorted_rows_that_can_be_read_again_get_the_answer_in_memory(method):
+    rows = sorted_clusters()
+    result = stream(ppl.gaussian_mixture, lambda: chunked(rows), method, n_components=3)
+    best = fit(ppl.gaussian_mixture(rows, 3), method, log_likelihood=False)
+    assert height(result, "converged") and not ppl.diagnose(result).problems
+    assert height(result) == pytest.approx(height(best), abs=1e-2)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_sorted_rows_that_are_seen_once_get_the_answer_of_their_sample(resumed):
+    rows, options = sorted_clusters(), {"n_components": 3}
+    if resumed:
+        options["resume"] = stream(
+            ppl.gaussian_mixture, chunked(rows[:12_000]), **options | UNCHECKED
+        )
     with pytest.warns(ppl.DiagnosticWarning, match="in some order"):
-        assert not height(stream(ppl.gaussian_mixture, chunked(rows), n_components=3), "converged")
-    result = stream(ppl.gaussian_mixture, list(chunked(rows)), n_components=3, max_passes=30)
-    assert height(result) == pytest.approx(height(fit(ppl.gaussian_mixture(rows, 3))), abs=1e-2)
+        result = stream(ppl.gaussian_mixture, chunked(rows[12_000 * resumed :]), **options)
+    assert "fitted to a sample of 8,192" in " ".join(ppl.diagnose(result, warn=False).notes)
+    np.testing.assert_allclose(
+        result["posterior"]["weights"], 1 / 3, atol=4 * np.sqrt(2 / 9 / 8192)
+    )
+
+
+def test_rows_sorted_by_a_column_of_two_values():
+    rows = factors(24_000, n_columns=6)
+    rows = rows[rows[:, 0].argsort()]
+    rows[:, 0] = np.arange(len(rows)) >= 18_000
+    result = stream(ppl.factor_analysis, chunked(rows), n_components=2)
+    assert height(result) == pytest.approx(height(fit(ppl.factor_analysis(rows, 2))), abs=1e-3)
+    with pytest.raises(ValueError, match="Column 0 is constant"):
+        stream(ppl.gaussian_mixture, chunked(rows[:18_000]), n_components=2)
+
+
+@pytest.mark.parametrize("later", [[], [clusters(12_000, seed=1)]])
+def test_chunks_that_change_between_readings_keep_their_first_pass(later):
+    rows = clusters(12_000)
+    readings = iter([list(chunked(rows)), later] * 2)
+    result = stream(ppl.gaussian_mixture, lambda: next(readings), n_components=3)
+    assert "Only the first pass" in ppl.diagnose(result).notes[0]
+    assert_nearly_best(result, rows, fit(ppl.gaussian_mixture(rows, 3)))
+    with pytest.raises(ValueError, match="the same rows every time"):
+        stream(ppl.gaussian_mixture, lambda: next(readings), n_components=3, max_passes=5)
 
 
 @pytest.mark.parametrize("most", [1, 2, 4])
@@ -169,13 +210,15 @@ def test_a_short_stream_is_fitted_whole_from_any_source(tmp_path):
         assert_same_parameters(stream(ppl.gaussian_mixture, chunks, n_components=2), best, 1e-3)
 
 
-def test_priors_are_scaled_to_the_first_chunk_that_can_be_fitted():
+def test_default_priors_are_scaled_to_all_rows():
     rows = clusters(900)
     rows[:300, 0] = 1000
     priors = {"weights": pm.Dirichlet.dist(np.full(3, 5.0))}
-    result = stream(ppl.gaussian_mixture, chunked(rows, 300), n_components=3, priors=priors)
-    first = fit(ppl.gaussian_mixture(rows[:600], 3, priors=priors), **UNCHECKED)
-    xr.testing.assert_equal(result["priors"].to_dataset(), first["priors"].to_dataset())
+    result = stream(
+        ppl.gaussian_mixture, chunked(rows, 300), n_components=3, priors=priors, **UNCHECKED
+    )
+    whole = fit(ppl.gaussian_mixture(rows, 3, priors=priors), **UNCHECKED)
+    xr.testing.assert_allclose(result["priors"].to_dataset(), whole["priors"].to_dataset())
 
 
 def test_a_column_of_weights_counts_rows():
