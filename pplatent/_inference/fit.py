@@ -28,6 +28,7 @@ from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 
 MOST_PASSES = 2000
+AGREEING_RUNS = 4
 
 
 def fit(
@@ -59,8 +60,8 @@ def fit(
     Parameters
     ----------
     n_init
-        The number of starts, of which the poor ones are dropped early. By default it is 8 to 400:
-        more for a small table, and for starts that disagree.
+        The number of starts for one run of the search. By default, runs of starts and moves go on
+        until several agree on the best maximum: up to about 1,500 climbs on a small table.
         On a long table the starts are compared on a sample of the rows.
     max_iter
         The most iterations for any one start: by default 2,000, or 130,000 for ADVI.
@@ -181,7 +182,8 @@ def by_em(
     family = target.conjugate
     assert family is not None
     objective = Objective.LIKELIHOOD if method == "em" else Objective.POSTERIOR
-    search = Search(family.landscape(objective), tolerance, max_iter, progress)
+    landscape = family.landscape(objective)
+    search = Search(landscape, tolerance, max_iter, progress, agreeing_runs=AGREEING_RUNS)
     search.run(n_init, rng)
     advice = collapse_advice(family, search)
     if not search.maxima:

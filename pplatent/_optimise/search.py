@@ -28,6 +28,8 @@ _STARTS_IN_A_RUN = 8, 14
 _MOVES_IN_A_BATCH = 4, 8
 _MOST_FAILED_MOVES = 40
 _MOST_GAINS = 30
+_CLOSE_RIVAL = 10.0
+_UNANIMOUS_CLIMBS_FOR_A_RUN = 3
 # The budget falls faster than a step's work rises, because more rows leave fewer maxima.
 _MOST_CLIMBS, _CHEAP_STEP, _BUDGET_POWER = 1500, 1e5, 1.5
 _CLIMBS_WITHOUT_HALVING = 100
@@ -44,14 +46,13 @@ class Landscape:
     is_sound        False for a maximum that must not win
     miniature       the same landscape on a weighted sample of the rows, and how many rows each
                     stands for; None if the data is small
-    default_starts  how many starts suffice, if the family knows
+    default_starts  the starts in a run, if the family knows; 1 if a single climb suffices
     slope           the gradient, for finishing where the steps would crawl
     needs_slope     whether the steps alone may stop short of a maximum, or never reach it
     algorithm       what a result calls the ascent
     margin          for a miniature that knows: nats below the best maximum on all rows -> how far
                     below the best that may put one here
     is_spurious     True for a maximum that may win only if there is no other
-    agreeing_runs   without `default_starts`, how many independent runs must reach the best maximum
     """
 
     ascent: Ascent
@@ -67,10 +68,14 @@ class Landscape:
     algorithm: str = "accelerated EM"
     margin: Callable[[float], float] | None = None
     is_spurious: Callable[[Floats], bool] = lambda position: False
-    agreeing_runs: int = 4
 
-    def affordable_climbs(self, rows_each: float = 1.0) -> float:
-        return float(_MOST_CLIMBS * min(_CHEAP_STEP / self.work / rows_each, 1) ** _BUDGET_POWER)
+    @property
+    def climbs_in_a_kernel(self) -> bool:
+        return isinstance(self.ascent.step, Function) and self.slope is None
+
+    def affordable_climbs(self, rows_each: float) -> float:
+        most = _MOST_CLIMBS if self.climbs_in_a_kernel else _MOST_CLIMBS / 10
+        return float(most * min(_CHEAP_STEP / self.work / rows_each, 1) ** _BUDGET_POWER)
 
     def same_maximum(self, first: Climb, second: Climb) -> bool:
         if abs(first.objective - second.objective) > _SAME_HEIGHT:
@@ -81,7 +86,11 @@ class Landscape:
 
 @dataclass
 class Search:
-    """`maxima` are distinct and best first; only those within `window` of the best are polished."""
+    """`maxima` are distinct and best first; only those within `window` of the best are polished.
+
+    `agreeing_runs` must reach the best. Two suit a posterior, whose mass is seldom in a mode that
+    few runs reach.
+    """
 
     landscape: Landscape
     tolerance: float
@@ -89,6 +98,7 @@ class Search:
     progress: Progress
     window: float = 1.0
     most_maxima: int = 3
+    agreeing_runs: int = 2
     maxima: list[Climb] = field(default_factory=list)
     n_starts: int = 0
     n_collapsed: int = 0
@@ -97,11 +107,10 @@ class Search:
 
     def run(self, n_init: int | None, rng: Generator) -> None:
         scouted, rows_each = self.landscape.miniature(rng) or (self.landscape, 1.0)
-        n_init = n_init or self.landscape.default_starts
-        if n_init is None:
+        if n_init is None and self.landscape.default_starts != 1:
             scouts = self._scout_until_convinced(scouted, rows_each, rng)
         else:
-            scouts = self._scout(scouted, n_init, rows_each, rng)
+            scouts = self._scout(scouted, scouted.starts(rng), n_init or 1, rows_each, rng)
         self._conclude(scouts, scouted, rows_each)
         if not self.maxima and self._spurious:
             self.landscape = replace(self.landscape, is_spurious=lambda position: False)
@@ -140,39 +149,45 @@ class Search:
     ) -> list[Climb]:
         """Independent runs, until enough have reached the best maximum or the budget is spent."""
         budget = landscape.affordable_climbs(rows_each)
-        size = int(np.clip(budget, *_STARTS_IN_A_RUN))
-        found, heights = list[Climb](), list[float]()
+        size = self.landscape.default_starts or int(np.clip(budget, *_STARTS_IN_A_RUN))
+        starts, found, heights = landscape.starts(rng), list[Climb](), list[float]()
         while True:
-            if latest := self._scout(landscape, size, rows_each, rng):
+            if latest := self._scout(landscape, starts, size, rows_each, rng):
                 heights.append(latest[0].objective)
             found = self._distinct(landscape, latest, found)
             agreeing = sum(height > max(heights) - _SAME_HEIGHT for height in heights)
-            if (
-                agreeing >= landscape.agreeing_runs
-                or self._is_unanimous(found)
-                or self.n_starts + 2 * size > budget
-            ):
+            # Where maxima crowd together, a few runs can agree on the wrong one.
+            is_crowded = len(found) > 2 and found[2].objective > max(heights) - _CLOSE_RIVAL
+            if self._is_unanimous(found):
+                is_convinced = self.n_starts >= _UNANIMOUS_CLIMBS_FOR_A_RUN * self.agreeing_runs
+            else:
+                is_convinced = agreeing >= self.agreeing_runs * (1 + is_crowded)
+            if is_convinced or self.n_starts + 2 * size > budget:
                 return found
 
     def _is_unanimous(self, found: list[Climb]) -> bool:
         return len(found) == 1 and not self.n_collapsed
 
     def _scout(
-        self, landscape: Landscape, n_init: int, rows_each: float, rng: Generator
+        self,
+        landscape: Landscape,
+        starts: Iterator[Floats],
+        n_init: int,
+        rows_each: float,
+        rng: Generator,
     ) -> list[Climb]:
         """One run."""
         tolerance = max(_SCOUTING_TOLERANCE * rows_each**2, self.tolerance)
         budget = landscape.affordable_climbs(rows_each)
         # A climb that sets out slowly often ends highest, so it is dropped only to save work.
-        is_compiled = isinstance(landscape.ascent.step, Function) and landscape.slope is None
-        halving = not is_compiled or budget < _CLIMBS_WITHOUT_HALVING
+        halving = not landscape.climbs_in_a_kernel or budget < _CLIMBS_WITHOUT_HALVING
 
         def joined(found: list[Climb], starts: Iterator[Floats], count: int) -> list[Climb]:
             batch = list(itertools.islice(starts, count))
             self.n_starts += len(batch)
             return self._race(landscape, batch, tolerance, halving, found)
 
-        starts, found = landscape.starts(rng), list[Climb]()
+        found = list[Climb]()
         for _ in range(1 if n_init == 1 else 4):  # further batches only if every start collapses
             if found := joined([], starts, n_init):
                 break

@@ -105,8 +105,6 @@ class GaussianMixtureFamily(MixtureDefinition):
             is_sound,
             miniature,
             is_spurious=is_spurious,
-            # A mode that few runs reach seldom has much of the posterior's mass.
-            agreeing_runs=2 if objective is Objective.UNCONSTRAINED else 4,
         )
 
     @cached_property
