@@ -74,7 +74,8 @@ def latents(
     `filtered` and `filtered_sd`, which know only the steps so far.
 
     `data` gives new rows, whose columns are matched by name; by default it is the fitted ones.
-    For a state-space model it is new series, with any regressors as further columns.
+    For a state-space model, rows dated after the fitted series continue it, and any others are a
+    new series. Any regressors are further columns.
     For Dask data, given or fitted, the answer is lazy.
 
     Here and in the other queries, `random_seed` matters only for `neural_latent`, which integrates
