@@ -47,9 +47,9 @@ def fit(
 ) -> xr.DataTree:
     """Maximise the likelihood ("em"), the posterior density ("map") or the ELBO ("vb").
 
-    "auto" is "em", unless you gave priors or `sparse=True`, added terms or fixed a variable. It is
-    then "map", or "vb" if the density has no finite mode. It is also "vb" where nothing else
-    applies, as for `neural_latent`. The result's attribute `method` says which ran.
+    "auto" is "em", unless you gave priors, added terms or fixed a variable. It is then "map", or
+    "vb" if the density has no finite mode. It is also "vb" for `sparse=True`, and where nothing
+    else applies, as for `neural_latent`. The result's attribute `method` says which ran.
 
     "em" ignores priors, with a note, and refuses a model with added terms. "map" maximises the
     density of the reported variables, with no Jacobian, for the model as it stands; only a factor
