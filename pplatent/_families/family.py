@@ -185,8 +185,8 @@ class Family(ABC):
         """The family whose `layout` takes in those of a result's variables that queries need."""
         return self
 
-    def informed_by(self, result: xr.DataTree) -> Self:
-        """The family with what a result keeps for it beside the draws."""
+    def informed_by(self, group: Callable[[str], xr.Dataset]) -> Self:
+        """The family with what a result keeps for it beside the draws, in a `group` by name."""
         return self
 
     @property

@@ -10,8 +10,10 @@ from pplatent._arguments import Seed, quoted
 from pplatent._families.family import Draws
 from pplatent._inference.driver import single_threaded_blas
 from pplatent._inference.finishing import Run, aligned, finish
+from pplatent._results.arranging import arranged, same_draws
 from pplatent._results.building import build_result
 from pplatent._results.stored import flat_draws, posterior_of, recorded_findings, unalign
+from pplatent._tables.reading import positions_of, row_labels
 from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 
@@ -37,7 +39,7 @@ def align(
     raw
         The output of `pm.sample`, or any result of this package. It is not changed.
     reference
-        Another result, whose order of components to follow.
+        Another result, whose numbering of the components to follow.
     random_seed
         For the search for modes that the chains missed. The draws do not depend on it.
     log_likelihood, compute_convergence_checks
@@ -77,8 +79,8 @@ def _free_values(target: Target, raw: xr.DataTree) -> Draws:
     posterior, names = posterior_of(raw), [variable.name for variable in target.model.free_RVs]
     if absent := [name for name in names if name not in posterior]:
         raise ValueError(f"`raw` has no draws of {quoted(absent)}. Is it from this model?")
-    values = {name: drawn.copy() for name, drawn in flat_draws(posterior, names).items()}
-    _check_shapes("raw", values, target.space.values.shapes)
+    drawn = _as_in_model(target, "raw", posterior[names], target.space.values.shapes)
+    values = {name: array.copy() for name, array in drawn.items()}
     n_draws = len(values[names[0]])
     fixed = target.reading.fixed if target.reading else {}
     return values | {name: np.broadcast_to(v, (n_draws, *v.shape)) for name, v in fixed.items()}
@@ -90,26 +92,41 @@ def _reference_values(target: Target, reference: xr.DataTree) -> Draws | None:
     posterior, shapes = posterior_of(reference), target.family.layout.shapes
     if absent := [name for name in shapes if name not in posterior]:
         raise ValueError(f"`reference` has no draws of {quoted(absent)} to match.")
-    values = flat_draws(posterior, list(shapes))
-    _check_shapes("reference", values, shapes)
-    return values
+    return _as_in_model(target, "reference", posterior[list(shapes)], shapes)
 
 
-def _check_shapes(argument: str, values: Draws, shapes: dict[str, tuple[int, ...]]) -> None:
+def _as_in_model(
+    target: Target, argument: str, posterior: xr.Dataset, shapes: dict[str, tuple[int, ...]]
+) -> Draws:
+    """The draws with the model's order of dimensions and of labels."""
+    labels = {}
+    for dim, index in posterior.indexes.items():
+        own = target.model.coords.get(dim)
+        if own is None or len(own) != len(index):
+            continue
+        # The columns of an array are only numbered, and stand for named ones in their order.
+        numbered = row_labels(own) is None or row_labels(index.sort_values()) is None
+        if not numbered or positions_of(own, index) is not None:
+            labels[str(dim)] = own
+    posterior = arranged(posterior, target.dims, labels, f"`{argument}`")
+    values = flat_draws(posterior, list(map(str, posterior)))
     for name, drawn in values.items():
         if drawn.shape[1:] != shapes.get(name, drawn.shape[1:]):
             raise ValueError(
                 f"In `{argument}`, {name!r} has the shape {drawn.shape[1:]}, but the model's is "
                 f"{shapes[name]}. It must come from a model of the same size and type."
             )
+    return values
 
 
 def _describe(raw: xr.DataTree, lp: np.ndarray) -> Run:
-    stats = raw["sample_stats"].dataset if "sample_stats" in raw.children else {}
+    posterior, stats = posterior_of(raw), xr.Dataset()
+    if "sample_stats" in raw.children:
+        stats = same_draws(raw["sample_stats"].to_dataset(), posterior, "`sample_stats`")
     kept = {
         str(name): stat.values for name, stat in stats.items() if stat.dims == ("chain", "draw")
     }
-    library = posterior_of(raw).attrs.get("inference_library", "an unknown sampler")
+    library = posterior.attrs.get("inference_library", "an unknown sampler")
     run = Run("pm.sample", f"pm.sample through {library}", {}, recorded_findings(raw, "run"))
     run.stats = {name: stat for name, stat in kept.items() if stat.dtype != object} | {"lp": lp}
     run.attrs = {

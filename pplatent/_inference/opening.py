@@ -21,6 +21,7 @@ from pplatent._inference.objective import method_for
 from pplatent._results.stored import (
     model_from,
     stored_family,
+    stored_group,
     stored_parameters,
     stored_users_priors,
 )
@@ -138,7 +139,8 @@ def reopened(
     elif STATISTICS not in result.children:
         raise ValueError("`resume` needs a result of `fit` or `fit_stream`; this one was sampled.")
     else:
-        first, digest = stored_statistics(result, kind(table, saved.options)), table.digest
+        statistics = stored_group(result, saved, STATISTICS)
+        first, digest = stored_statistics(statistics, kind(table, saved.options)), table.digest
         digest = replace(digest, sample=_simulated(saved, result, digest, size, rng))
     _check_same_model(factory, saved, digest.stand_in, method, options)
     local, given = saved.with_table(digest.stand_in), stored_users_priors(result)

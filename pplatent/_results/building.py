@@ -5,23 +5,25 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._bridge.pymc import constant_value, without_initvals
-from pplatent._families.family import OBSERVED, Alignment, Draws
+from pplatent._families.family import OBSERVED, Alignment, Draws, Family
 from pplatent._families.reading import Reading
 from pplatent._families.summed import Summed
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._results.summary import attach_summary
 from pplatent._tables.reading import plain_labels
-from pplatent._tables.table import FEATURE
+from pplatent._tables.table import FEATURE, OBS
 from pplatent._targets.target import Target
 
 FORMAT_VERSION = 2
 SAMPLE_DIMS = ("chain", "draw")
+ORDER, COLUMN, STEP = "order", "column", "step"
 _DRAWS_EXAMINED = 200
 
 
@@ -66,6 +68,7 @@ def build_result(
         attrs["aligned_over"] = alignment.symmetry.extent if alignment else "nothing"
         constant |= family.constants | reading.fixed | {"row_weights": family.table.row_weights}
         groups["priors"] = _priors(reading, labeller)
+        groups[ORDER] = _order(family, labeller)
         if alignment is not None:
             symmetry, transformations = alignment
             stacked = transformations.reshape(n_chains, -1, *transformations.shape[1:])
@@ -106,6 +109,15 @@ def _priors(reading: Reading, labeller: "_Labeller") -> xr.Dataset:
             numbers[f"{name}_{argument}"] = value
             labeller.dims[f"{name}_{argument}"] = dims[: value.ndim]
     return labeller.dataset(numbers)
+
+
+def _order(family: Family, labeller: "_Labeller") -> xr.Dataset:
+    """The position of each column, and of each step of a series, for `FittedOrder` to restore."""
+    table, rows = family.table, family.row_dim
+    labeller.dims |= {COLUMN: (FEATURE,), STEP: (rows,)}
+    steps = None if rows == OBS else np.arange(len(table.values))
+    order = labeller.dataset({COLUMN: np.arange(len(table.columns)), STEP: steps})
+    return order.assign_attrs(n_columns=len(table.columns))
 
 
 class _Labeller:

@@ -13,12 +13,15 @@ from pplatent._findings import Finding, note, problem
 from pplatent._findings import warn as raise_warning
 from pplatent._numerics.tails import MOST_PARETO_K
 from pplatent._results import convergence
+from pplatent._results.arranging import by_draw
 from pplatent._results.rounding import rounding_findings
 from pplatent._results.stored import (
+    joining_fault,
+    mode_record,
     posterior_of,
     recorded_findings,
     stored_family,
-    stored_parameters,
+    unchecked_parameters,
 )
 from pplatent._results.summary import stored_findings
 from pplatent._results.table_findings import table_findings
@@ -90,6 +93,8 @@ def attach_diagnostics(
     result: xr.DataTree, run_findings: list[Finding], modes: xr.Dataset, checks: bool
 ) -> None:
     """Store what only the run could know, then, if `checks`, the verdict."""
+    # With labels, runs that found different numbers of modes can still be joined.
+    modes = modes.assign_coords({dim: np.arange(size) for dim, size in modes.sizes.items()})
     attrs: dict[str, str | int] = {"run_findings": json.dumps(list(dict.fromkeys(run_findings)))}
     result["diagnostics"] = modes.assign_attrs(attrs)
     if checks:
@@ -104,8 +109,10 @@ def diagnosed_draws(result: xr.DataTree) -> xr.Dataset:
 
 
 def _identified(result: xr.DataTree, family: Family | None) -> xr.Dataset:
-    posterior = posterior_of(result)
-    return family.identified(posterior, stored_parameters(result, family)) if family else posterior
+    posterior = posterior_of(result, family)
+    return (
+        family.identified(posterior, unchecked_parameters(result, family)) if family else posterior
+    )
 
 
 def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
@@ -128,13 +135,13 @@ def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
         if isinstance(family.table, AbsentRows):
             found += stored_findings(result)
         elif result.attrs.get("approximate"):
-            found += family.approximate_findings(stored_parameters(result, family))
+            found += family.approximate_findings(unchecked_parameters(result, family))
         else:
-            found += family.findings(stored_parameters(result, family), used_prior)
+            found += family.findings(unchecked_parameters(result, family), used_prior)
         found += _row_findings(family, used_prior)
         found += table_findings(family, "fit" not in result.children)
     if family is not None:
-        found += rounding_findings(family, stored_parameters(result, family))
+        found += rounding_findings(family, unchecked_parameters(result, family))
     problems = [finding.text for finding in found if finding.is_problem]
     notes = [finding.text for finding in found if not finding.is_problem]
     for text in problems if warn else []:
@@ -173,10 +180,10 @@ def _chain_findings(
         disagreement = " These draws are not aligned: try `pplatent.align(model, result)` first."
     found = convergence.mixing_findings(table, posterior, disagreement)
     if "sample_stats" in result.children:
-        found += convergence.sampler_findings(result["sample_stats"].to_dataset())
-    if "diagnostics" in result.children:
-        found += convergence.mode_findings(result["diagnostics"].to_dataset(), rivalry)
-    return found
+        found += convergence.sampler_findings(by_draw(result["sample_stats"].to_dataset()))
+    if family and (fault := joining_fault(result, unchecked_parameters(result, family))):
+        found.insert(0, problem(fault))
+    return found + convergence.mode_findings(mode_record(result), rivalry)
 
 
 def _row_findings(family: Family, used_prior: bool) -> list[Finding]:

@@ -68,7 +68,7 @@ def factor_table(result: xr.DataTree, *, ci_prob: float = 0.89) -> FactorTable:
     family = stored_family(result)
     if not isinstance(family, FactorFamily):
         raise ValueError("`factor_table` needs a result of `factor_analysis` or `ppca`.")
-    posterior, count = posterior_of(result), family.count
+    posterior, count = posterior_of(result, family), family.count
     draws = stored_parameters(result, family).by_name
     oblique = "pattern" in posterior
     draws |= flat_draws(posterior, list(family.derived_dims)) if oblique else {}

@@ -3,9 +3,31 @@
 import json
 from collections.abc import Callable
 
+import numpy as np
 import xarray as xr
 
-from pplatent._results.building import FORMAT_VERSION
+from pplatent._results.building import FORMAT_VERSION, ORDER, STEP
+from pplatent._results.joined import first_runs
+
+
+def _record_order_of_steps(result: xr.DataTree) -> None:
+    """Format 1 kept no order, but on a calendar the labels of each series rose."""
+    calendar = json.loads(result.attrs.get("options", "{}")).get("calendar", {})
+    if calendar.get("step") is None or not {"observed_data", "constant_data"} <= {*result.children}:
+        return
+    times = result["observed_data"].to_dataset()["time"].values
+    lengths = first_runs(result["constant_data"].to_dataset())["lengths"]
+    if lengths.sum() != times.size:  # it was cut, which the family says
+        return
+    if lengths.size == 1:
+        result[ORDER] = xr.Dataset({STEP: ("time", times.argsort().argsort())}, {"time": times})
+        return
+    ends = lengths.sortby("series").values.cumsum().astype(int)
+    if any((own[1:] <= own[:-1]).any() for own in np.split(times, ends[:-1])):
+        raise ValueError(
+            "This result's series were reordered along `time`, and cannot be told apart. Query it "
+            "as it was saved, and sort the answer."
+        )
 
 
 def _keep_wide_start(result: xr.DataTree) -> None:
@@ -19,6 +41,7 @@ def _keep_wide_start(result: xr.DataTree) -> None:
 _STEPS: dict[int, list[Callable[[xr.DataTree], None]]] = {
     1: [
         _keep_wide_start,
+        _record_order_of_steps,
     ],
 }
 

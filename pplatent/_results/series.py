@@ -18,8 +18,7 @@ from pplatent._numerics.averaging import Vectors, batches
 from pplatent._progress import Progress
 from pplatent._results.queries import subject_of
 from pplatent._tables.calendars import Calendar
-from pplatent._tables.reading import row_labels
-from pplatent._tables.series import Steps, check_known, read_exog
+from pplatent._tables.series import future_exog
 from pplatent._tables.table import FEATURE, Table
 
 
@@ -75,15 +74,13 @@ def forecast(
     at, lengths = np.repeat(starts[1:], steps), np.diff(starts) + steps
     constants = {"lengths": lengths.astype(np.float64)}
     if regressors:
-        future = [Steps(own, own, np.arange(steps)) for own in ahead]
-        known = read_exog(exog, future, np.array(regressors))
-        check_known(known, calendar)
+        known = future_exog(exog, ahead, calendar, np.array(regressors))
         constants["exog"] = np.insert(family.exog, at, known.values, axis=0)
     longer = family.on(Table(np.insert(table.values, at, np.nan, axis=0), table.columns), constants)
     predicted, n_draws = _predictions(
         longer, parameters, at + np.arange(len(at)), ci_prob, progressbar
     )
-    rows = row_labels(ahead[0].append(ahead[1:]))
+    rows = calendar.stored(ahead)
     later = family.on(
         Table(predicted[0], table.columns, rows), {"lengths": np.full(count, float(steps))}
     )

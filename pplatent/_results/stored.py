@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from copy import copy as shallow_copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,19 @@ from pplatent._families.reading import FAMILIES
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
-from pplatent._results.building import FORMAT_VERSION, SAMPLE_DIMS
+from pplatent._results.arranging import arranged, by_draw, same_draws
+from pplatent._results.building import FORMAT_VERSION, ORDER, SAMPLE_DIMS
+from pplatent._results.joined import disagreement, first_runs, run_of_each_chain, shared_by_runs
 from pplatent._results.migrations import migrated
+from pplatent._results.order import FittedOrder
 from pplatent._results.summary import SUMMARY, stored_digest
 from pplatent._tables.digest import AbsentRows
 from pplatent._tables.reading import plain_labels, row_labels
 from pplatent._tables.table import FEATURE, Table
 
 
-def posterior_of(result: xr.DataTree) -> xr.Dataset:
+def posterior_of(result: xr.DataTree, family: Family | None = None) -> xr.Dataset:
+    """The draws, with `chain` and `draw` first, and all else in the family's order if given."""
     if not isinstance(result, xr.DataTree) or "posterior" not in result.children:
         raise TypeError(
             "Expected a result, that is a DataTree with a `posterior` group, such as `sample` and "
@@ -36,9 +41,29 @@ def posterior_of(result: xr.DataTree) -> xr.Dataset:
             f"This result has format version {saved}, and this pplatent reads up to "
             f"{FORMAT_VERSION}. Upgrade pplatent."
         )
-    posterior = result["posterior"].to_dataset()
-    selected = [dim for dim in SAMPLE_DIMS if dim not in posterior.dims]
-    return posterior.expand_dims(selected).transpose(*SAMPLE_DIMS, ...)
+    posterior = by_draw(result["posterior"].to_dataset())
+    if empty := [dim for dim in SAMPLE_DIMS if not posterior.sizes[dim]]:
+        raise ValueError(
+            f"This result has no draws left: it was cut to nothing along {quoted(empty)}. Chains "
+            "and draws are numbered from 0, and warm-up is left out already."
+        )
+    return posterior if family is None else _in_order(posterior, "posterior", family)
+
+
+def _in_order(group: xr.Dataset, name: str, family: Family) -> xr.Dataset:
+    return arranged(group, _dims(family), family.coords, f"`{name}`", family.row_dim)
+
+
+def _dims(family: Family) -> dict[str, tuple[str, ...]]:
+    dims = family.constant_dims | family.derived_dims | {family.latent_name: family.latent_dims}
+    return dims | {name: parameter.dims for name, parameter in family.parameters.items()}
+
+
+def stored_group(result: xr.DataTree, family: Family, name: str) -> xr.Dataset:
+    """A group in the family's order of dimensions and labels; empty if the result has none."""
+    group = _group(result, name)
+    is_drawn = "draw" in group.coords
+    return _in_order(by_draw(group) if is_drawn else shared_by_runs(group, name), name, family)
 
 
 def flat_draws(group: xr.Dataset, names: list[str]) -> Draws:
@@ -53,8 +78,9 @@ def _group(result: xr.DataTree, name: str) -> xr.Dataset:
 
 def stored_family(result: xr.DataTree) -> Family:
     """The family that queries of a result's draws need."""
-    family = _factorys_family(result).informed_by(result)
-    return family.reporting(list(map(str, posterior_of(result))))
+    family = _factorys_family(result)
+    family = family.informed_by(partial(stored_group, result, family))
+    return family.reporting(list(map(str, result["posterior"].data_vars)))
 
 
 def _factorys_family(result: xr.DataTree) -> Family:
@@ -66,25 +92,41 @@ def _factorys_family(result: xr.DataTree) -> Family:
             "your own, use PyMC's posterior predictive instead."
         )
     result = migrated(result)
-    kind, constant = FAMILIES[result.attrs["family"]], _group(result, "constant_data")
-    table = _stored_table(result, kind.row_dim)
+    kind, options = FAMILIES[result.attrs["family"]], json.loads(result.attrs["options"])
+    source = SUMMARY if SUMMARY in result.children else "observed_data"
+    if source not in result.children:
+        raise ValueError("This result has lost its group `observed_data`, which queries need.")
+    data, order, constant, priors, _ = (
+        shared_by_runs(_group(result, name), name)
+        for name in (source, ORDER, "constant_data", "priors", "fit")
+    )
+    fitted = FittedOrder(order, data, kind.row_dim)
+    data = fitted.restored(data, {OBSERVED: (kind.row_dim, FEATURE)}, {}, source)
     names = json.loads(result.attrs.get("constants", "[]"))
-    constants = {name: _writeable_view(constant[name].values) for name in names}
-    family = kind(table, json.loads(result.attrs["options"]), None, constants)
-    family.given_prior = _stored_prior(family, _group(result, "priors"))
+
+    def constants(labels: dict[str, Any]) -> dict[str, Floats]:
+        own = [name for name in (*names, "row_weights") if name in constant]
+        group = fitted.restored(constant[own], kind.constant_dims, labels, "constant_data")
+        return {name: _writeable_view(group[name].values) for name in own}
+
+    found = constants({})
+    table = _stored_table(data, kind.row_dim, found.pop("row_weights", None))
+    if found:  # it takes a family to say how named states and regressors are ordered
+        found = constants(kind(table, options, None, found).coords)
+    family = kind(table, options, None, {name: found[name] for name in names})
+    family.given_prior = _stored_prior(family, priors)
     return family
 
 
-def _stored_table(result: xr.DataTree, row_dim: str) -> Table:
-    if SUMMARY in result.children:
-        return AbsentRows(stored_digest(result))
-    observed = result["observed_data"][OBSERVED].transpose(row_dim, FEATURE)
-    weights = _group(result, "constant_data").get("row_weights")
+def _stored_table(data: xr.Dataset, row_dim: str, weights: Floats | None) -> Table:
+    if OBSERVED not in data:
+        return AbsentRows(stored_digest(data))
+    observed = data[OBSERVED]
     return Table(
         _writeable_view(observed.values),
         plain_labels(observed.indexes[FEATURE]),
-        row_labels(observed.indexes[row_dim]),
-        None if weights is None else _writeable_view(weights.values),
+        row_labels(observed.get_index(row_dim)),
+        weights,
     )
 
 
@@ -99,6 +141,12 @@ def _writeable_view(values: np.ndarray) -> Floats:
 
 
 def _stored_prior(family: Family, priors: xr.Dataset) -> Hyperparameters:
+    dims = {
+        f"{name}_{argument}": parameter.dims
+        for name, parameter in family.parameters.items()
+        for argument in argument_names(parameter)
+    }
+    priors = arranged(priors, dims, family.coords, "`priors`")
     found: Hyperparameters = {}
     for name, parameter in family.parameters.items():
         for argument in argument_names(parameter):
@@ -144,19 +192,41 @@ class StoredParameters:
 
 
 def stored_parameters(result: xr.DataTree, family: Family) -> StoredParameters:
-    posterior, fixed = posterior_of(result), _group(result, "constant_data")
+    """The draws for queries to average over."""
+    parameters = unchecked_parameters(result, family)
+    if fault := joining_fault(result, parameters):
+        raise ValueError(fault)
+    return parameters
+
+
+def joining_fault(result: xr.DataTree, parameters: StoredParameters) -> str:
+    chains = by_draw(result["posterior"].to_dataset().coords.to_dataset())
+    runs = run_of_each_chain(result, chains)
+    return disagreement(parameters.by_name, runs) if result.attrs["aligned"] else ""
+
+
+def unchecked_parameters(result: xr.DataTree, family: Family) -> StoredParameters:
+    posterior = posterior_of(result, family)
     drawn = [name for name in family.layout.shapes if name in posterior]
     values, n_draws = (
         flat_draws(posterior, drawn),
         posterior.sizes["chain"] * posterior.sizes["draw"],
     )
-    for name in family.parameters.keys() - values.keys():
-        values[name] = np.broadcast_to(fixed[name].values, (n_draws, *fixed[name].shape))
+    if absent := family.parameters.keys() - values.keys():
+        fixed = stored_group(result, family, "constant_data")
+        if lost := sorted(absent - fixed.keys()):
+            raise ValueError(f"This result has lost its draws of {quoted(lost)}. Keep them in it.")
+        values |= {n: np.broadcast_to(fixed[n].values, (n_draws, *fixed[n].shape)) for n in absent}
     for name, shape in family.layout.shapes.items():
         if values[name].shape[1:] != shape:
             raise ValueError(
                 f"The draws of {name!r} do not have the model's shape, {shape}. A result can be "
                 "cut by chain and by draw, but by nothing else."
+            )
+        if np.isnan(values[name].min(initial=0)):
+            raise ValueError(
+                f"The draws of {name!r} hold NaN, as they do after `where`, or after joining runs "
+                "of unequal length. Cut the result to draws that every chain has."
             )
     return StoredParameters(family.layout, values, n_draws)
 
@@ -175,6 +245,14 @@ def recorded_findings(result: xr.DataTree, kind: str) -> list[Finding]:
     return [Finding(*finding) for finding in json.loads(recorded)]
 
 
+def mode_record(result: xr.DataTree) -> xr.Dataset:
+    """The modes that the search found; of joined runs, the first one's."""
+    record = first_runs(_group(result, "diagnostics"))
+    if "mode" not in record.indexes:
+        return record
+    return record.sortby("mode").dropna("mode", subset=["mode_log_density"])
+
+
 def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> pm.Model:
     """Rebuild the factory's model, with its data, options and priors, from a result.
 
@@ -182,7 +260,7 @@ def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> 
     model with added terms cannot be rebuilt.
     """
     family = _factorys_family(result)
-    constant = _group(result, "constant_data")
+    constant = stored_group(result, family, "constant_data")
     fixed = {name: constant[name].values for name in family.parameters if name in constant}
     if added := json.loads(result.attrs["added_terms"]):
         raise ValueError(
@@ -204,13 +282,14 @@ def unalign(result: xr.DataTree) -> xr.DataTree:
     It undoes the transformations in the group `alignment`, and drops the variables that were
     derived from aligned draws. A result that was never aligned is only copied.
     """
-    posterior, copy = posterior_of(result), result.copy()
+    posterior_of(result)
+    copy = result.copy()
     if "alignment" not in result.children:
         return copy
-    symmetry = _factorys_family(result).symmetry
+    family = _factorys_family(result)
+    posterior, symmetry = posterior_of(result, family), family.symmetry
     assert symmetry is not None
-    alignment = result["alignment"].to_dataset()
-    alignment = alignment.expand_dims([dim for dim in SAMPLE_DIMS if dim not in alignment.dims])
+    alignment = same_draws(stored_group(result, family, "alignment"), posterior, "`alignment`")
     applied = flat_draws(alignment, [symmetry.name])[symmetry.name]
     names = json.loads(posterior.attrs["free_variables"])
     dims = {name: tuple(map(str, posterior[name].dims[2:])) for name in names}

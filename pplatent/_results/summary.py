@@ -39,8 +39,7 @@ def attach_summary(result: xr.DataTree, family: Summed, parameters: Vectors) -> 
     result[SUMMARY] = xr.Dataset(by_column | counts, {FEATURE: digest.columns}, attrs)
 
 
-def stored_digest(result: xr.DataTree) -> Digest:
-    group = result[SUMMARY].to_dataset()
+def stored_digest(group: xr.Dataset) -> Digest:
     summary = ColumnSummary(*(np.array(group[name].values) for name in ColumnSummary._fields))
     counts = (group[name].item() for name in _COUNTS)
     return Digest(plain_labels(group.indexes[FEATURE]), summary, *counts)
@@ -60,7 +59,8 @@ def statistics_group(family: Summed, parameters: Floats) -> xr.Dataset:
     short = family.table.digest.condensed
     if short is not None and len(short.values) <= _MOST_PATTERNS_KEPT * (len(short.columns) + 1):
         rows = ("row", FEATURE), short.values.copy()
-        return xr.Dataset({"rows": rows, "row_weights": ("row", short.weights.copy())})
+        weights = "row", short.weights.copy()
+        return xr.Dataset({"rows": rows, "row_weights": weights}, {FEATURE: short.columns})
     held = family.held_at(parameters)
     arrays = family.sums_of(family).layout.split(held.statistics) | {"origin": held.origin}
     named = {
@@ -70,9 +70,10 @@ def statistics_group(family: Summed, parameters: Floats) -> xr.Dataset:
     return xr.Dataset(named | {"entropy": held.entropy})
 
 
-def stored_statistics(result: xr.DataTree, family: Summed) -> Held | Table:
-    group, table = result[STATISTICS].to_dataset(), family.table
-    arrays = {str(name): np.array(array.values) for name, array in group.items()}
+def stored_statistics(group: xr.Dataset, family: Summed) -> Held | Table:
+    table = family.table
+    group = group.transpose(..., FEATURE, missing_dims="ignore")
+    arrays = {str(name): np.array(array.values, order="C") for name, array in group.items()}
     if "rows" in arrays:
         return Table(arrays["rows"], table.columns, row_weights=arrays["row_weights"])
     statistics, entropy = family.sums_of(family).layout.join(arrays), float(arrays["entropy"])

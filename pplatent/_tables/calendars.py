@@ -6,41 +6,65 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from pplatent._arguments import quoted, within_memory
+from pplatent._arguments import within_memory
+from pplatent._tables.reading import row_labels
 
 _DAY = pd.Timedelta(days=1)
 _DAYS_IN_A_MONTH = 30.44
 # The share of a step by which rounding may move a label, such as a month in decimal years.
 ROUNDING = 0.02
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH = "|".join(f"{name}|{name[:3]}" for name in _MONTHS.split())
-_LOCAL_DATE = rf"(?i)\d+[/.-]\d\d?[/.-]\d\d|\d\d?/\d{{4}}|(?:\d+\W)?(?:{_MONTH})\W+\d\d?"
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_BUSINESS_DAYS = frozenset(range(5))
+# A weekday is off the calendar if the dates pass over it this often and never fall on it.
+_FEWEST_PASSES = 3
+# Periods that mean a week, a fortnight or a year on some calendar of days.
+_PERIODS_IN_DAYS = (5, 6, 7, 14, 365)
 
 
 @dataclass(frozen=True)
 class Calendar:
-    """`step` is a number, a pandas frequency, the arguments of a DateOffset, or None if unknown.
+    """`step` is a number, a pandas frequency, a `weekmask` or the arguments of a DateOffset in a
+    dict, or None if unknown.
 
-    Zoned dates step in their `zone`, so that a day stays a day when the clocks change. `name` is
-    the index's; numbers without one are only positions.
+    Zoned dates step in their `zone`, so that a day stays a day when the clocks change. A result
+    labels them by the local clock if `local_labels`, and otherwise in UTC, which repeats no hour.
+    `name` is the index's; whole numbers without one are only positions.
     """
 
-    step: float | str | dict[str, int] | None = None
+    step: float | str | dict[str, Any] | None = None
     zone: str | None = None
     name: str | None = None
+    local_labels: bool = False
 
     @classmethod
     def of(cls, index: pd.Index, step: Any) -> "Calendar":
-        return cls(step, zone_of(index), None if index.name is None else str(index.name))
+        zone, name = zone_of(index), None if index.name is None else str(index.name)
+        return cls(step, zone, name, zone is not None and _is_whole_days(step))
 
-    def _range(self, first: Any, **extent: Any) -> pd.Index:
+    @property
+    def weekdays(self) -> frozenset[int] | None:
+        """The days that it steps through, with Monday as 0, if it goes day by day."""
+        if isinstance(self.step, dict) and "weekmask" in self.step:
+            return frozenset(map(_WEEKDAYS.index, self.step["weekmask"].split()))
+        if self.step in ("B", "C"):
+            return _BUSINESS_DAYS
+        return frozenset(range(7)) if self.step in ("D", "1D", "24h") else None
+
+    def _range(self, first: pd.Timestamp, end: Any = None, periods: int | None = None) -> pd.Index:
+        if first.tz is not None and _is_whole_days(self.step):
+            clock = [date and date.tz_localize(None) for date in (first, end)]
+            return _localised(self._range(clock[0], clock[1], periods), first.tz)
+        if isinstance(self.step, dict) and (weekdays := self.weekdays):
+            days = pd.date_range(first, end, periods and 7 * (periods // len(weekdays) + 1), "D")
+            return days[days.day_of_week.isin(weekdays)][:periods]
         step = pd.DateOffset(**self.step) if isinstance(self.step, dict) else self.step
-        return pd.date_range(first, freq=step, **extent)
+        return pd.date_range(first, end, periods, step)
 
     def fill(self, index: pd.Index) -> tuple[pd.Index, np.ndarray] | None:
         """Every step from a sorted index's first label to its last, and each label's position.
@@ -63,10 +87,21 @@ class Calendar:
         positions = grid.get_indexer(index)
         return None if (positions < 0).any() else (grid, positions)
 
+    def stored(self, labels: Sequence[pd.Index]) -> np.ndarray | None:
+        """The labels of several series, end to end, as a result holds them."""
+        index = labels[0].append(list(labels[1:]))
+        if getattr(index, "tz", None) is not None:
+            index = index.tz_localize(None) if self.local_labels else index.tz_convert(None)
+        return row_labels(index)
+
     def local(self, labels: Any) -> pd.Index:
-        """A result's labels, whose dates are in UTC, in the zone that they came in."""
+        """A result's labels in the zone that they came in."""
         index = pd.Index(labels)
-        return index if self.zone is None else index.tz_localize("UTC").tz_convert(self.zone)
+        if self.zone is None or index.dtype.kind != "M":
+            return index
+        if self.local_labels:
+            return _localised(index, self.zone)
+        return index.tz_localize("UTC").tz_convert(self.zone)
 
     def after(self, labels: np.ndarray, count: int) -> pd.Index:
         """The labels that follow a series' own. With no step they are unused positions."""
@@ -80,6 +115,16 @@ class Calendar:
         if not date.nanosecond:  # nanoseconds run out in 2262
             date = date.as_unit("us")
         return self._range(date, periods=count + 1)[1:]
+
+
+def _is_whole_days(step: Any) -> bool:
+    finer = pd.offsets.Tick | pd.offsets.BusinessHour
+    return not (isinstance(step, str) and isinstance(to_offset(step), finer))
+
+
+def _localised(clock: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
+    """A time that the clocks repeat is its first, and one that they skip is the next there is."""
+    return clock.tz_localize(zone, ambiguous=np.ones(len(clock), bool), nonexistent="shift_forward")
 
 
 def _counted(origin: Any, step: float, counts: np.ndarray) -> np.ndarray:
@@ -98,9 +143,10 @@ def zone_of(index: pd.Index) -> str | None:
     if getattr(index, "tz", None) is None:
         return None
     name = re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"\1", str(index.tz))
-    if re.fullmatch(r"\w+(/[\w+-]+)+|UTC", name):
-        return name
-    return str(datetime.timezone(index.max().utcoffset()))
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError):
+        return str(datetime.timezone(index.max().utcoffset()))
 
 
 def shown(label: Any) -> str:
@@ -112,60 +158,6 @@ def shown(label: Any) -> str:
     return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 
-def as_times(index: pd.Index) -> pd.Index | None:
-    """The index as dates or numbers, or None if it only labels rows that are already in order.
-
-    Numbers count as times only if the index has a name: sorting or filtering a table scrambles
-    the unnamed positions that pandas gave its rows.
-    """
-    if isinstance(index, pd.MultiIndex):
-        raise ValueError(
-            f"The index has several levels, {quoted(index.names)}. Make it one of dates, and pass "
-            "separate series as a list of tables."
-        )
-    if isinstance(index, pd.CategoricalIndex):
-        index = pd.Index(index.to_numpy(), name=index.name)
-    if isinstance(index, pd.TimedeltaIndex):
-        return index.total_seconds().rename("seconds")
-    if index.inferred_type == "string" and not index.hasnans and _are_years(index):
-        return index.astype(np.int64).rename(index.name or "year")
-    if index.dtype.kind in "iuf":
-        whole = index.dtype.kind != "f" and not index.hasnans
-        return None if index.name is None else index.astype(np.int64 if whole else np.float64)
-    return as_dates(index)
-
-
-def _are_years(text: pd.Index) -> bool:
-    return bool(text.str.fullmatch(r"[12][0-9]{3}").all())
-
-
-def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
-    """Periods count as their first moments. Text is read only if its form is unambiguous."""
-    if index.dtype.kind == "M":
-        return pd.DatetimeIndex(index)
-    present = index.dropna()
-    if present.inferred_type == "string" and present.str.fullmatch(r"\d{4}-?Q[1-4]").all():
-        index = pd.PeriodIndex(index, freq="Q")
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if present.inferred_type == "string" and present.str.match(r"\d{4}-\d\d").all():
-        zoned = bool(present.str.contains(r":\d\d(?:Z|[+-]\d\d:?\d\d)$").any())
-        dates = pd.to_datetime(index, format="ISO8601", utc=zoned, errors="coerce")
-        if len(faulty := index[dates.isna() & index.notna()]):
-            raise ValueError(
-                f"The labels look like dates, but {quoted(faulty[:1])} is not one. Correct it, or "
-                "take the rows as consecutive steps with data.reset_index(drop=True)."
-            )
-        return dates
-    if present.inferred_type == "string" and len(present) and present.str.match(_LOCAL_DATE).all():
-        raise ValueError(
-            f"Labels such as {quoted(present[:1])} look like dates, in a form that is not read "
-            "without being told. Convert them with pd.to_datetime(..., format=...), or take the "
-            "rows as consecutive steps with data.reset_index(drop=True)."
-        )
-    return pd.DatetimeIndex(index) if present.inferred_type in ("datetime", "date") else None
-
-
 def find_calendar(indexes: Sequence[pd.Index]) -> Calendar:
     """The coarsest calendar that holds every sorted index with at least half of the gaps single."""
     spaced = [index for index in indexes if len(index) > 1]
@@ -174,7 +166,7 @@ def find_calendar(indexes: Sequence[pd.Index]) -> Calendar:
         return Calendar.of(indexes[0], _stated_step(indexes[0]) if dated else 1)
     gaps = pd.concat([index.to_series().diff().iloc[1:] for index in spaced], ignore_index=True)
     usual = gaps.sort_values().iloc[(len(gaps) - 1) // 2]
-    for step in _date_steps(max(spaced, key=len), usual) if dated else _number_steps(spaced, usual):
+    for step in _date_steps(spaced, usual) if dated else _number_steps(spaced, usual):
         calendar = Calendar.of(indexes[0], step)
         if all(calendar.fill(index) is not None for index in spaced):
             return calendar
@@ -197,22 +189,54 @@ def _number_steps(indexes: Sequence[pd.Index], usual: float) -> Iterator[float]:
         yield float((longest[-1] - longest[0]) / max(count, 1))
 
 
-def _stated_step(index: pd.DatetimeIndex) -> str | None:
-    """The index's own frequency, if its name says all: that of custom holidays does not."""
+def _stated_step(index: pd.DatetimeIndex) -> Any:
+    """The index's own frequency, less any holidays, which become missing steps."""
+    if type(index.freq) is pd.offsets.CustomBusinessDay and index.freq.n == 1:
+        return _weekly_step(frozenset(np.flatnonzero(index.freq.calendar.weekmask).tolist()))
     named = index.freq is not None and index.freq.n > 0 and not index.freqstr.startswith("<")
     return index.freqstr if named and to_offset(index.freqstr) == index.freq else None
 
 
-def _date_steps(index: pd.DatetimeIndex, usual: pd.Timedelta) -> Iterator[Any]:
+def _weekly_step(weekdays: frozenset[int]) -> Any:
+    mask = " ".join(_WEEKDAYS[day] for day in sorted(weekdays))
+    return "B" if weekdays == _BUSINESS_DAYS else {"weekmask": mask}
+
+
+def _date_steps(indexes: Sequence[pd.DatetimeIndex], usual: pd.Timedelta) -> Iterator[Any]:
+    index = max(indexes, key=len)
     if stated := _stated_step(index):
         yield stated
     if months := round(usual / _DAY / _DAYS_IN_A_MONTH) * (usual >= 26 * _DAY):
         yield from (f"{months}{anchor}" for anchor in ("MS", "ME", "BMS", "BME"))
         yield {"months": months, "day": int(index.day.max())}
     if days := round(usual / _DAY) * (usual >= 0.95 * _DAY):
+        seen = frozenset(int(day) for own in indexes for day in own.day_of_week.unique())
+        weekly = [_weekly_step(seen)] if 1 < len(seen) < 7 and days < 7 else []
+        weeks = sum((own[-1] - own[0]) // (7 * _DAY) for own in indexes)
+        if weeks >= _FEWEST_PASSES:
+            yield from weekly
         passes_a_weekend = index[0].weekday() + (index[-1] - index[0]) / _DAY > 6
         if days == 1 and passes_a_weekend:
             yield "B"
         yield f"{days}D"
-        yield from ("SMS", "SME") if 13 <= days <= 17 else ()
+        yield from ("SMS", "SME") if 13 <= days <= 17 else weekly
     yield to_offset(usual).freqstr
+
+
+def check_period(period: int, calendar: Calendar, observed: np.ndarray) -> None:
+    """Refuse a season that counts another week than the calendar's. `observed` are labels."""
+    if (weekdays := calendar.weekdays) is None or period not in _PERIODS_IN_DAYS:
+        return
+    count, names = len(weekdays), ", ".join(_WEEKDAYS[day] for day in sorted(weekdays))
+    rows = np.bincount(calendar.local(observed).day_of_week, minlength=7)
+    rare = [day for day in sorted(weekdays) if 2 * rows[day] < rows.max()]
+    if rare and period == count - len(rare) and rows.max() >= _FEWEST_PASSES:
+        remedy = f"drop the rows on {', '.join(_WEEKDAYS[day] for day in rare)}"
+    elif count < 7 and period % count + (period == 365):
+        remedy = "make every day a step with data.asfreq('D')"
+    else:
+        return
+    raise ValueError(
+        f"`seasonal={period}` counts steps, and a week of these dates has {count}: {names}. Use "
+        f"seasonal={count} for a weekly season, or {remedy}."
+    )

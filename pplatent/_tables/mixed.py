@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import one_of, quoted
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import as_frame, matched_columns, plain_labels, read_table
+from pplatent._tables.reading import (
+    NUMBER_WITH_COMMAS,
+    as_frame,
+    matched_columns,
+    plain_labels,
+    read_table,
+)
 from pplatent._tables.table import Table
 
 GAUSSIAN, BERNOULLI, CATEGORICAL = KINDS = "gaussian", "bernoulli", "categorical"
@@ -88,8 +94,8 @@ def _inferred(column: pd.Series, all_binary: bool) -> str:
         return BERNOULLI
     if kind not in _LABELS or column.empty:
         return GAUSSIAN
-    text = column.astype(str)
-    count = text.nunique()
+    count = column.astype(str).nunique()
+    text = column.astype(str).str.replace(f"^{NUMBER_WITH_COMMAS}$", "0", regex=True)
     if count >= _FEW_LEVELS and 2 * count > len(column):
         numbers = pd.to_numeric(text, errors="coerce")
         if kind != "categorical" and numbers.notna().mean() > 0.8:
@@ -101,7 +107,7 @@ def _inferred(column: pd.Series, all_binary: bool) -> str:
         )
     if kind != "categorical" and count > _FEW_LEVELS:
         # One stray cell makes a reader keep a column of numbers as text.
-        unreadable = pd.to_numeric(text.drop_duplicates(), errors="coerce").isna()
+        unreadable = pd.to_numeric(text[~column.duplicated().to_numpy()], errors="coerce").isna()
         return GAUSSIAN if unreadable.mean() < 0.2 else CATEGORICAL
     return CATEGORICAL
 

@@ -1,5 +1,6 @@
 """Turn whatever table a user holds into a Table, or say what is wrong with it."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
@@ -11,9 +12,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
-from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import FEATURE, Table
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._tables.table import FEATURE, OBS, Table
 
+NUMBER_WITH_COMMAS = r"\s*[-+]?[\d. ]*,[\d,.]+(?:[eE][-+]?\d+)?\s*"
 _NUMERIC_KINDS = "biuf"
 _DATE_TYPES = {"datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period"}
 
@@ -21,7 +23,10 @@ _DATE_TYPES = {"datetime", "datetime64", "date", "time", "timedelta", "timedelta
 def read_table(data: Any, row_weights: Any = None) -> Table:
     """Copy `data` into a Table."""
     frame = as_frame(data)
-    return _from_frame(frame, None if row_weights is None else _read_weights(row_weights, frame))
+    if row_weights is None:
+        return _from_frame(frame, None)
+    is_labelled = hasattr(data, "iloc") or not frame.index.equals(pd.RangeIndex(len(frame)))
+    return _from_frame(frame, _read_weights(row_weights, frame, is_labelled))
 
 
 def read_new_rows(data: Any, columns: NDArray[Any]) -> Table:
@@ -36,12 +41,12 @@ def matched_columns(data: Any, columns: NDArray[Any]) -> pd.DataFrame:
     is_vector = frame.shape[1] == 1 and len(getattr(data, "shape", np.shape(data))) == 1
     if is_vector and len(columns) > 1:
         frame = frame.T
-    given = plain_labels(frame.columns)
-    known = np.isin(columns.astype(str), given.astype(str))
+    given = _plain_like(frame.columns, columns)
+    known = np.isin(label_text(columns), label_text(given))
     # An array's positions are not names, even where the fitted columns are numbered.
     unnamed = isinstance(data, np.ndarray | list | tuple) and _are_positions(given)
     if known.all() and not unnamed:
-        frame = frame.set_axis(given.astype(str), axis=1)[list(columns.astype(str))]
+        frame = frame.set_axis(label_text(given), axis=1)[list(label_text(columns))]
         _refuse_duplicates(plain_labels(frame.columns))
     elif not (_are_positions(given) or _are_positions(columns)):
         raise ValueError(
@@ -57,11 +62,19 @@ def matched_columns(data: Any, columns: NDArray[Any]) -> pd.DataFrame:
 
 
 def plain_labels(labels: Any) -> NDArray[Any]:
-    """Labels that netCDF can store: numbers, dates (zoned ones in UTC), or else text."""
+    """Labels that netCDF can store: numbers, dates, or else text.
+
+    Zoned dates with no time of day keep their day. Other zoned times are put in UTC.
+    """
     if not isinstance(labels, pd.Index):
-        labels = pd.Index(list(labels), tupleize_cols=False)
+        labels = pd.Index(
+            labels if isinstance(labels, np.ndarray) else list(labels), tupleize_cols=False
+        )
+    if isinstance(labels, xr.CFTimeIndex) and labels.calendar == "proleptic_gregorian":
+        labels = labels.to_datetimeindex(time_unit="us")  # as xarray reads dates before 1678
     if isinstance(labels, pd.DatetimeIndex) and labels.tz is not None:
-        labels = labels.tz_convert(None)
+        clock = labels.tz_localize(None)
+        labels = clock if clock.dropna().is_normalized else labels.tz_convert(None)
     values = np.asarray(labels)
     if values.dtype == object:
         values = np.asarray(pd.Series(values, dtype=object).infer_objects())
@@ -72,6 +85,36 @@ def row_labels(labels: Any) -> NDArray[Any] | None:
     """Plain labels, or None for 0 to N - 1, which need not be stored."""
     values = plain_labels(labels)
     return None if _are_positions(values) else values
+
+
+def label_text(labels: NDArray[Any]) -> NDArray[np.str_]:
+    """Plain labels as text that does not depend on the unit of dates, which saving changes."""
+    if labels.dtype.kind == "M":
+        return np.datetime_as_string(labels, "auto")
+    return np.array(pd.Index(labels).map(str) if labels.dtype.kind == "m" else labels, str)
+
+
+def _plain_like(labels: Any, wanted: NDArray[Any]) -> NDArray[Any]:
+    """Zoned dates are in UTC if the wanted ones are, as all are in results of format 1."""
+    if getattr(labels, "tz", None) is not None and wanted.dtype.kind == "M":
+        in_utc = plain_labels(labels.tz_convert(None))
+        if not pd.DatetimeIndex(wanted).is_normalized:
+            return in_utc
+    return plain_labels(labels)
+
+
+def positions_of(wanted: Any, given: Any) -> Ints | None:
+    """Where each wanted label stands among those given; None if any is absent or ambiguous."""
+    if isinstance(wanted, pd.Index) and isinstance(given, pd.Index) and wanted.equals(given):
+        return np.arange(len(wanted))
+    plain = [first := plain_labels(wanted), _plain_like(given, first)]
+    as_text = any(labels.dtype.kind == "U" for labels in plain)
+    sought, own = (pd.Index(label_text(labels) if as_text else labels) for labels in plain)
+    if own.equals(sought):
+        return np.arange(len(own))
+    if own.is_unique and (found := own.get_indexer(sought)).min(initial=0) >= 0:
+        return np.asarray(found)
+    return None
 
 
 def _are_positions(labels: NDArray[Any]) -> bool:
@@ -103,7 +146,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         raise ValueError(
             f"`data` has {data.ndim} dimensions. Reshape it to rows by columns, or to one column."
         )
-    if isinstance(data, xr.DataArray) and data.ndim == 2 and data.dims[0] == FEATURE:
+    if isinstance(data, xr.DataArray) and (data.dims[0] == FEATURE or data.dims[-1] == OBS):
         data = data.T
     if hasattr(data, "to_pandas"):  # xarray, Polars and Arrow
         data = data.to_pandas()
@@ -156,40 +199,58 @@ def _numbers(column: pd.Series, subject: str) -> Floats:
         for label, value in present.items():
             if not isinstance(value, Real | Decimal | np.bool_):
                 what = "text" if isinstance(value, str | bytes) else "values that are not numbers"
+                label, value = _likely_culprit(present, label, value)
                 raise ValueError(
-                    f"{subject} holds {what}, such as {_likely_culprit(present, label, value)}. "
-                    "Drop it, or convert it with `pd.to_numeric`."
+                    f"{subject} holds {what}, such as {value!r:.60} in row {quoted([label])}. "
+                    + _remedy_for(value)
                 )
     numbers: Floats = column.to_numpy(np.float64, na_value=np.nan)
     return numbers
 
 
-def _likely_culprit(column: pd.Series, label: Any, value: Any) -> str:
+def _likely_culprit(column: pd.Series, label: Any, value: Any) -> tuple[Any, Any]:
     """One stray cell makes a reader keep a whole column as text; point at that cell."""
     unreadable = column[pd.to_numeric(column.astype(str), errors="coerce").isna()]
-    label, value = next(iter(unreadable.items()), (label, value))
-    return f"{value!r:.60} in row {quoted([label])}"
+    return next(iter(unreadable.items()), (label, value))
 
 
-def _read_weights(row_weights: Any, frame: pd.DataFrame) -> Floats:
+def _remedy_for(value: Any) -> str:
+    if not re.fullmatch(NUMBER_WITH_COMMAS, str(value)):
+        return "Drop it, or convert it with `pd.to_numeric`."
+    return (
+        'If that is a decimal comma, read the file with pd.read_csv(..., decimal=","); if it '
+        'separates thousands, with thousands=",".'
+    )
+
+
+def in_order_of_rows(name: str, values: Any, rows: Any) -> Any:
+    """A labelled vector, matched to the labels `rows`, which an array of data does not have."""
+    if isinstance(values, xr.DataArray) and values.ndim == 1 and values.dims[0] in values.indexes:
+        values = values.to_series()
+    if not isinstance(values, pd.Series):
+        return values
+    if rows is not None and (found := positions_of(rows, values.index)) is not None:
+        return values.iloc[found]
+    if rows is None and values.index.equals(pd.RangeIndex(len(values))):
+        return values
+    raise ValueError(
+        f"`{name}` has another index than the data{', which has none' * (rows is None)}. Give both "
+        f"the same labels, or pass `{name}.to_numpy()` to match by position."
+    )
+
+
+def _read_weights(row_weights: Any, frame: pd.DataFrame, is_labelled: bool) -> Floats:
     if isinstance(row_weights, str):
         raise TypeError(
             f"`row_weights` takes the numbers, not a column's name. Pass data[{row_weights!r}], "
             "and drop that column from `data`."
         )
+    row_weights = in_order_of_rows("row_weights", row_weights, frame.index if is_labelled else None)
     if np.shape(row_weights) != (len(frame),):
         raise ValueError(
             f"`row_weights` must hold one number for each of the {len(frame)} rows, but its shape "
             f"is {np.shape(row_weights)}."
         )
-    labelled = isinstance(row_weights, pd.Series) and not row_weights.index.equals(frame.index)
-    if labelled:
-        if not (row_weights.index.is_unique and frame.index.isin(row_weights.index).all()):
-            raise ValueError(
-                "`row_weights` has another index than the data. Give it the same labels, or pass "
-                "`row_weights.to_numpy()` to match by position."
-            )
-        row_weights = row_weights.reindex(frame.index)
     weights = np.array(_numbers(as_frame(row_weights).iloc[:, 0], "`row_weights`"))
     invalid = ~(np.isfinite(weights) & (weights >= 0))
     if invalid.any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,12 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted, within_memory
 from pplatent._findings import warn
-from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.calendars import (
-    ROUNDING,
-    Calendar,
-    as_dates,
-    as_times,
-    find_calendar,
-    shown,
-    zone_of,
-)
-from pplatent._tables.reading import as_frame, read_new_rows, read_table, row_labels
+from pplatent._numerics.arrays import Ints
+from pplatent._tables.calendars import Calendar, find_calendar, shown, zone_of
+from pplatent._tables.matching import Rows, Steps, check_distinct, matching_rows
+from pplatent._tables.reading import as_frame, read_new_rows, read_table
 from pplatent._tables.table import Table
-
-
-@dataclass(frozen=True)
-class Steps:
-    """One series: the index that it was `given` with, all its `labels`, and its rows' `places`."""
-
-    given: pd.Index
-    labels: pd.Index
-    places: Ints
+from pplatent._tables.times import are_row_numbers, as_dates, as_times, refuse_unread_order
 
 
 @dataclass(frozen=True)
@@ -67,14 +52,26 @@ def one_for_each_series(data: Any) -> list[Any]:
 
 def indexed_by_date(part: Any) -> tuple[Any, Any]:
     """An undated table with its one column of dates as the index, and that column's name."""
+    if getattr(part, "dims", None) and isinstance(part.dims, tuple) and part.dims[1:] == ("time",):
+        part = part.T
     frame = as_frame(part)
     others = [d for d, kind in enumerate(frame.dtypes) if kind.kind not in "iufb"]
     if not others or frame.shape[1] == 1 or isinstance(as_times(frame.index), pd.DatetimeIndex):
         return part, None
-    dated = [d for d in others if as_dates(pd.Index(frame.iloc[:, d])) is not None]
+    columns = {d: pd.Index(frame.iloc[:, d]) for d in others}
+    dated = [d for d, column in columns.items() if as_dates(column) is not None]
+    if not dated and as_times(frame.index) is None:
+        for column in columns.values():
+            if column.is_unique and not _are_numbers_as_text(column):
+                refuse_unread_order(column)
     if len(dated) != 1:
         return part, None
     return frame.set_index(name := frame.columns[dated[0]]), name
+
+
+def _are_numbers_as_text(column: pd.Index) -> bool:
+    """The reader of tables has a better message for those."""
+    return bool(column.astype(str).str.fullmatch(r"[-+]?[\d,]*\.?\d*").mean() > 0.5)
 
 
 def read_panel(
@@ -84,10 +81,11 @@ def read_panel(
     calendar: Calendar | None = None,
 ) -> Panel:
     """`columns` and `calendar` are a fitted model's, for new series to follow."""
-    parts, date_columns = zip(*map(indexed_by_date, one_for_each_series(data)), strict=True)
+    given = one_for_each_series(data)
+    parts, date_columns = zip(*map(indexed_by_date, given), strict=True)
     tables = _read_alike(parts, columns)
-    indexes = [_index(part, table) for part, table in zip(parts, tables, strict=True)]
-    calendar, labels, places, remarks = _line_up(indexes, calendar)
+    rows = list(map(_rows, given, parts, tables))
+    calendar, labels, places, remarks = _line_up([own.dated for own in rows], calendar)
     if date_columns[0] is not None:
         remarks.insert(0, f"The column {quoted(date_columns[:1])} was taken as the dates.")
     lengths, names = np.array([len(own) for own in labels]), tables[0].columns
@@ -95,11 +93,23 @@ def read_panel(
     values = np.full((lengths.sum(), len(names)), np.nan)
     for first, place, table in zip(np.cumsum(lengths) - lengths, places, tables, strict=True):
         values[first + place] = table.values
-    table, known = Table(values, names, row_labels(labels[0].append(labels[1:]))), None
+    table, known = Table(values, names, calendar.stored(labels)), None
     if exog is not None:
-        known = read_exog(exog, list(map(Steps, indexes, labels, places)))
+        known = _read_exog(exog, list(map(Steps, rows, labels, places)), calendar)
         check_known(known, calendar, table.informative)
     return Panel(table, lengths, known, calendar, remarks)
+
+
+def future_exog(exog: Any, ahead: list[pd.Index], calendar: Calendar, names: NDArray[Any]) -> Table:
+    """The regressors at the steps that follow each series, whose labels are `ahead`."""
+    # With no step, a forecast's labels are made up, and nothing can be matched to them.
+    future = [
+        Steps(Rows(None if calendar.step is None else own, own), own, np.arange(len(own)), True)
+        for own in ahead
+    ]
+    known = _read_exog(exog, future, calendar, names)
+    check_known(known, calendar)
+    return known
 
 
 def check_known(exog: Table, calendar: Calendar, needed: NDArray[np.bool_] | bool = True) -> None:
@@ -131,9 +141,14 @@ def _read_alike(parts: Sequence[Any], columns: NDArray[Any] | None) -> list[Tabl
     return [read_new_rows(part, columns) for part in parts]
 
 
-def _index(part: Any, table: Table) -> pd.Index:
-    index = as_frame(part).index
-    return index if len(index) == len(table.values) else pd.RangeIndex(1)  # a vector for one row
+def _rows(given: Any, part: Any, table: Table) -> Rows:
+    """`part` is `given` with any column of dates as its index."""
+    dated = as_frame(part).index
+    if len(dated) != len(table.values):  # a vector for one row
+        return Rows(None, pd.RangeIndex(1))
+    index = as_frame(given).index if isinstance(part, pd.DataFrame) else dated
+    has_labels = hasattr(given, "iloc") or not index.equals(pd.RangeIndex(len(index)))
+    return Rows(index if has_labels else None, dated)
 
 
 @contextmanager
@@ -145,17 +160,19 @@ def about_exog() -> Iterator[None]:
         raise type(error)(f"In `exog`: {error}".replace("`data`", "it")) from None
 
 
-def read_exog(exog: Any, series: Sequence[Steps], columns: NDArray[Any] | None = None) -> Table:
+def _read_exog(
+    exog: Any, series: Sequence[Steps], calendar: Calendar, columns: NDArray[Any] | None = None
+) -> Table:
     """The regressors at every step of the series, end to end, with NaN where none is given."""
     names = list(exog) if isinstance(exog, list | tuple) else [exog]
     if names and all(isinstance(name, str) for name in names):
         raise TypeError(f"`exog` takes the values, not the names of columns. Pass data[{names}].")
     with about_exog():
         listed = len(series) > 1 and len(names) == len(series)
-        parts = [
+        given = [
             [p] if np.isscalar(p) else p for p in (names if listed else one_for_each_series(exog))
         ]
-        parts = [indexed_by_date(part)[0] for part in parts]
+        parts = [indexed_by_date(part)[0] for part in given]
         tables = _read_alike(parts, columns)
     if len(parts) != len(series):
         raise ValueError(
@@ -163,69 +180,19 @@ def read_exog(exog: Any, series: Sequence[Steps], columns: NDArray[Any] | None =
             f"{len(parts)}."
         )
     values = []
-    for part, table, steps in zip(parts, tables, series, strict=True):
-        rows = _matching_rows(_index(part, table), steps, hasattr(part, "iloc"))
+    for own, part, table, steps in zip(given, parts, tables, series, strict=True):
+        rows = matching_rows(_rows(own, part, table), steps)
         values.append(np.where(rows[:, None] < 0, np.nan, table.values[rows]))
-    labels = series[0].labels.append([steps.labels for steps in series[1:]])
-    return Table(np.concatenate(values), tables[0].columns, row_labels(labels))
-
-
-def _matching_rows(own: pd.Index, steps: Steps, is_labelled: bool) -> Ints:
-    """For each step its row in `own`, or -1: by time, else by label, else by position."""
-    theirs, wanted = as_times(own), as_times(steps.given)
-    if theirs is not None and wanted is not None:
-        return _matching_times(theirs, steps.labels)
-    rows = np.full(len(steps.labels), -1)
-    if is_labelled and own.is_unique and steps.given.isin(own).all():
-        rows[steps.places] = own.get_indexer(steps.given)
-    elif len(own) == len(steps.given):
-        rows[steps.places] = np.arange(len(own))
-    else:
-        raise ValueError(
-            f"`exog` has {len(own):,} rows where {len(steps.given):,} are needed. Give it one for "
-            "each step, or the same kind of index as the series."
-        )
-    return rows
-
-
-def _matching_times(own: pd.Index, labels: pd.Index) -> Ints:
-    _check_distinct(own, "The index of `exog`")
-    kinds = [_kind(index) for index in (own, labels)]
-    if kinds[0] != kinds[1]:
-        raise ValueError(
-            f"`exog` is indexed by {kinds[0]}, and the series by {kinds[1]}. Index them alike, or "
-            "pass exog.to_numpy() to match by position."
-        )
-    order = own.argsort()
-    if own.dtype.kind == "M" or len(labels) + len(own) == 2:
-        found = own[order].get_indexer(labels)
-    else:
-        slack = ROUNDING * np.r_[np.diff(labels), np.diff(own[order])].min()
-        found = own[order].astype(float).get_indexer(labels, "nearest", tolerance=slack)
-    return np.where(found < 0, -1, order[found])
-
-
-def _kind(times: pd.Index) -> str:
-    if not isinstance(times, pd.DatetimeIndex):
-        return "numbers"
-    return f"dates with{'out' * (times.tz is None)} a time zone"
-
-
-def _check_distinct(times: pd.Index, subject: str) -> None:
-    if times.hasnans:
-        raise ValueError(f"{subject} has a missing date. Drop that row, or give it its date.")
-    if not times.is_unique:
-        raise ValueError(
-            f"{subject} has duplicate dates, such as {shown(times[times.duplicated()][0])}. Keep "
-            "one row for each, as data.groupby(level=0).mean() does, or pass separate series as a "
-            "list."
-        )
+    labels = calendar.stored([steps.labels for steps in series])
+    return Table(np.concatenate(values), tables[0].columns, labels)
 
 
 def _line_up(
     indexes: list[pd.Index], fitted: Calendar | None
 ) -> tuple[Calendar, list[pd.Index], list[Ints], list[str]]:
     """The calendar, each series' full labels, the steps at which its rows go, and remarks."""
+    for index in indexes:
+        refuse_unread_order(index)
     found = [as_times(index) for index in indexes]
     kinds = {(times is None, isinstance(times, pd.DatetimeIndex)) for times in found}
     if len(kinds) > 1:
@@ -239,7 +206,7 @@ def _line_up(
             "to one, or keep each one's clock times with data.tz_localize(None)."
         )
     for own in times:
-        _check_distinct(own, "The index")
+        check_distinct(own, "The index")
     ordered = [own.sort_values() for own in times]
     calendar = _calendar_for(ordered, fitted)
     labels, places, remarks = [], [], []
@@ -257,18 +224,18 @@ def _line_up(
     return calendar, labels, places, remarks + _skipped(labels, places)
 
 
-def _skipped(labels: list[pd.Index], places: list[Ints]) -> list[str]:
+def _skipped(labels: list[pd.Index], places: list[Ints], noun: str = "date") -> list[str]:
     skipped = [own.delete(at) for own, at in zip(labels, places, strict=True)]
     if not (count := sum(map(len, skipped))):
         return []
     first = shown(next(own[0] for own in skipped if len(own)))
     if count == 1:
-        return [f"1 skipped date, {first}, was added as a missing step."]
-    remark = f"{count:,} skipped dates were added as missing steps, starting at {first}."
+        return [f"1 skipped {noun}, {first}, was added as a missing step."]
+    remark = f"{count:,} skipped {noun}s were added as missing steps, starting at {first}."
     if count > 2 * (given := sum(map(len, places))):
         warn(
-            f"{remark} That is many for {given:,} rows. Look for a stray date, for codes such as "
-            "202401 that should be dates, or for stretches to pass as a list of series."
+            f"{remark} That is many for {given:,} rows. Look for a stray {noun}, or for "
+            "stretches to pass as a list of series."
         )
     return [remark]
 
@@ -280,23 +247,45 @@ def _calendar_for(ordered: list[pd.Index], fitted: Calendar | None) -> Calendar:
         applies = isinstance(fitted.step, str | dict)
     else:
         applies = isinstance(fitted.step, int | float) and fitted.name is not None
-    return Calendar.of(ordered[0], fitted.step) if applies else find_calendar(ordered)
+    calendar = Calendar.of(ordered[0], fitted.step) if applies else find_calendar(ordered)
+    # A result labels all its answers in one way.
+    same_zone = applies and calendar.zone is not None and fitted.zone is not None
+    return replace(calendar, local_labels=fitted.local_labels) if same_zone else calendar
 
 
 def _as_given(indexes: list[pd.Index]) -> tuple[Calendar, list[pd.Index], list[Ints], list[str]]:
-    """Rows as consecutive steps. Evenly spaced numbers can still be continued in a forecast."""
-    places, step, remarks = [np.arange(len(index)) for index in indexes], None, []
-    if all(index.dtype.kind in "iuf" for index in indexes):
-        gaps: Floats = np.concatenate([np.diff(index.to_numpy(np.float64)) for index in indexes])
-        first = gaps[0].item() if len(gaps) else 1.0
-        if first > 0 and np.allclose(gaps, first, 1e-6, 0):
-            step = int(first) if indexes[0].dtype.kind != "f" else first
-    if step is None:
-        remarks.append(
-            "The index is neither dates nor evenly rising, so the rows were taken as consecutive "
-            "steps in the order given. To have skipped times filled in, convert it to dates, or "
-            "name it if it is numbers: data.rename_axis('time')."
+    """Rows in the order given. Row numbers that run one way show which rows were filtered out."""
+    places = [np.arange(len(index)) for index in indexes]
+    numbers = [index.to_numpy(np.int64) for index in indexes if are_row_numbers(index)]
+    gaps = np.concatenate([np.zeros(0, np.int64), *map(np.diff, numbers)])
+    if len(numbers) < len(indexes) or not ((gaps > 0).all() or (gaps < 0).all()):
+        remark = (
+            "The index is neither dates nor numbers in order, so the rows were taken as "
+            "consecutive steps in the order given. To have skipped times filled in, convert it to "
+            "dates, or name it if it is numbers: data.rename_axis('time')."
         )
-        if all(own.dtype.kind in "iuf" and 1500 < own.min() <= own.max() < 2200 for own in indexes):
-            warn(f"The index looks like years, but has no name. {remarks[0]}")
-    return Calendar(step), indexes, places, remarks
+        return Calendar(), indexes, places, [remark]
+    step = _step_of_row_numbers(gaps) if len(gaps) else 1
+    places = [(own - own[0]) // step for own in numbers]
+    labels = [pd.RangeIndex(own[0], own[-1] + step, step) for own in numbers]
+    within_memory("The series", 100 * sum(map(len, labels)), "Look for a stray row in the index.")
+    remarks = [
+        f"{remark} If no time passed there, use data.reset_index(drop=True)."
+        for remark in _skipped(labels, places, "row")
+    ]
+    if step < 0:
+        remarks.append("The index falls and has no name, so the rows were kept in the order given.")
+    return Calendar(step if step > 0 else None), labels, places, remarks
+
+
+def _step_of_row_numbers(gaps: Ints) -> int:
+    """Dropping rows leaves many gaps of one step. Picking one series out of several does not."""
+    sizes, counts = np.unique(np.abs(gaps), return_counts=True)
+    if (sizes % sizes[0]).any() or 2 * counts[0] < counts.max():
+        raise ValueError(
+            f"The index has no name and uneven gaps, most often of {sizes[counts.argmax()]:,}, as "
+            "after filtering a table. If the rows are consecutive steps, pass "
+            "data.reset_index(drop=True). If time passed in the gaps, keep the dates, or fill the "
+            "gaps with NaN by data.reindex(...)."
+        )
+    return int(sizes[0] * np.sign(gaps[0]))

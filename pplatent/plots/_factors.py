@@ -34,7 +34,7 @@ class Factors:
         if not isinstance(family, FactorFamily):
             raise refusal("`factor_analysis` or `ppca`", family)
         self.family, self.table, self.count = family, family.table, family.count
-        self.parameters, posterior = stored_parameters(result, family), posterior_of(result)
+        self.parameters, posterior = stored_parameters(result, family), posterior_of(result, family)
         self.is_sampled, self.is_oblique = len(self.parameters) > 1, "pattern" in posterior
         rotated = result.attrs["aligned_over"] == family.symmetry.extent or self.is_oblique
         self.rotation = family.options["rotation"] if rotated else "as sampled"

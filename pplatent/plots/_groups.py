@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from pplatent._arguments import quoted
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import row_labels
+from pplatent._tables.reading import in_order_of_rows
 from pplatent._tables.table import Table
 from pplatent.plots import _canvas as canvas
 
@@ -23,17 +23,8 @@ def read_groups(groups: Any, table: Table) -> pd.Series:
     """A value for each of the table's rows. A Series is matched by its index."""
     if np.ndim(groups) != 1:
         raise ValueError('`groups` must hold one value for each row, such as data["species"].')
+    groups = in_order_of_rows("groups", groups, table.row_labels)
     series = pd.Series(groups, name=getattr(groups, "name", None))
-    if isinstance(groups, pd.Series):
-        given, wanted = row_labels(groups.index), pd.Index(table.row_labels)
-        index = pd.RangeIndex(len(groups)) if given is None else pd.Index(given)
-        if not index.equals(wanted):
-            if not (index.is_unique and wanted.isin(index).all()):
-                raise ValueError(
-                    "The index of `groups` does not match the rows'. To match them by position, "
-                    "pass `groups.to_numpy()`."
-                )
-            series = series.iloc[index.get_indexer(wanted)]
     if len(series) != len(table.values):
         raise ValueError(
             f"`groups` has {len(series):,} values, for {canvas.rows(len(table.values))}."

@@ -14,7 +14,7 @@ from pplatent._families.mixture.family import GaussianMixtureFamily
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._numerics.arrays import Floats
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent._tables.reading import plain_labels
+from pplatent._tables.reading import label_text, plain_labels
 
 
 class Marginal(NamedTuple):
@@ -44,7 +44,7 @@ def column_positions(columns: NDArray[Any], names: Sequence[Any]) -> list[int]:
     positions = []
     for name in names:
         # A result holds labels of mixed or unusual types as text.
-        found = pd.Index(columns.astype(str)) == plain_labels([name]).astype(str)[0]
+        found = label_text(columns) == label_text(plain_labels([name]))[0]
         if not found.any():
             found = pd.Index(columns).isin([name])
         if not found.any():

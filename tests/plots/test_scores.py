@@ -83,7 +83,7 @@ def test_labels_get_a_legend_and_numbers_a_colour_bar():
     [
         ({"groups": "a"}, "one value for each row"),
         ({"groups": [1, 2]}, "2 values, for 200 rows"),
-        ({"groups": pd.Series(0, range(1, 201))}, "index of `groups`"),
+        ({"groups": pd.Series(0, range(1, 201))}, "`groups` has another index"),
         ({"groups": [str(n) for n in range(200)]}, "too many"),
         ({"data": table().iloc[:1]}, "no row"),
     ],

@@ -1,5 +1,6 @@
 """What the neural latent model is: its variables, priors, likelihood and symmetry."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -87,15 +88,10 @@ class NeuralDefinition(AmortisedFamily):
     def with_data(self, data: Any) -> Self:
         return self.with_table(read_new_mixed(data, self.table.columns, self.options["levels"]))
 
-    def informed_by(self, result: xr.DataTree) -> Self:
-        if ENCODER in result.children:
-            count, groups = self.network.count, result.children
-            turn = (
-                groups["alignment"].data_vars["rotation"].values
-                if "alignment" in groups
-                else np.eye(count)
-            )
-            arrays = {str(name): array.values for name, array in groups[ENCODER].data_vars.items()}
+    def informed_by(self, group: Callable[[str], xr.Dataset]) -> Self:
+        if arrays := {str(name): array.values for name, array in group(ENCODER).items()}:
+            count = self.network.count
+            turn = np.asarray(group("alignment").get("rotation", np.eye(count)))
             self.encoder = Encoder(self.network, arrays, np.reshape(turn, (count, count)))
         return self
 

@@ -52,6 +52,7 @@ CALENDARS = {frequency: dates(frequency) for frequency in FREQUENCIES.split()} |
     "hours over one": dates("h", "America/New_York", "2021-11-06 12:00"),
     "dateutil's zone": dates("D", "dateutil/Europe/Paris", "2021-03-04"),
     "an offset": dates("MS", datetime.timezone(datetime.timedelta(hours=5.5))),
+    "a zone with a short name": dates("D", "CET", "2021-03-04"),
     "years": pd.Index(range(1900, 2035, 5), name="year"),
     "tenths": pd.Index(np.arange(27) / 10, name="t"),
 }
@@ -65,8 +66,9 @@ def test_skipped_and_shuffled_steps_are_put_on_their_calendar(name):
     blanked = whole.mask(index[:-3].isin(index[SKIPPED])).to_numpy()
     assert likelihood(result) == likelihood(known(blanked))
     times = np.r_[ppl.latents(result, progressbar=False)["time"], ahead(result)["time"]]
-    in_utc = index.tz_convert(None) if getattr(index, "tz", None) else index
-    np.testing.assert_array_equal(times, in_utc)
+    if getattr(index, "tz", None):
+        index = index.tz_convert(None) if name == "hours over one" else index.tz_localize(None)
+    np.testing.assert_array_equal(times, index)
     assert "3 skipped dates" in notes(result) and "in the order of their dates" in notes(result)
 
 
@@ -134,19 +136,20 @@ def test_a_forecast_may_pass_the_last_date_that_nanoseconds_hold():
     assert ahead(known(series(dates("YS").as_unit("ns"))), 300).indexes["time"][-1].year == 2348
 
 
-def test_unnamed_numbers_are_only_labels():
-    filtered = series(pd.RangeIndex(20).delete(SKIPPED))
-    result = known(filtered)
-    assert likelihood(result) == likelihood(known(filtered.to_numpy()))
-    assert "taken as consecutive steps" in notes(result)
+def test_a_filtered_series_keeps_its_gaps():
+    blanked = series(pd.RangeIndex(20)).mask(np.isin(np.arange(20), SKIPPED))
+    result = known(blanked.dropna())
+    assert likelihood(result) == likelihood(known(blanked.to_numpy()))
+    assert "3 skipped rows" in notes(result)
     assert ahead(result)["time"].values.tolist() == [20, 21, 22]
-    assert ahead(known(series(range(40, 20, -1))), 1)["time"].item() == 41
 
 
-@pytest.mark.parametrize("years", [range(2020, 1990, -1), [1990, 1991, 1993, 1994]])
-def test_unnamed_years_that_do_not_rise_evenly_warn(years):
-    with pytest.warns(ppl.DiagnosticWarning, match="looks like years.*rename_axis"):
-        known(series(years))
+def test_unnamed_numbers_never_reorder_the_rows():
+    for index in range(40, 20, -1), np.random.default_rng(0).permutation(20) + 21:
+        result = known(series(index))
+        assert likelihood(result) == likelihood(known(series(index).to_numpy()))
+        assert "in the order given" in notes(result)
+        assert ahead(result, 1)["time"].item() == 41
 
 
 @pytest.mark.parametrize("form", ["%m/%d/%Y", "%d.%m.%y", "%Y/%m/%d", "%b-%y", "%d %B %Y", "%m/%Y"])
@@ -161,16 +164,9 @@ def test_other_text_only_labels_the_rows():
     assert "consecutive steps" in notes(known(series(["Market 1", "Market 2", "Decile 10"])))
 
 
-@pytest.mark.parametrize(
-    "index",
-    [
-        DAYS.append(pd.DatetimeIndex(["2020-03-01"])),
-        pd.Index(dates("MS").strftime("%Y%m").astype(int), name="month"),
-    ],
-)
-def test_a_calendar_that_is_mostly_skipped_warns(index):
-    with pytest.warns(ppl.DiagnosticWarning, match="That is many for 2[57] rows"):
-        ppl.structural(series(index))
+def test_a_calendar_that_is_mostly_skipped_warns():
+    with pytest.warns(ppl.DiagnosticWarning, match="That is many for 25 rows"):
+        ppl.structural(series(DAYS.append(pd.DatetimeIndex(["2020-03-01"]))))
 
 
 @pytest.mark.parametrize(
