@@ -102,6 +102,7 @@ class Blend(Move):
         make_orbit: Callable[[], Orbit | None],
         pass_cost: float,
         two_sided: bool,
+        sparse: bool,
     ) -> None:
         """`update` is the sweep's, and `pass_cost` the multiplications in a pass over the data."""
         self._sweep, self._update, self._make_orbit = sweep, update, make_orbit
@@ -110,7 +111,7 @@ class Blend(Move):
         self._sweep_pace = partial(
             _Pace.of_sweeps, most_passes=self._most_passes, two_sided=two_sided
         )
-        self._two_sided = two_sided
+        self._two_sided, self._sparse = two_sided, sparse
         self._swept: list[Floats] = []
         self._orbit: Orbit | None = None
         self._orbited: tuple[int, Floats] | None = None
@@ -176,6 +177,8 @@ class Blend(Move):
             margin = min(sweeps.repeats + 4, light) if sweeps.repeats > 2 else 0
         else:
             margin = min(5 * sweeps.repeats, light) | 1 if sweeps.repeats > 3 else 0
+        if blends[0]._sparse:  # a spare component wakes too seldom for warm-up to see it
+            margin = max(margin, light | 1)
         for blend in blends:
             blend._swept, blend._orbited = [], None
             if _ORBIT_HANDICAP * orbits.cost < sweeps.cost and margin < 3 * sweeps.repeats:

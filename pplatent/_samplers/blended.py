@@ -33,7 +33,8 @@ class BlendedSampler(Sampler):
         def make() -> Blend:
             update = Overrelaxation(0.0)
             sweep = target.sweep(names, update)
-            return Blend(sweep, update, make_orbit, family.pass_cost, family.overrelaxes_latents)
+            two_sided = family.overrelaxes_latents
+            return Blend(sweep, update, make_orbit, family.pass_cost, two_sided, family.is_sparse)
 
         description = "compiled Gibbs, over-relaxed or with Hamiltonian moves"
         return Plan(make, description, dict.fromkeys(names, "conjugate"), confer=Blend.confer)
