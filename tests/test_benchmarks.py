@@ -1,15 +1,19 @@
 """The baselines and the agreement rule that the published ratios rest on."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import special, stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
+import pplatent as ppl
 from benchmarks import draws
 from benchmarks.baselines import structural
 from benchmarks.baselines.mixture import Baseline
 from benchmarks.suite import tables
+from benchmarks.workloads import priors_of
 from benchmarks.workloads.statespace import trend_and_season
+from tests.harness.running import fit
 
 K, D = 2, 3
 LOWER = np.tril_indices(D)
@@ -19,16 +23,17 @@ LOWER = np.tril_indices(D)
 def mixture():
     rng = np.random.default_rng(0)
     data = rng.normal([5, -30, 0], [1, 10, 0.1], size=(20, D))
-    factors = rng.normal(size=(K, D, 6)) * data.std(axis=0)[:, None]
-    priors = {
-        "weights_a": np.array([1.0, 2.5]),
-        "means_mu": data[:K],
-        "means_sigma": rng.uniform(1, 3, (K, D)) * data.std(axis=0),
-        "covariances_nu": np.array([4.5, 7.0]),
-        "covariances_scale": factors @ factors.mT,
-    }
+    model = ppl.gaussian_mixture(data.round(1), K)
+    priors = priors_of(fit(model, "map", compute_convergence_checks=False))
+    value = model["covariances"].type()
+    prior = pm.compile([value], pm.logp(model["covariances"], value), mode="FAST_COMPILE")
     baseline = Baseline(data, priors)
-    return data, priors, baseline, baseline.model.compile_logp(mode="FAST_COMPILE")
+    return (
+        data,
+        priors | {"prior": prior},
+        baseline,
+        baseline.model.compile_logp(mode="FAST_COMPILE"),
+    )
 
 
 def reported(baseline, vector):
@@ -55,12 +60,13 @@ def scipy_log_density(data, priors, baseline, vector):
     jacobian = [(coordinates(vector + h) - coordinates(vector - h)) / 2e-6 for h in steps]
     weights, means, covariances = reported(baseline, vector)[1]
     joint = [stats.multivariate_normal(means[k], covariances[k]).logpdf(data) for k in range(K)]
-    nu, scale = priors["covariances_nu"], priors["covariances_scale"]
     return (
         special.logsumexp(np.log(weights)[:, None] + joint, axis=0).sum()
         + stats.dirichlet(priors["weights_a"]).logpdf(weights)
-        + stats.norm(priors["means_mu"], priors["means_sigma"]).logpdf(means).sum()
-        + sum(stats.invwishart(nu[k], scale[k]).logpdf(covariances[k]) for k in range(K))
+        + stats.multivariate_normal(priors["means_mu"][0], priors["means_cov"][0])
+        .logpdf(means)
+        .sum()
+        + priors["prior"](covariances)
         + np.linalg.slogdet(jacobian).logabsdet
     )
 

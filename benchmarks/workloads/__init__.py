@@ -35,5 +35,15 @@ def all_workloads() -> list[Workload]:
 def priors_of(result: Any) -> dict[str, Any]:
     """The numbers of a result's priors as plain arrays, which is all a baseline gets from us."""
     priors = {name: variable.values for name, variable in result["priors"].data_vars.items()}
+    if "covariances_hyper_df" in priors:
+        priors["log_odds"] = _log_odds_of_sharing(priors)
     source = json.loads(result.attrs["options"]).get("source")  # the names of ICA's densities
     return priors | ({"source": source} if source else {})
+
+
+def _log_odds_of_sharing(priors: dict[str, Any]) -> float:
+    """The ratio of the constants before the two terms of a mixture's hierarchical prior."""
+    hierarchy = importlib.import_module("pplatent._families.hierarchical").Hierarchy
+    numbers = (priors[f"covariances_{name}"] for name in ("df", "floor", "hyper_df", "hyper_scale"))
+    shared, separate = hierarchy.of(True, *numbers).log_constants()[0]
+    return float(shared - separate)
