@@ -122,7 +122,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(_import_module(f"{__name__}.{home}"), name)
+            from pplatent._warning_filters import leaving_no_filters
+
+            value = getattr(_import_module(f"{__name__}.{home}"), name)
+            return value if isinstance(value, type) else leaving_no_filters(value)
     return _import_module(f"{__name__}.{name}")
 
 

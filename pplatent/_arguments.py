@@ -1,5 +1,6 @@
 """Checks on the scalar arguments of public functions."""
 
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -10,12 +11,31 @@ type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 # Stored draws past this many bytes are refused before anything is allocated.
 MAX_BYTES = 8 * 2**30
+MOST_CHAINS = 1000
+# Twelve days, at a microsecond each.
+MOST_TRANSITIONS = 10**12
+# These arguments mean the same in every function. Any other must only fit the kernels' integers.
+_LARGEST = {"n_init": 10_000, "max_treedepth": 30} | dict.fromkeys(["tune", "thin"], 10**9)
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: Any, minimum: int = 1, maximum: int = sys.maxsize) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` must be a whole number of at least {minimum}, not {value!r}.")
+    if int(value) > (largest := _LARGEST.get(name, maximum)):
+        raise ValueError(f"`{name}` is {value:,}, past the limit of {largest:,}. Lower it.")
     return int(value)
+
+
+def run_lengths(draws: Any, tune: Any, chains: Any, thin: Any) -> tuple[int, int, int, int]:
+    """For chains that each have a sampler and a workspace of their own."""
+    draws, tune = whole_number("draws", draws), whole_number("tune", tune, 0)
+    chains, thin = whole_number("chains", chains, 1, MOST_CHAINS), whole_number("thin", thin)
+    if (total := chains * (tune + draws * thin)) > MOST_TRANSITIONS:
+        raise ValueError(
+            f"The run would take {total:,} transitions, past the limit of {MOST_TRANSITIONS:,}. "
+            "Lower `draws`, `thin`, `tune` or `chains`."
+        )
+    return draws, tune, chains, thin
 
 
 def number_between(name: str, value: Any, low: float, high: float, closed: bool = False) -> float:

@@ -1,6 +1,9 @@
 """What diagnostics report."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +41,20 @@ def size_findings(sizes: NDArray[np.integer], count: int) -> list[Finding]:
     return [problem(text)]
 
 
+_ARE_WITHHELD = ContextVar("diagnostic warnings are withheld", default=False)
+
+
+@contextmanager
+def without_diagnostic_warnings() -> Iterator[None]:
+    """For a caller that reports its fits' problems itself. Other threads still warn."""
+    token = _ARE_WITHHELD.set(True)
+    try:
+        yield
+    finally:
+        _ARE_WITHHELD.reset(token)
+
+
 def warn(text: str, category: type[Warning] = DiagnosticWarning) -> None:
     """Warn at the user's own line."""
-    warnings.warn(text, category, skip_file_prefixes=(str(Path(__file__).parent),))
+    if not (category is DiagnosticWarning and _ARE_WITHHELD.get()):
+        warnings.warn(text, category, skip_file_prefixes=(str(Path(__file__).parent),))

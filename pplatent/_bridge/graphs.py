@@ -1,7 +1,6 @@
 """PyTensor graphs as functions of one flat vector, callable from kernels without the GIL."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from pplatent._bridge.pymc import Tensor, constant_value, distribution_parameters, shape_of
+from pplatent._warning_filters import thread_filter
 
 __all__ = ["rewrite_pregrad"]
 
@@ -145,13 +145,13 @@ def compiled_entry(vector: Tensor, value: Tensor, out: Tensor) -> Callable[..., 
 
     A point at which the graph raises, as linear algebra may, gets the value NaN.
     """
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        compiled = pm.compile(
-            [vector], _outputs(value, out), mode="NUMBA", on_unused_input="ignore"
-        )
-    if any("object mode" in str(warning.message) for warning in caught):
-        raise NotImplementedError("An Op has no numba implementation.")
+    try:
+        with thread_filter("ignore"), thread_filter("error", "Numba will use object mode"):
+            compiled = pm.compile(
+                [vector], _outputs(value, out), mode="NUMBA", on_unused_input="ignore"
+            )
+    except UserWarning as warning:
+        raise NotImplementedError("An Op has no numba implementation.") from warning
     function = compiled.vm.jit_fn
 
     def entry(state: Any, given: Any, written: Any) -> float:

@@ -82,6 +82,11 @@ def kernel_version(dispatcher: Any) -> int:
 
 
 def _compiled[F: Callable[..., Any]](function: F, allocates: bool) -> F:
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "pplatent needs numba's compiler, which NUMBA_DISABLE_JIT turns off: its kernels have "
+            "no form that Python can run. Unset that variable, or set it to 0, and restart Python."
+        )
     options = {
         "nogil": True,
         "fastmath": _FAST_MATH,

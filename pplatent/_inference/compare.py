@@ -1,9 +1,8 @@
 """Several samplers on one model, side by side."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,12 @@ import pymc as pm
 import xarray as xr
 from scipy.special import ndtri
 
-from pplatent._arguments import Seed, quoted, whole_number
+from pplatent._arguments import Seed, quoted, run_lengths, whole_number
 from pplatent._families.reading import check_model
-from pplatent._findings import DiagnosticWarning, warn
+from pplatent._findings import warn, without_diagnostic_warnings
 from pplatent._inference.align import align
 from pplatent._inference.methods import chosen_method
+from pplatent._inference.result_tables import with_results
 from pplatent._inference.sample import sample
 from pplatent._results import convergence
 from pplatent._results.diagnosis import diagnose, diagnosed_draws
@@ -39,19 +39,6 @@ _COLUMNS = {
     "sampling_time": float,
     "remark": str,
 }
-
-
-class Results(dict[Any, xr.DataTree]):
-    """pandas copies and compares `attrs` at every operation, which draws are too large for."""
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __repr__(self) -> str:
-        return f"<results of {quoted(self)}>"
 
 
 def compare_samplers(
@@ -88,14 +75,13 @@ def compare_samplers(
     """
     check_model(model)
     listed = _labelled(methods)
-    lengths = {"draws": draws, "tune": tune, "chains": chains, "thin": thin, "cores": cores or 1}
-    for name, value in lengths.items():
-        whole_number(name, value, 0 if name == "tune" else 1)
+    run_lengths(draws, tune, chains, thin)
+    whole_number("cores", 1 if cores is None else cores)
     yardstick = next((k for k, m in listed.items() if isinstance(m, str) and m == _NUTS), _NUTS)
     everything = {yardstick: _NUTS} | listed
     seeds = np.random.default_rng(random_seed).spawn(len(everything))
-    results, rows = Results(), {}
-    with warnings.catch_warnings(action="ignore", category=DiagnosticWarning):
+    results, rows = dict[str, xr.DataTree](), {}
+    with without_diagnostic_warnings():
         for (label, method), seed in zip(everything.items(), seeds, strict=True):
             try:
                 settings: dict[str, Any] = {"random_seed": seed, "progressbar": progressbar}
@@ -121,8 +107,7 @@ def compare_samplers(
     for label, result in results.items():
         if yardstick in results:
             rows[label] |= _against_nuts(result, results[yardstick], rows[label], rows[yardstick])
-    table = _ranked({label: rows[label] for label in listed})
-    table.attrs["results"] = results
+    table = with_results(_ranked({label: rows[label] for label in listed}), results)
     if len(unranked := table.index[table["rank"].isna()]):
         warn(f"Do not use the draws of {quoted(list(unranked))}: see the column `remark`.")
     return table

@@ -1,11 +1,11 @@
 """Run whole chains on threads, a slice of time each in turn, with progress and Ctrl-C."""
 
-import os
+import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from functools import cache
 from typing import Any, Protocol
@@ -39,7 +39,7 @@ class ChainRunner:
         self.chain, self.iterations = chain, 0
         self._positions = positions
         self._stats = np.empty((len(positions), N_STATS))
-        self._drawn, self._batch = 0, 1
+        self._drawn = 0
         self.held_after_warmup = False
 
     @property
@@ -49,21 +49,15 @@ class ChainRunner:
         return self._drawn == len(self._stats)
 
     def run_for(self, seconds: float) -> bool:
-        now = time.perf_counter()
-        deadline = now + seconds
-        while not self._finished and now < deadline:
+        deadline = time.perf_counter() + seconds
+        while not self._finished and time.perf_counter() < deadline:
             if self.chain.warmup_left:
-                count = len(self.chain.warm_up(self._batch))
-                self._batch = self._batch if self.chain.warmup_left else 1  # draws may cost more
+                self.iterations += len(self.chain.warm_up())
             else:
-                span = slice(self._drawn, self._drawn + self._batch)
-                self.chain.draw(self._positions[span], self._stats[span])
-                count = len(self._stats[span])
+                rest = slice(self._drawn, None)
+                count = self.chain.advance(self._positions[rest], self._stats[rest])
                 self._drawn += count
-            self.iterations += count
-            before, now = now, time.perf_counter()
-            affordable = int(count * seconds / 2 / (now - before + 1e-9))
-            self._batch = max(1, min(affordable, 32 * self._batch))
+                self.iterations += count
         return self._finished
 
     def collect(self) -> Stats:
@@ -71,17 +65,29 @@ class ChainRunner:
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within the process's affinity and its container's quota."""
+    from joblib import cpu_count  # slow to import
+
+    return int(cpu_count())
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+_BLAS_LOCK = threading.Lock()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """The matrices are small, and BLAS's idle threads would spin on the chains' cores."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    with ExitStack() as stack:
+        with _BLAS_LOCK:
+            # A call that found another's limit would put that limit back when it ended.
+            threaded = [pool["filepath"] for pool in _blas().info() if pool["num_threads"] > 1]
+            stack.enter_context(_blas().select(filepath=threaded).limit(limits=1))
+        yield
 
 
 def _share_cores(

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from numpy.random import Generator
 
-from pplatent._arguments import number_between, whole_number
+from pplatent._arguments import number_between, whole_number, within_memory
 from pplatent._bridge import nutpie
 from pplatent._inference.driver import Stats
 from pplatent._numerics.arrays import Floats
 from pplatent._samplers.sampler import check_differentiable
 from pplatent._targets.target import Target
+
+_NUTPIES_STATS = 24
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class Nuts:
 
     def check(self, target: Target, names: tuple[str, ...]) -> None:
         check_differentiable(target, names, "NUTS")
+
+    def check_memory(self, transitions: int, size: int) -> None:
+        within_memory(
+            f"NUTS keeps all its {transitions:,} transitions until it ends, and they",
+            transitions * (size + _NUTPIES_STATS),
+            "Lower `thin`, `tune` or `draws`.",
+        )
 
     def runner(
         self, target: Target, start: Floats, rng: Generator, out: Floats, tune: int, thin: int

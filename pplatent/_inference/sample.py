@@ -7,13 +7,16 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pplatent._arguments import Seed, whole_number, within_memory
+from pplatent._arguments import Seed, run_lengths, whole_number, within_memory
 from pplatent._bridge.clock import Stopwatch
 from pplatent._inference.chains import Chains
 from pplatent._inference.driver import available_cores, single_threaded_blas
 from pplatent._inference.finishing import finish
 from pplatent._inference.lockstep import Lockstep, gibbs_for_partitions, needs_passes
 from pplatent._inference.methods import automatic, chosen_method
+from pplatent._inference.nuts import Nuts
+from pplatent._mcmc.chain import check_warmup
+from pplatent._mcmc.stats import N_STATS
 from pplatent._numerics.team import spare_cores
 from pplatent._targets.starts import given_starts
 from pplatent._targets.survey import Survey
@@ -53,8 +56,9 @@ def sample(
         Each chain takes `tune` warm-up transitions, then stores one in every `thin` until it has
         `draws`.
     cores
-        How many to use; by default, all. Each runs one chain at a time, and any beyond `chains`
-        share the rows of a long table, in a mixture or noise-free ICA. It never affects the draws.
+        How many to use; by default, all that the process's affinity and CPU quota allow. Each runs
+        one chain at a time, and any beyond `chains` share the rows of a long table, in a mixture or
+        noise-free ICA. It never affects the draws.
     initvals
         Starting values by variable, for all chains or in a list for each.
     log_likelihood
@@ -71,12 +75,12 @@ def sample(
         With the groups `posterior`, `sample_stats`, `observed_data`, `log_likelihood` and
         `diagnostics`. The attribute `sampler` names what ran.
     """
-    draws, tune = whole_number("draws", draws), whole_number("tune", tune, 0)
-    chains, thin = whole_number("chains", chains), whole_number("thin", thin)
+    sampler, own_thin = chosen_method(method, options)
+    thin = own_thin * whole_number("thin", thin)
+    draws, tune, chains, thin = run_lengths(draws, tune, chains, thin)
     cores = available_cores() if cores is None else whole_number("cores", cores)
     # More helpers than the machine has cores would only wait on each other.
     cores, spare = min(cores, chains), min(cores, available_cores()) - chains
-    sampler, own_thin = chosen_method(method, options)
     survey_rng, finishing_rng, *rngs = np.random.default_rng(random_seed).spawn(chains + 2)
     stopwatch = Stopwatch()
     if sampler is None:
@@ -88,9 +92,10 @@ def sample(
     space, names = target.space, tuple(target.space.layout.shapes)
     within_memory(
         f"{chains} chains of {draws:,} draws",
-        chains * draws * target.values_in_a_draw,
+        chains * draws * (target.values_in_a_draw + N_STATS),
         "Ask for fewer `draws`, and raise `thin` instead.",
     )
+    check_warmup(tune, space.layout.size, chains)
     if target.conjugate is not None:
         target.conjugate.check_posterior()
         if target.conjugate.gibbs_obstacle:
@@ -108,7 +113,9 @@ def sample(
                 target = Target(model)
                 space, survey = target.space, Survey(target, survey_rng, progressbar)
             sampler.check(target, names)
-        lengths = draws, tune, thin * own_thin
+        if isinstance(sampler, Nuts):
+            sampler.check_memory(chains * (tune + draws * thin), space.layout.size)
+        lengths = draws, tune, thin
         if in_lockstep:
             positions, run = Lockstep(target, sampler, rngs).run(
                 survey, given, *lengths, progressbar
@@ -121,7 +128,7 @@ def sample(
         elapsed = stopwatch.elapsed()
         run.attrs = {
             "tune": tune,
-            "thin": thin * own_thin,
+            "thin": thin,
             "compile_time": elapsed.compiling,
             "sampling_cpu_time": elapsed.cpu,
             "sampling_time": elapsed.wall,

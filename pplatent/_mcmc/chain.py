@@ -1,8 +1,11 @@
 """One Markov chain: warm-up in windows, then draws. Both drivers advance it."""
 
+import time
+
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._arguments import within_memory
 from pplatent._bridge.numba import kernel
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.stats import LP, N_STATS
@@ -14,6 +17,15 @@ from pplatent._numerics.callbacks import Transition, move
 _WINDOW_ENDS = (0.05, 0.1, 0.2, 0.45, 0.8)
 _SHORTEST_WINDOW = 20
 _MOST_WATCHED = 1000
+_LONGEST_WINDOW = float(np.diff([0, *_WINDOW_ENDS, 1]).max())
+# Python sees Ctrl-C only between calls of a kernel, so each lasts about this long.
+_BATCH_SECONDS = 0.05
+
+
+def check_warmup(tune: int, size: int, chains: int = 1) -> None:
+    """Each chain keeps the positions and statistics of a whole window."""
+    window = _LONGEST_WINDOW * tune * (min(size, _MOST_WATCHED) + N_STATS)
+    within_memory(f"{chains * tune:,} warm-up transitions", chains * window, "Lower `tune`.")
 
 
 class Chain:
@@ -21,6 +33,9 @@ class Chain:
         self.move = step
         self.position = np.array(position, np.float64)
         self._rng, self._thin = rng, thin
+        self._batch = 1  # the transitions in one call of the kernel
+        self._since_draw = 0
+        check_warmup(tune, len(self.position))
         step.begin(rng, self.position, may_move=tune > 0)
         ends = [0]
         for end in (round(share * tune) for share in _WINDOW_ENDS):
@@ -37,12 +52,12 @@ class Chain:
         size = len(self.position)
         width = size if self.move.learns_from_every_coordinate else min(size, _MOST_WATCHED)
         self._positions = np.empty((length, width))
-        self._stats = np.empty((length, N_STATS))
+        self._stats = np.zeros((length, N_STATS))
         self._filled = 0
 
-    def warm_up(self, count: int) -> Floats:
-        """Take up to `count` warm-up transitions, and return their statistics."""
-        count = min(count, len(self._stats) - self._filled)
+    def warm_up(self, most: int | None = None) -> Floats:
+        """Take a batch of warm-up transitions, and return their statistics."""
+        count = min(most or self._batch, len(self._stats) - self._filled)
         span = slice(self._filled, self._filled + count)
         stats = self._stats[span]
         self._run(self._positions[span], stats, 1)
@@ -57,22 +72,42 @@ class Chain:
 
     def end_warmup(self) -> None:
         self.move.freeze(self._positions[: self._filled], self._stats[: self._filled])
-        self.warmup_left = 0
+        self.warmup_left, self._batch = 0, 1  # later transitions may cost more
         self._positions = np.empty((0, len(self.position)))
 
     def draw(self, positions: Floats, stats: Floats) -> None:
         """Fill the first P columns of `positions` and `stats` (n, N_STATS) with the next draws."""
-        self._run(positions, stats, self._thin)
+        done = 0
+        while done < len(stats):
+            done += self.advance(positions[done:], stats[done:])
+
+    def advance(self, positions: Floats, stats: Floats) -> int:
+        """Take a batch of transitions towards those draws, and return how many it finished.
+
+        An unfinished draw keeps its statistics in the next row, where the next call must begin.
+        """
+        if self._since_draw == 0:
+            count = min(self._batch // self._thin, len(stats))
+            stats[: count or 1] = 0
+            if count:
+                self._run(positions[:count], stats[:count], self._thin)
+                return count
+        steps = min(self._batch, self._thin - self._since_draw)
+        self._run(positions[:1], stats[:1], steps)
+        self._since_draw = (self._since_draw + steps) % self._thin
+        return int(self._since_draw == 0)
 
     def _run(self, positions: Floats, stats: Floats, thin: int) -> None:
+        start = time.perf_counter()
         if self.move.transition is not None:
             _run(self.move.transition, self._rng, self.position, thin, positions, stats)
         else:
-            stats[:] = 0
             for row, recorded in zip(positions, stats, strict=True):
                 for _ in range(thin):
                     recorded[LP] = self.move.apply(self._rng, self.position, recorded)
                 _record(self.position, row)
+        each = (time.perf_counter() - start + 1e-9) / (len(stats) * thin)
+        self._batch = max(1, min(int(_BATCH_SECONDS / each), 32 * self._batch))
         if not np.isfinite(self.position).all():
             self.move.check(self.position)
             raise FloatingPointError(
@@ -93,7 +128,6 @@ def _run(
 ) -> None:
     for i in range(len(positions)):
         recorded = stats[i]
-        linalg.fill(recorded, 0.0)
         for _ in range(thin):
             recorded[LP] = move(transition, rng, position, recorded)
         _record(position, positions[i])

@@ -13,7 +13,7 @@ _TIES_AT_A_BOUND = 5
 
 def tail_shape(values: Floats) -> float:
     """ArviZ's Pareto k of the largest values: -inf if they stop at a bound, NaN if too few."""
-    from arviz_stats.base import array_stats  # slow to import
+    from pplatent._bridge.arviz import array_stats  # slow to import
 
     if len(values) < FEWEST_FOR_A_TAIL:
         return math.nan

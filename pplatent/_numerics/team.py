@@ -6,7 +6,6 @@ order. So the total is the same to the last bit, whichever threads did the work.
 
 import itertools
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ import numpy as np
 from pplatent._bridge import atomics
 from pplatent._bridge.lanes import LANES
 from pplatent._bridge.numba import call_address, kernel
+from pplatent._bridge.sleep import sleep
 from pplatent._bridge.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
@@ -23,8 +23,11 @@ from pplatent._numerics.callbacks import Function
 
 _MOST_PARTS = 16
 _CLAIMED, _DONE = 0, LANES  # on different cache lines
-# A helper looks so many times, for about a millisecond, and then sleeps if it found nothing.
-_LOOKS, _NAP_SECONDS = 200_000, 1e-3
+# A thread looks so many times, for about 0.2 ms, for the next pass or the end of this one.
+_LOOKS = 50_000
+# Then it sleeps: the chain's own thread briefly, and a helper for twice as long each time.
+_WAIT_MICROSECONDS = 50
+_SHORTEST_NAP, _LONGEST_NAP = 2e-4, 0.02
 _PARTS_AT_A_TIME = 200  # before it checks for new teams, and for the end
 
 
@@ -78,8 +81,12 @@ class Team(Struct):
     @kernel
     def add_to(self, out: Floats) -> float:
         """Do the parts that nobody has taken; then add all results to `out`, and sum the values."""
+        looks = 0
         while atomics.read(self.counters, _DONE) < len(self.codes):
             self.take_a_part(out, out)
+            looks += 1
+            if looks > _LOOKS:
+                sleep(_WAIT_MICROSECONDS)
         value = 0.0
         for i in range(len(self.codes)):
             value += self.values[i]
@@ -97,9 +104,9 @@ class Team(Struct):
 
 
 @kernel
-def _look_for_work(offers: Ints, unused: Floats) -> float:
+def _look_for_work(offers: Ints, looks: int, unused: Floats) -> float:
     done = 0.0
-    for look in range(_LOOKS):
+    for look in range(looks):
         i = look % len(offers)
         done += call_address(offers[i, 0], offers[i, 1], (unused, unused))
         if done >= _PARTS_AT_A_TIME:
@@ -113,7 +120,7 @@ class _Helpers:
     def __init__(self, count: int) -> None:
         self._threads = [threading.Thread(target=self._help, daemon=True) for _ in range(count)]
         self._offers: list[Function] = []
-        self._lock, self._is_over = threading.Lock(), False
+        self._lock, self._is_over = threading.Lock(), threading.Event()
 
     def join(self, team: Team) -> None:
         offer = Function.bind(Team.take_a_part, team)
@@ -123,13 +130,19 @@ class _Helpers:
                 thread.start()
 
     def _help(self) -> None:
-        while not self._is_over:
+        nap = _SHORTEST_NAP
+        while not self._is_over.is_set():
             offers = np.array([(offer.code, offer.state) for offer in self._offers])
-            if not _look_for_work(offers, np.zeros(0)):
-                time.sleep(_NAP_SECONDS)
+            # Passes that are worth sharing fill the time, so after a nap one look finds them.
+            looks = _LOOKS if nap == _SHORTEST_NAP else len(offers)
+            if _look_for_work(offers, looks, np.zeros(0)):
+                nap = _SHORTEST_NAP
+            else:
+                self._is_over.wait(nap)
+                nap = min(2 * nap, _LONGEST_NAP)
 
     def dismiss(self) -> None:
-        self._is_over = True
+        self._is_over.set()
         for thread in self._threads if self._offers else ():
             thread.join()
 

@@ -9,7 +9,6 @@ from scipy.special import ndtri
 
 from pplatent._numerics.arrays import Floats
 
-_TAILS = 0.05, 0.95
 _SERIES_AT_ONCE = 16  # they stay in the processor's cache
 
 
@@ -22,7 +21,9 @@ def rhat_and_ess(draws: Floats) -> Floats:
 
 
 def _of_batch(draws: Floats) -> Floats:
-    from arviz_stats.base import array_stats  # slow to import, and point fits never need it
+    from arviz_base import rcParams  # slow to import, and point fits never need it
+
+    from pplatent._bridge.arviz import array_stats
 
     def rhat(scores: Floats) -> Floats:
         # One chain can still be compared with itself, half against half.
@@ -31,7 +32,8 @@ def _of_batch(draws: Floats) -> Floats:
     halves = _split(draws)
     scores = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    below = halves <= np.quantile(draws, _TAILS, axis=(1, 2), keepdims=True)
+    share = rcParams["stats.ci_prob"]  # as in `az.summary` and `az.ess`
+    below = halves <= np.quantile(draws, (1 - share, share), axis=(1, 2), keepdims=True)
     bulk, tails = (array_stats.ess(part, method="identity") for part in (scores, below))
     return np.array([np.fmax(rhat(scores), rhat(folded)), bulk, tails.min(axis=0)])
 

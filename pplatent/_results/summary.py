@@ -1,7 +1,9 @@
 """What a result keeps in place of rows that were never in memory."""
 
 import json
-import weakref
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
@@ -13,7 +15,7 @@ from pplatent._numerics.averaging import Vectors
 from pplatent._results.table_findings import table_findings
 from pplatent._tables.digest import Digest
 from pplatent._tables.held import Held
-from pplatent._tables.partitions import BY_NAME, Partitions
+from pplatent._tables.partitions import Partitions
 from pplatent._tables.reading import plain_labels
 from pplatent._tables.table import FEATURE, ColumnSummary, Table
 
@@ -24,19 +26,40 @@ _COUNTS = ("n_rows", "n_informative", "total_weight")
 _MOST_PATTERNS_KEPT = 16
 
 
+@dataclass
+class _Rows:
+    """Keeps a result's Dask data alive, from a variable's `encoding`.
+
+    xarray hands that on to every copy and slice of the result, and writes none of it to a file.
+    """
+
+    partitions: Partitions
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> Any:
+        """Nor does a pickle hold the rows."""
+        return str, ()
+
+
+# A result names its rows, so that it finds them when reopened too, if this process still has them.
+_BY_NAME: WeakValueDictionary[str, _Rows] = WeakValueDictionary()
+
+
 def attach_summary(result: xr.DataTree, family: Summed, parameters: Vectors) -> None:
     """The family's findings need rows, so they are made now, on those that stand in for all."""
     digest, source = family.table.digest, family.table.source
     method = result.attrs["method"]
     found = family.findings(parameters, method != "em")
     attrs = {"findings": json.dumps(found + table_findings(family, method not in _FITS))}
-    if isinstance(source, Partitions):
-        attrs["source"] = source.name
-        BY_NAME[source.name] = source
-        weakref.finalize(result, lambda _: None, source)  # it lives as long as the result does
     by_column = {name: (FEATURE, value.copy()) for name, value in digest.summary._asdict().items()}
     counts = {name: getattr(digest, name) for name in _COUNTS}
-    result[SUMMARY] = xr.Dataset(by_column | counts, {FEATURE: digest.columns}, attrs)
+    group = xr.Dataset(by_column | counts, {FEATURE: digest.columns}, attrs)
+    if isinstance(source, Partitions):
+        group.attrs["source"] = name = source.name
+        group["n_rows"].encoding["rows"] = _BY_NAME.setdefault(name, _Rows(source))
+    result[SUMMARY] = group
 
 
 def stored_digest(group: xr.Dataset) -> Digest:
@@ -50,8 +73,9 @@ def stored_findings(result: xr.DataTree) -> list[Finding]:
 
 
 def fitted_partitions(result: xr.DataTree) -> Partitions | None:
-    has_summary = SUMMARY in result.children
-    return BY_NAME.get(result[SUMMARY].attrs.get("source", "")) if has_summary else None
+    name = result[SUMMARY].attrs.get("source", "") if SUMMARY in result.children else ""
+    rows = _BY_NAME.get(name)
+    return None if rows is None else rows.partitions
 
 
 def statistics_group(family: Summed, parameters: Floats) -> xr.Dataset:

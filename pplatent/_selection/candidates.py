@@ -118,7 +118,11 @@ def _with_size(
 
 def _choices(name: str, value: Any) -> range | list[Any] | None:
     """None for an argument that is passed on as it is."""
-    if name in SIZES and not (isinstance(value, range) and len(value) > MOST_CANDIDATES):
+    if isinstance(value, range) and name not in _DATA and value[MOST_CANDIDATES:]:
+        raise ValueError(
+            f"`{name}` is {value}, past the limit of {MOST_CANDIDATES:,} candidates. Give fewer."
+        )
+    if name in SIZES:
         listed = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
         value = [whole_number(name, size) for size in listed]
     if name in _DATA or not isinstance(value, range | list | tuple):

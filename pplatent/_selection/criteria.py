@@ -1,7 +1,6 @@
 """How each criterion fits a candidate and scores it."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._selection.candidates import Candidate
 from pplatent._selection.parts import model_of_part
 from pplatent._tables.folds import Fold
+from pplatent._warning_filters import thread_filter
 
 # The methods of `fit` that each criterion can use, the default first. LOO samples instead.
 METHODS = {
@@ -168,14 +168,15 @@ def _loo(candidate: Candidate, result: xr.DataTree, scored: NDArray[np.bool_]) -
     """A row of weight w stands for w rows, of which one is left out."""
     from arviz_stats import loo  # slow to import
 
+    from pplatent._bridge.arviz import relative_efficiency
+
     table = candidate.family.table
     weights = table.weights[scored]
     stored = result["log_likelihood"].dataset[OBSERVED].values[..., scored[table.informative]]
     pointwise = xr.Dataset({OBSERVED: ((*SAMPLE_DIMS, "row"), stored / np.maximum(weights, 1))})
     tree = xr.DataTree.from_dict({"posterior": result["posterior"], "log_likelihood": pointwise})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter")
-        found = loo(tree, pointwise=True)
+    with thread_filter("ignore", "Estimated shape parameter"):
+        found = loo(tree, pointwise=True, reff=relative_efficiency(result["posterior"].dataset))
     if doubtful := int((found.pareto_k > found.good_k).sum()):
         candidate.problems.append(
             f"LOO is unreliable for {doubtful} row{'s' * (doubtful > 1)}, with a Pareto k above "

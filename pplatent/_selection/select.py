@@ -1,6 +1,5 @@
 """Fit a factory's candidates, and rank them by one criterion."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -11,8 +10,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._arguments import Seed, quoted, whole_number, within_memory
-from pplatent._findings import DiagnosticWarning, warn
-from pplatent._inference.compare import Results
+from pplatent._findings import warn, without_diagnostic_warnings
+from pplatent._inference.result_tables import with_results
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._selection.candidates import MOST_CANDIDATES, Candidate, candidates_of, needs_sizes
@@ -83,10 +82,7 @@ def select(
         _check_comparable(_alive(candidates), criterion)
         for candidate in _alive(candidates):
             parts = [fittable(part, candidate) for part in parts]
-    with (
-        warnings.catch_warnings(action="ignore", category=DiagnosticWarning),
-        Progress("Comparing models", progressbar) as progress,
-    ):
+    with without_diagnostic_warnings(), Progress("Comparing models", progressbar) as progress:
         contest = _Contest(judge, parts, rng, progress)
         contest.enter(candidates)
         while is_open and (size := _next_size(table := contest.table(index))):
@@ -101,9 +97,8 @@ def select(
             contest.enter(larger)
     table = contest.table(index)
     fitted = zip(index, (candidate.result for candidate in contest.candidates), strict=True)
-    table.attrs["results"] = Results({k: result for k, result in fitted if result is not None})
     _warn_of(table)
-    return table
+    return with_results(table, {k: result for k, result in fitted if result is not None})
 
 
 def _built(factory: Any, data: Any, arguments: dict[str, Any]) -> tuple[pd.Index, list[Candidate]]:
@@ -130,7 +125,7 @@ class _Contest:
         self.candidates: list[Candidate] = []
         self._rngs: list[Generator] = []
         self._scores: dict[int, Score] = {}
-        self._scored_weights = np.zeros(0)
+        self._scored_weights: NDArray[Any] = np.zeros(0)
 
     def enter(self, newcomers: list[Candidate]) -> None:
         judge, folds, candidates = self._judge, self._folds, self.candidates

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from pplatent._tables.table import Table
 _FAN_IN = 8
 # Simulated data is often seeded by its position too, and the sample must not follow it.
 _SALT = 0x5CA1AB1E
-
-# A result holds only a name, by which queries find its rows while this process has them.
-BY_NAME: WeakValueDictionary[str, "Partitions"] = WeakValueDictionary()
 
 type Condense = Callable[[Table], Table]
 
@@ -46,7 +42,10 @@ class Partitions:
 
     @property
     def name(self) -> str:
-        return str(self.blocks[0].key)
+        """Of all the blocks, since a table shares its first with any slice from its top."""
+        from dask.base import tokenize
+
+        return str(tokenize([block.key for block in self.blocks]))
 
     def total(self, job: Job) -> Floats:
         total: Floats = self._sum(job)

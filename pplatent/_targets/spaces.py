@@ -1,7 +1,6 @@
 """A model's value variables as one flat position, with a compiled density over it."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -27,6 +26,7 @@ from pplatent._optimise.climb import Climb
 from pplatent._optimise.quasi_newton import maximise
 from pplatent._optimise.search import Landscape, Search
 from pplatent._progress import Progress
+from pplatent._warning_filters import thread_filter
 
 _MOST_DIFFERENCED = 50
 _MODELS_REMEMBERED = 4
@@ -201,7 +201,7 @@ class ModelSpace(Space):
 
     def _compile(self, key: object, build: Callable[[], tuple[Tensor, ...]]) -> Function:
         if key not in self._compiled:
-            with compiling, warnings.catch_warnings(action="ignore"):  # remarks on numba's cache
+            with compiling, thread_filter("ignore"):  # remarks on numba's cache
                 graph = build()
                 try:
                     function = Function.bind(graphs.compiled_entry(*graph), _Stateless())

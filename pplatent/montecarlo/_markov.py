@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._arguments import Seed, number_between, one_of, whole_number
+from pplatent._arguments import MOST_CHAINS, Seed, number_between, one_of, run_lengths, whole_number
 from pplatent._findings import Finding, note, problem
 from pplatent._inference.driver import (
     ChainRunner,
@@ -190,7 +190,7 @@ class _Run:
     def of(
         cls, log_target: Any, gradient: Any, initial: Any, vectorized: bool, chains: int, seed: Seed
     ) -> "_Run":
-        rngs = np.random.default_rng(seed).spawn(whole_number("chains", chains))
+        rngs = np.random.default_rng(seed).spawn(whole_number("chains", chains, 1, MOST_CHAINS))
         starts = [np.array(initial(rng) if callable(initial) else initial, float) for rng in rngs]
         density = Pointwise(log_target, gradient, starts[0].shape, vectorized)
         for start in starts:
@@ -258,8 +258,8 @@ class _Run:
         progressbar: bool,
         findings: list[Finding],
     ) -> Draws:
-        draws, tune = whole_number("draws", draws), whole_number("tune", tune, 0)
-        thin, count, density = whole_number("thin", thin), len(self.rngs), self.density
+        draws, tune, count, thin = run_lengths(draws, tune, len(self.rngs), thin)
+        density = self.density
         cores = min(available_cores() if cores is None else whole_number("cores", cores), count)
         cores = cores if density.is_compiled else 1
         check_room(count * draws, (density.size + N_STATS,), "draws")

@@ -1,10 +1,13 @@
 """`sample`: seeds, cores, progress, Ctrl-C and its arguments."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import pplatent as ppl
+from pplatent._mcmc import chain
 from pplatent._progress import Progress
 from tests.families.mixture import oracle
 from tests.harness.running import sample
@@ -54,6 +57,7 @@ def interrupt_after(monkeypatch, iterations):
 
     monkeypatch.setattr(Progress, "update", update)
     monkeypatch.setattr("pplatent._inference.driver._SLICE_SECONDS", 0.002)
+    monkeypatch.setattr("pplatent._mcmc.chain._BATCH_SECONDS", 0.001)
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts"])
@@ -66,6 +70,38 @@ def test_ctrl_c_returns_the_draws_so_far(model, method, monkeypatch):
     assert any("interrupted" in text for text in ppl.diagnose(cut, warn=False).problems)
     whole = ppl.unalign(sample(model, method, draws=means.sizes["draw"]))["posterior"]["means"]
     assert all(any(np.array_equal(a, b) for b in whole) for a in means)
+
+
+@pytest.mark.parametrize("seconds", [0, 1e-4])
+def test_a_draw_may_span_many_calls_of_the_kernel(model, seconds, monkeypatch):
+    options = {"draws": 10, "tune": 60, "thin": 70}
+    whole = sample(model, "langevin", **options)
+    monkeypatch.setattr(chain, "_BATCH_SECONDS", seconds)
+    in_pieces = sample(model, "langevin", **options)
+    for group in ("posterior", "sample_stats"):
+        xr.testing.assert_equal(in_pieces[group], whole[group])
+    assert (whole["sample_stats"]["n_evaluations"] == 70).all()
+
+
+@pytest.mark.parametrize("through_pymc", [False, True])
+def test_ctrl_c_need_not_wait_for_a_whole_draw(model, through_pymc, monkeypatch):
+    run, asked = chain._run, []
+
+    def interrupted(transition, rng, position, thin, positions, stats):
+        asked.append(thin * len(stats))
+        if len(asked) > 5 or asked[-1] >= 10**7:
+            raise KeyboardInterrupt
+        run(transition, rng, position, thin, positions, stats)
+
+    monkeypatch.setattr(chain, "_run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        if through_pymc:
+            step = ppl.Gibbs(model=model, thin=10**7)
+            step.setup_chain(np.random.default_rng(0), 0, 1)
+            step.step(model.initial_point())
+        else:
+            sample(model, "gibbs", draws=5, tune=0, chains=1, thin=10**7)
+    assert 1 < max(asked) < 10**7
 
 
 def test_ctrl_c_during_warm_up_has_nothing_to_return(model, monkeypatch):
@@ -82,11 +118,38 @@ def test_bad_arguments_are_named(model, options):
         sample(model, **options)
 
 
-def test_a_run_too_large_is_refused_before_it_allocates(model):
-    with pytest.raises(ValueError, match="GiB"):
-        sample(model, draws=10**10)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"draws": 10**10},
+        {"tune": 10**10},
+        {"tune": 10**9},
+        {"thin": 10**20},
+        {"thin": 10**9},
+        {"chains": 10**7},
+        {"thin": 10**6, "method": "nuts"},
+        {"max_treedepth": 10**20, "method": "nuts"},
+    ],
+    ids=str,
+)
+def test_a_run_too_large_is_refused_before_it_allocates(model, options):
+    with pytest.raises(ValueError, match="past the limit") as refusal:
+        sample(model, **options)
+    assert f"`{next(iter(options))}`" in str(refusal.value)
+
+
+def test_too_many_starts_are_refused(model):
+    for search in (partial(ppl.fit, model), partial(ppl.kmeans, oracle.clusters(), 2)):
+        with pytest.raises(ValueError, match="`n_init` is 1,000,000,000, past the limit"):
+            search(n_init=10**9)
 
 
 def test_a_table_is_not_a_model():
     with pytest.raises(TypeError, match="gaussian_mixture"):
         sample(oracle.clusters())
+
+
+@pytest.mark.parametrize("obs_cov", [None, "full", 1.0, np.nan])
+def test_the_noise_matrix_of_very_many_columns_is_refused(obs_cov):
+    with pytest.raises(ValueError, match='Pass obs_cov="diag"'):
+        ppl.state_space(np.random.default_rng(0).normal(size=(12, 50_000)), 2, obs_cov=obs_cov)

@@ -106,3 +106,21 @@ def test_a_helper_takes_parts():
             if len(workers) == 2:
                 break
     assert len(workers) == 2
+
+
+def test_an_idle_helper_looks_once_between_ever_longer_naps(monkeypatch):
+    looks, naps, enough = [], [], threading.Event()
+    monkeypatch.setattr(team, "_look_for_work", lambda offers, count, _: looks.append(count))
+    helpers = team._Helpers(1)
+
+    def nap(seconds):
+        naps.append(seconds)
+        if len(naps) == 10:
+            helpers._is_over.set()
+            enough.set()
+
+    monkeypatch.setattr(helpers._is_over, "wait", nap)
+    helpers.join(team.Team.of([in_python(lambda given, out: 0.0)], 1, 1))
+    assert enough.wait(60)
+    helpers.dismiss()
+    assert looks[1:] == [1] * 9 and naps == sorted(naps) and naps[-1] == team._LONGEST_NAP

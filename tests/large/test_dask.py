@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 
 import dask
 import dask.array as da
@@ -176,6 +177,22 @@ def test_a_result_from_memory_answers_for_a_dask_frame(penguins_result):
     np.testing.assert_allclose(answer, ppl.latents(result)["membership"])
     with pytest.raises(ValueError, match="lacks the fitted columns"):
         ppl.latents(result, dd.from_pandas(frame.iloc[:, 1:3], npartitions=3))
+
+
+@pytest.mark.parametrize(
+    "derive", [lambda r: r, lambda r: r.isel(draw=[0]), copy.copy, copy.deepcopy]
+)
+def test_a_result_keeps_its_rows_whatever_else_is_dropped(derive):
+    rows = clusters(300, seed=6)
+    data = da.from_array(rows, (100, -1))
+    kept = derive(fit(ppl.gaussian_mixture(data, 2), n_init=1, **UNCHECKED))
+    fit(ppl.gaussian_mixture(data, 3), n_init=1, **UNCHECKED)
+    top = fit(ppl.gaussian_mixture(data.blocks[:2], 2), n_init=1, **UNCHECKED)
+    gc.collect()
+    for result, own in [(kept, rows), (top, rows[:200])]:
+        expected = ppl.latents(result, own)["membership"]
+        np.testing.assert_allclose(ppl.latents(result)["membership"], expected)
+    assert rows[:100].tobytes() not in pickle.dumps(kept)
 
 
 def test_a_saved_result_works_without_its_rows(tmp_path):

@@ -3,6 +3,7 @@
 import arviz as az
 import numpy as np
 import pytest
+import xarray as xr
 
 from pplatent._results.mixing import rhat_and_ess
 
@@ -19,11 +20,16 @@ def series(n_chains, n_draws):
 @pytest.mark.parametrize("shape", [(4, 200), (3, 101), (2, 9)], ids=str)
 def test_they_are_arvizs(shape):
     draws = series(*shape)
-    axes = {"chain_axis": 1, "draw_axis": 2}
+    named = xr.DataArray(draws, dims=("series", "chain", "draw"), name="x")
     with np.errstate(all="ignore"):
-        tail = az.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
-        expected = az.rhat(draws, **axes), az.ess(draws, **axes), tail
+        expected = az.rhat(named), az.ess(named), az.ess(named, method="tail")
     np.testing.assert_allclose(rhat_and_ess(draws), expected, rtol=1e-9)
+
+
+def test_a_results_diagnostics_are_those_of_the_summary(penguins_result):
+    summary = az.summary(penguins_result, "weights", round_to="none")
+    stored = penguins_result["diagnostics"]["weights"]
+    np.testing.assert_allclose(stored.T, summary[["r_hat", "ess_bulk", "ess_tail"]], rtol=1e-9)
 
 
 def test_one_chain_is_compared_with_itself():

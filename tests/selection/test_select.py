@@ -242,7 +242,7 @@ def weighted(data, n_components):
         ({"n_components": []}, "is empty"),
         ({"n_components": range(3)}, "at least 1, not 0"),
         ({"n_components": [2, 2]}, "listed twice"),
-        ({"n_components": range(1, 10**9)}, "past the limit"),
+        ({"n_components": range(1, 10**20)}, "past the limit"),
         ({"covariance": "full"}, "the factory takes 'n_components', 'covariance_type'"),
         ({"criterion": ["bic", "loo"]}, "must be one of"),
         ({"criterion": "heldout", "folds": 1}, "`folds`"),

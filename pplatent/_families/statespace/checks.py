@@ -23,13 +23,18 @@ def check_size(n_states: int, remedy: str) -> None:
         )
 
 
-def check_model(structure: Structure, table: Table, exog: Floats, options: dict[str, Any]) -> None:
-    matrices, size = structure.matrices, structure.n_states
-    if structure.correlated and len(table.columns) > MOST_CORRELATED_COLUMNS:
+def check_correlated_noise(n_columns: int) -> None:
+    if n_columns > MOST_CORRELATED_COLUMNS:
         raise ValueError(
             f"Correlated observation noise is limited to {MOST_CORRELATED_COLUMNS} columns, and "
-            f'the data has {len(table.columns):,}. Pass obs_cov="diag".'
+            f'the data has {n_columns:,}. Pass obs_cov="diag".'
         )
+
+
+def check_model(structure: Structure, table: Table, exog: Floats, options: dict[str, Any]) -> None:
+    matrices, size = structure.matrices, structure.n_states
+    if structure.correlated:
+        check_correlated_noise(len(table.columns))
     together = [
         matrices["transition"],
         matrices["observation"][: None if structure.correlated else 1],

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from pplatent._families.statespace.checks import check_correlated_noise
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
@@ -51,6 +52,8 @@ class GeneralFamily(StateSpaceFamily):
                 given[name] = np.full(shape[0], np.nan)
             else:
                 pattern = self.constants.get(name, self.constants.get(name + PATTERN))
+                if name == "obs_cov" and pattern is None:
+                    check_correlated_noise(columns)
                 given[name] = np.full(shape, np.nan) if pattern is None else pattern
         if stationary := tuple(self.options["stationary_states"]):
             given["initial_cov"] = np.nan_to_num(given["initial_cov"])

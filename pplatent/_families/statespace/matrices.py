@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pplatent._arguments import quoted
+from pplatent._arguments import quoted, within_memory
 from pplatent._families.patterns import Covariance, correlated_blocks
 from pplatent._numerics.arrays import Floats
 
@@ -62,6 +62,9 @@ def count_states(given: Mapping[str, Floats], n_columns: int) -> int | None:
 def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
     """A number stands for every entry of a vector, and like a vector for a matrix's diagonal."""
     square, given = len(shape) == 2 and shape[0] == shape[1], array.shape
+    if name == "obs_cov":  # checking it takes several copies
+        remedy = 'Pass obs_cov="diag" or "spherical", which learn the noise and need no matrix.'
+        within_memory(f"A given `obs_cov` of {shape[0]:,} columns", 8 * shape[0] ** 2, remedy)
     if array.ndim == 0 and len(shape) == 1:
         array = np.full(shape, array)
     elif square and (array.ndim == 0 or (name.endswith("_cov") and array.shape == shape[:1])):
