@@ -24,7 +24,7 @@ _MOST_KEPT = 16
 _WORK_BETWEEN_TICKS = 1e7
 
 # A run is a batch of starts, and then moves from its best maximum until many in a row have failed.
-_STARTS_IN_A_RUN = 8, 14
+_FEWEST_STARTS, _STARTS_FOR_EACH_AGREEING_RUN = 8, 7
 _MOVES_IN_A_BATCH = 4, 8
 _MOST_FAILED_MOVES = 40
 _MOST_GAINS = 30
@@ -32,6 +32,7 @@ _CLOSE_RIVAL = 10.0
 _UNANIMOUS_CLIMBS_FOR_A_RUN = 3
 # The budget falls faster than a step's work rises, because more rows leave fewer maxima.
 _MOST_CLIMBS, _CHEAP_STEP, _BUDGET_POWER = 1500, 1e5, 1.5
+_SAVING_ON_A_SAMPLE = 10
 _CLIMBS_WITHOUT_HALVING = 100
 
 
@@ -74,8 +75,9 @@ class Landscape:
         return isinstance(self.ascent.step, Function) and self.slope is None
 
     def affordable_climbs(self, rows_each: float) -> float:
-        most = _MOST_CLIMBS if self.climbs_in_a_kernel else _MOST_CLIMBS / 10
-        return float(most * min(_CHEAP_STEP / self.work / rows_each, 1) ** _BUDGET_POWER)
+        most = _MOST_CLIMBS / (1 if self.climbs_in_a_kernel else 10)
+        most *= min(_CHEAP_STEP / self.work, 1) ** _BUDGET_POWER
+        return float(most / np.clip(rows_each, 1, _SAVING_ON_A_SAMPLE))
 
     def same_maximum(self, first: Climb, second: Climb) -> bool:
         if abs(first.objective - second.objective) > _SAME_HEIGHT:
@@ -149,13 +151,15 @@ class Search:
     ) -> list[Climb]:
         """Independent runs, until enough have reached the best maximum or the budget is spent."""
         budget = landscape.affordable_climbs(rows_each)
-        size = self.landscape.default_starts or int(np.clip(budget, *_STARTS_IN_A_RUN))
+        most = _STARTS_FOR_EACH_AGREEING_RUN * self.agreeing_runs
+        size = self.landscape.default_starts or int(np.clip(budget / 4, _FEWEST_STARTS, most))
+        margin = self._tolerances(rows_each)[1]
         starts, found, heights = landscape.starts(rng), list[Climb](), list[float]()
         while True:
             if latest := self._scout(landscape, starts, size, rows_each, rng):
                 heights.append(latest[0].objective)
             found = self._distinct(landscape, latest, found)
-            agreeing = sum(height > max(heights) - _SAME_HEIGHT for height in heights)
+            agreeing = sum(height > max(heights) - margin for height in heights)
             # Where maxima crowd together, a few runs can agree on the wrong one.
             is_crowded = len(found) > 2 and found[2].objective > max(heights) - _CLOSE_RIVAL
             if self._is_unanimous(found):
@@ -164,6 +168,11 @@ class Search:
                 is_convinced = agreeing >= self.agreeing_runs * (1 + is_crowded)
             if is_convinced or self.n_starts + 2 * size > budget:
                 return found
+
+    def _tolerances(self, rows_each: float) -> tuple[float, float]:
+        """The gain at which a scout stops, and how far apart two may stop on one maximum."""
+        tolerance = max(_SCOUTING_TOLERANCE * rows_each**2, self.tolerance)
+        return tolerance, max(_SAME_HEIGHT, 10 * tolerance)
 
     def _is_unanimous(self, found: list[Climb]) -> bool:
         return len(found) == 1 and not self.n_collapsed
@@ -177,7 +186,7 @@ class Search:
         rng: Generator,
     ) -> list[Climb]:
         """One run."""
-        tolerance = max(_SCOUTING_TOLERANCE * rows_each**2, self.tolerance)
+        tolerance, margin = self._tolerances(rows_each)
         budget = landscape.affordable_climbs(rows_each)
         # A climb that sets out slowly often ends highest, so it is dropped only to save work.
         halving = not landscape.climbs_in_a_kernel or budget < _CLIMBS_WITHOUT_HALVING
@@ -194,7 +203,7 @@ class Search:
         size = int(np.clip(n_init * 3 // 4, *_MOVES_IN_A_BATCH))
         most_failed = max(min(budget / 4, _MOST_FAILED_MOVES), n_init * 3 // 4, size)
         for _ in range(_MOST_GAINS if found and n_init > 1 else 0):
-            to_beat = found[0].objective + max(_SAME_HEIGHT, 10 * tolerance)
+            to_beat = found[0].objective + margin
             moves = iter(landscape.repairs(found[0].position, rng))
             for _ in range(int(most_failed / size)):
                 found = joined(found, moves, size)

@@ -1,4 +1,4 @@
-"""Ways from one maximum of factor analysis to another, by exchanging a factor.
+"""Starts for factor analysis, and ways from one maximum to another by exchanging a factor.
 
 With fewer factors than the data hold, each choice among them is a maximum. The principal axes
 favour broad factors, but the likelihood may much prefer a few columns that are closely correlated.
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import scipy.linalg
+from numpy.random import Generator
 
 from pplatent._families.factor.rows import Rows
 from pplatent._numerics import rotations
@@ -18,6 +19,7 @@ _WEAKEST_OFFERED = 2
 # A newcomer's worth is a rough figure, so it is tried if it reaches this share of a factor's.
 _PROMISING = 0.4
 _LARGEST_LOADING = 0.97
+_ANCHOR_LOADING = 0.995
 
 
 def exchanges(
@@ -34,6 +36,28 @@ def exchanges(
                 exchanged = simple.copy()
                 exchanged[:, k] = new * np.sqrt(noise)
                 yield exchanged, noise * (1 - new**2) + simple[:, k] ** 2
+
+
+def anchored(rows: Rows, size: int, count: int, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
+    """Standardised loadings and noise, where each factor is nearly what is left of one column.
+
+    The first start takes the most telling columns, and later ones draw them by their worth.
+    """
+    correlation = _residual_correlation(rows, np.zeros(size), np.zeros((size, 0)), np.ones(size))
+    randomness = 0
+    while True:
+        left, loadings = correlation.copy(), np.zeros((size, count))
+        for k in range(count):
+            sd = np.sqrt(left.diagonal() + 1e-12)
+            partial = _ANCHOR_LOADING * left / np.outer(sd, sd)
+            worths = np.maximum(_worth(partial**2 / (1 - partial**2)), 1e-12)
+            column = (np.log(worths) + randomness * rng.gumbel(size=size)).argmax()
+            loadings[:, k] = partial[column] * sd
+            left -= np.outer(loadings[:, k], loadings[:, k])
+        # A column drawn twice, or its copy, would give two factors the same direction.
+        loadings += 0.01 * rng.standard_normal(loadings.shape)
+        yield loadings, np.maximum(left.diagonal(), 1e-3)
+        randomness = 1
 
 
 def _worth(ratios: Floats) -> Floats:

@@ -16,7 +16,7 @@ from pplatent._families.factor import findings
 from pplatent._families.factor.coordinates import Coordinates
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.distribution import PPCA, FactorAnalysis
-from pplatent._families.factor.exchanges import MOST_COLUMNS, exchanges
+from pplatent._families.factor.exchanges import MOST_COLUMNS, anchored, exchanges
 from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.expected import Density, Gradient, Maximiser
 from pplatent._families.factor.gibbs import Sweep
@@ -149,7 +149,7 @@ class FactorFamily(FactorDefinition):
         return bool(loose and self.width > 1 and "sigma" in self.prior["noise_variance"])
 
     def _starts(self, rng: Generator) -> Iterator[Floats]:
-        """Probabilistic PCA's closed form, then random loadings and noise."""
+        """Probabilistic PCA's closed form, then anchored factors and random ones in turn."""
         axes, unit = self.axes, self._unit
         # A factor of exactly zero would stay so, and has no place on the slice.
         loadings = np.where(axes.loadings.any(axis=0), axes.loadings, 1e-7 * axes.directions)
@@ -157,11 +157,19 @@ class FactorFamily(FactorDefinition):
         if not self.isotropic:
             noise = np.maximum(1 - (loadings**2).sum(axis=1), 0.05)
         spread = np.sqrt(axes.variances.mean() / len(unit))
-        while True:
+
+        def start(loadings: Floats, noise: Floats) -> Floats:
             parts = self._rows.centre, unit[:, None] * loadings, unit[: self.width] ** 2 * noise
-            yield np.concatenate([part.ravel() for part in parts])
+            return np.concatenate([part.ravel() for part in parts])
+
+        yield start(loadings, noise)
+        anchors = anchored(self._rows, len(unit), self.count, rng)
+        while True:
+            if not self.isotropic and len(unit) <= MOST_COLUMNS:
+                yield start(*next(anchors))
             loadings = 0.7 * axes.loadings + spread * rng.standard_normal(loadings.shape)
             noise = rng.uniform(0.02, 1, self.width) * (axes.variances[-1] if self.isotropic else 1)
+            yield start(loadings, noise)
 
     def _repairs(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
         rows, unit = self._rows, self._unit

@@ -5,8 +5,9 @@ spurious maximum (McLachlan and Peel's term), and it can be higher than the true
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg.lapack import dtrtri
-from scipy.special import fdtrc
+from scipy.special import betaln, fdtrc
 
 from pplatent._arguments import quoted
 from pplatent._families.mixture.shape import Shape
@@ -18,7 +19,7 @@ _AMPLE = 5  # times the rows that a covariance needs
 _HANDFUL = 10
 _LEAST_SCATTER = 0.1
 _LEAST_VARIANCE = 1e-3
-_STRAY_ROWS = 0.01
+_BY_CHANCE = 0.01
 _LEAST_FREEDOM = 5
 _MOST_COPIES = 5
 _MOST_ROWS_COMPARED = 10_000
@@ -51,7 +52,9 @@ def spurious(shape: Shape, parameters: Floats, n_rows: float) -> list[int]:
     # More than a handful of rows can be tight in every direction, and only flatness is suspect.
     flatness = thinness / np.minimum(ratios.max(axis=1), 1)
     measure = np.where(counts[small] < _HANDFUL, thinness, flatness)
-    suspects = np.flatnonzero(measure < np.maximum(_LEAST_SCATTER / spare, _LEAST_VARIANCE))
+    is_thin = measure < np.maximum(_LEAST_SCATTER / spare, _LEAST_VARIANCE)
+    is_real = (spare > needed) & _beyond_chance(measure, counts[small], spare, n_rows)
+    suspects = np.flatnonzero(is_thin & ~is_real)
     return [
         k
         for k, flat in zip(small[suspects].tolist(), flatness[suspects], strict=True)
@@ -90,6 +93,19 @@ def _rows_needed(shape: Shape) -> int:
     return shape.n_features + 1 if shape.dense else 2
 
 
+def _beyond_chance(
+    thinness: Floats, counts: Floats, spare: Floats, n_rows: float
+) -> NDArray[np.bool_]:
+    """Whether hardly any of the C(N, n) sets of n Gaussian rows would be as thin.
+
+    For one set, Chernoff's bound on a chi-square gives (e n thinness / spare)^(spare / 2).
+    """
+    log_sets = -betaln(n_rows - counts + 1, counts + 1) - np.log1p(n_rows)
+    log_chance = spare / 2 * (1 + np.log(counts * np.maximum(thinness, 1e-300) / spare))
+    is_beyond: NDArray[np.bool_] = log_sets + log_chance < np.log(_BY_CHANCE)
+    return is_beyond
+
+
 def _stands_apart(shape: Shape, counts: Floats, means: Floats, blocks: Floats, k: int) -> bool:
     """Whether the other components would hardly put a row as far out as k's mean (Hotelling)."""
     gaps, size = means[k] - means, shape.n_features
@@ -97,4 +113,4 @@ def _stands_apart(shape: Shape, counts: Floats, means: Floats, blocks: Floats, k
     freedom = np.maximum(counts - _rows_needed(shape) + 1, _LEAST_FREEDOM)
     shrinkage = np.minimum(freedom / (counts + 1), 1)
     strays = counts * fdtrc(size, freedom, np.vecdot(gaps, scaled) * shrinkage / size)
-    return bool(np.delete(strays, k).sum() < _STRAY_ROWS)
+    return bool(np.delete(strays, k).sum() < _BY_CHANCE)

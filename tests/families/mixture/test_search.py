@@ -99,6 +99,8 @@ def with_small_component(count, centre, variances):
         (6, 1, [1, 1, 0.2], []),
         (18, 1, [1, 1, 0.01], []),  # too many for chance to make so thin
         (18, 1, [1e-5, 1e-5, 1e-5], []),
+        (14, 1, [1, 1, 1e-3], [1]),
+        (14, 1, [1, 1, 1e-6], []),  # far thinner than chance could make so many
         (30, 1, [1, 1, 1e-6], []),
         (6, 9, [1, 1, 0.01], []),  # apart
         (6, 9, [1e-5, 1e-5, 1e-5], []),
@@ -139,10 +141,10 @@ def test_a_spurious_maximum_is_returned_with_a_warning_if_there_is_no_other(monk
         fit(ppl.gaussian_mixture(rows, 2), n_init=10)
 
 
-def test_a_long_table_gets_one_short_run():
+def test_a_long_table_gets_a_tenth_of_the_budget():
     rows = np.random.default_rng(0).normal(size=(30_000, 6))
     rows[::2] += 5
-    assert ppl.fit(ppl.gaussian_mixture(rows, 2), **QUIET)["fit"]["n_starts"] < 30
+    assert ppl.fit(ppl.gaussian_mixture(rows, 2), **QUIET)["fit"]["n_starts"] < 150
 
 
 def test_a_step_in_python_climbs_as_the_compiled_one_does():
