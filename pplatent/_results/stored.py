@@ -141,8 +141,8 @@ def _writeable_view(values: np.ndarray) -> Floats:
 
 
 def _stored_prior(family: Family, priors: xr.Dataset) -> Hyperparameters:
-    dims = {
-        f"{name}_{argument}": parameter.dims
+    dims = {  # the covariance of a vector has its last dimension twice
+        f"{name}_{argument}": (*parameter.dims, *(f"{dim}_" for dim in parameter.dims[-1:]))
         for name, parameter in family.parameters.items()
         for argument in argument_names(parameter)
     }
