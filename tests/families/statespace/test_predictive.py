@@ -71,6 +71,12 @@ def test_aligned_draws_bring_their_own_start(start):
     system["obs_cov"] = np.diag(system["obs_cov"])
     system = system if start else set_out_from(system, values)
     assert_drawn_from(replicates(result, model)[:, :2].reshape(SIZE, -1), *cell_moments(system, 2))
+    if start:
+        forgetful = result.copy()
+        del forgetful["posterior"]["initial_mean"], forgetful["posterior"]["initial_cov"]
+        rows = replicates(forgetful, model)[:, :2].reshape(SIZE, -1)
+        with pytest.raises(AssertionError):
+            assert_drawn_from(rows, *cell_moments(system, 2))
 
 
 def test_replicates_follow_the_data_that_the_model_now_observes():
