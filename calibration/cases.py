@@ -11,7 +11,7 @@ from calibration.simulators import BinaryDecoder, Draws, FirmlyMixed, Structural
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
 from tests.families.mixture import oracle as mixture
-from tests.families.statespace.generative import Normal, Systems, Variances, full
+from tests.families.statespace.generative import Normal, Scaled, Systems, Variances, full
 
 LOG_LIKELIHOOD = "log-likelihood"
 # The arguments of `sample`, with enough thinning for most of the cases.
@@ -132,7 +132,7 @@ _FACTORS = Systems(
     [6],
     {
         "intercept": Normal((3,), 0.5),
-        "loadings": Normal((3, 2), sigma=0.6),
+        "loadings": Scaled((3, 2), 3.0, 0.6),
         "noise_variance": Variances(3, "diag", 4.0, 4.0),
         "transition": Normal((2, 2), sigma=0.4),
     },
@@ -168,7 +168,7 @@ _ALL = [
     *(
         Case(
             kind,
-            factor.Factors(kind, _gaps(9, 3, (0, 1), (3, 0))),
+            factor.Learned(kind, _gaps(9, 3, (0, 1), (3, 0)), nu=3.0, beta=1e-6),
             partial(_of_linear_map, "loadings"),
         )
         for kind in factor.KINDS

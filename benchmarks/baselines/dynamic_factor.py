@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pymc_extras.statespace.filters import StandardFilter
 from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
 
-from benchmarks.baselines.factor import rotations
+from benchmarks.baselines.factor import matrix_t_loadings, rotations
 
 
 class Baseline:
@@ -29,11 +29,7 @@ class Baseline:
                 (priors["intercept_mu"] - self.centre) / sd,
                 priors["intercept_sigma"] / sd,
             )
-            loadings = pm.Normal(
-                "loadings",
-                priors["loadings_mu"] / sd[:, None],
-                priors["loadings_sigma"] / sd[:, None],
-            )
+            loadings = matrix_t_loadings(priors, sd)
             noise = pm.Gamma(
                 "noise_variance",
                 priors["noise_variance_alpha"],

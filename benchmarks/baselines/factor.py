@@ -37,11 +37,7 @@ class Baseline:
                 (priors["intercept_mu"] - self.centre) / sd,
                 priors["intercept_sigma"] / sd,
             )
-            loadings = pm.Flat("loadings", shape=priors["loadings_sigma"].shape)
-            scaled = loadings * (sd[:, None] / priors["loadings_sigma"])
-            lower = pt.linalg.cholesky(np.eye(self.n_factors) + scaled.T @ scaled)
-            power = priors["loadings_nu"] + len(sd)
-            pm.Potential("matrix_t", -power * pt.log(pt.diagonal(lower)).sum())
+            loadings = matrix_t_loadings(priors, sd)
             rate = (self.noise_unit / priors["noise_variance_sigma"]) ** 2 / 2
             noise = pm.Gamma("noise_variance", 0.5, rate)
             pm.Potential("cut_off", -priors["noise_variance_beta"] / self.noise_unit**2 / noise)
@@ -107,6 +103,16 @@ class Baseline:
             "loadings": self.sd[:, None] * loadings,
             "noise_variance": self.noise_unit**2 * posterior["noise_variance"],
         }
+
+
+def matrix_t_loadings(priors: dict[str, np.ndarray], sd: np.ndarray):
+    sigma = priors["loadings_sigma"] / sd[:, None]
+    loadings = pm.Flat("loadings", shape=sigma.shape)
+    scaled = loadings / sigma
+    lower = pt.linalg.cholesky(np.eye(sigma.shape[1]) + scaled.T @ scaled)
+    power = priors["loadings_nu"] + len(sd)
+    pm.Potential("matrix_t", -power * pt.log(pt.diagonal(lower)).sum())
+    return loadings
 
 
 def rotations(loadings: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:

@@ -54,3 +54,9 @@ class MatrixT(Continuous):
         constant -= (pt.log(sigma) + math.log(math.pi) / 2).sum(axis=(-2, -1))
         lower = pt.linalg.cholesky(pt.eye(count) + scaled.mT @ scaled)
         return constant - (nu + size) * log_diagonal(lower)
+
+
+def log_polar_volume(value: Tensor, sigma: Tensor) -> Tensor:
+    """D log |V'V| / 2, which turns a density of V into one of its direction and of log V'V."""
+    scaled = value / sigma
+    return len(sigma) * log_diagonal(pt.linalg.cholesky(scaled.T @ scaled))

@@ -33,7 +33,7 @@ from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
 from pplatent._families.family import Objective
-from pplatent._families.inverse_wishart import log_diagonal
+from pplatent._families.matrix_t import log_polar_volume
 from pplatent._findings import Finding, note, size_findings
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
@@ -60,7 +60,9 @@ class FactorFamily(FactorDefinition):
         return {goal: kernel_prior(self._rows, self.prior, goal) for goal in Objective}
 
     def _relevance(self, statistics: Statistics, polar: bool = False) -> Relevance:
-        return Relevance.of(statistics.scores, self.prior["loadings"], polar)
+        return Relevance.of(
+            statistics.scores.coefficients, self._unit, self.prior["loadings"], polar
+        )
 
     # Inference
 
@@ -105,7 +107,7 @@ class FactorFamily(FactorDefinition):
         floor, closed_form = 0.0, self.isotropic and not self._rows.has_gaps.any()
         if objective is Objective.LIKELIHOOD:
             floor = _COLLAPSED_NOISE if self.isotropic else _HEYWOOD_FLOOR
-            relevance = Relevance.of(statistics.scores, None)
+            relevance = Relevance.of(statistics.scores.coefficients, unit, None)
         maximiser = Maximiser(
             self._pass(statistics),
             Regression.of(statistics, prior, relevance, loadings=True, intercept=True),
@@ -137,8 +139,7 @@ class FactorFamily(FactorDefinition):
     def log_mode_volume(self, model: pm.Model) -> Tensor | None:
         terms, loadings = [], self.given_prior.get("loadings", {})
         if "nu" in loadings and not self.is_sparse:
-            scaled = model["loadings"] / loadings["sigma"]
-            terms.append(len(self._unit) * log_diagonal(pt.linalg.cholesky(scaled.T @ scaled)))
+            terms.append(log_polar_volume(model["loadings"], loadings["sigma"]))
         if "sigma" in self.given_prior.get("noise_variance", {}):
             terms.append(pt.log(model["noise_variance"] / self._unit[: self.width] ** 2).sum())
         return sum(terms) if terms else None

@@ -14,7 +14,6 @@ from scipy.special import multigammaln
 from pplatent._bridge.lanes import LANES, load, spread, store, total
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
-from pplatent._families.factor.scores import Scores
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
@@ -30,15 +29,17 @@ class Relevance(Struct):
 
     Under a normal prior on the loadings, `power` and every array but the scratch are zero.
 
+    coefficients          (K + 1, padded D): the loadings over their columns' units, transposed, and
+                          a last row that is ignored
     volume                0 for the density of V. With D it is the density of V's direction and of
                           log V'V, whose mode, unlike V's, does not shrink by N / (N + D)
-    weights (padded D)    1 / sigma^2, in the rows' units
+    weights (padded D)    1 / sigma^2, in the same units
     lower, bare (K, K)    the Cholesky factors of I + V'V and of V'V
     precision (K, K)      a draw of Lambda^-1, or its expectation
     barrier (K, K)        volume (V'V)^-1
     """
 
-    scores: Scores
+    coefficients: Floats
     weights: Floats
     power: float
     volume: float
@@ -52,24 +53,34 @@ class Relevance(Struct):
 
     @classmethod
     def of(
-        cls, scores: Scores, given: dict[str, Floats] | None, polar: bool = False
+        cls,
+        coefficients: Floats,
+        unit: Floats,
+        given: dict[str, Floats] | None,
+        polar: bool = False,
     ) -> "Relevance":
         """`given` are the numbers of the loadings' prior, or None if it is to be ignored."""
-        unit, count = scores.rows.unit, len(scores.white)
-        weights, numbers = aligned_zeros(len(scores.noise)), (0.0, 0.0, 0.0)
+        count, wide = len(coefficients) - 1, coefficients.shape[1]
+        weights, numbers = aligned_zeros(wide), (0.0, 0.0, 0.0)
         if given is not None and "nu" in given:
             nu, size = float(given["nu"]), len(unit)
             weights[:size] = (unit / given["sigma"][:, 0]) ** 2
             numbers = nu + size, size * polar, log_constant(nu, size, count)
-        scratch = *np.zeros((5, count, count)), aligned_zeros(*scores.coefficients.shape)
-        return cls(scores, weights, *numbers, *scratch)
+        scratch = *np.zeros((5, count, count)), aligned_zeros(count + 1, wide)
+        return cls(coefficients, weights, *numbers, *scratch)
+
+    def with_own_workspace(self) -> "Relevance":
+        coefficients, slope = (aligned_zeros(*self.slope.shape) for _ in range(2))
+        scratch = *np.zeros((5, *self.lower.shape)), slope
+        numbers = self.power, self.volume, self.constant
+        return Relevance(coefficients, self.weights, *numbers, *scratch)
 
     @kernel
     def log_prior(self) -> float:
-        """At the scores' coefficients. `draw` and `expect` go by the factors that it leaves."""
+        """At the `coefficients`. `draw` and `expect` go by the factors that it leaves."""
         if self.power == 0:
             return 0.0
-        coefficients, lower, count = self.scores.coefficients, self.lower, len(self.lower)
+        coefficients, lower, count = self.coefficients, self.lower, len(self.lower)
         for i in range(count):
             for j in range(i + 1):
                 running = spread(0.0)
@@ -126,7 +137,7 @@ class Relevance(Struct):
     @kernel
     def _set_slope(self) -> None:
         """slope (K + 1, padded D) = (barrier - precision) W' diag(weights), then zeros."""
-        coefficients, count = self.scores.coefficients, len(self.root)
+        coefficients, count = self.coefficients, len(self.root)
         for d in range(0, len(self.weights), LANES):
             for i in range(count):
                 value = spread(0.0)

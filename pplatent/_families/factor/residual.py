@@ -29,7 +29,10 @@ def without_gaps_in_residual(rows: Rows, axes: Axes) -> Axes:
     groups = rows.starts, rows.counts, rows.has_gaps, rows.seen, rows.source
     plain = Rows(np.zeros(size), np.ones(size), rows.values, rows.constants, *groups)
     statistics = Statistics.of(Scores.of(plain, count, isotropic=True))
-    flat = flat_prior(plain, count, 1), Relevance.of(statistics.scores, None)
+    flat = (
+        flat_prior(plain, count, 1),
+        Relevance.of(statistics.scores.coefficients, plain.unit, None),
+    )
     maximiser = Maximiser(
         Function.bind(Statistics.expect, statistics),
         Regression.of(statistics, *flat, loadings=True, intercept=True),

@@ -24,7 +24,8 @@ class ScaledApproximation(FactorApproximation):
     factors = f"an inverse Wishart for the factors' scales, {FactorApproximation.factors}"
 
     def __init__(self, family: FactorDefinition, statistics: Statistics, prior: Prior) -> None:
-        relevance = Relevance.of(statistics.scores, family.prior["loadings"])
+        scores = statistics.scores
+        relevance = Relevance.of(scores.coefficients, scores.rows.unit, family.prior["loadings"])
         precision = prior.precision.copy()
         precision[:-1] += relevance.weights
         super().__init__(family, statistics, replace(prior, precision=precision))

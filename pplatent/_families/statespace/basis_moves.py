@@ -2,7 +2,8 @@
 
 z -> T z, with A -> T A T^-1, C -> C T^-1 and Q -> T Q T', changes the joint density only through
 the priors and the first states, so Metropolis's test needs no pass over the data. Where those tell
-the states' signs or order apart, reflections carry a chain between the modes.
+the states' signs or order apart, reflections carry a chain between the modes. Dynamic factors keep
+Q = I, so for them the shocks' scatter E -> T E T' has a say too.
 """
 
 import math
@@ -36,6 +37,7 @@ class Menu(NamedTuple):
     power: float = 0.0
     reflections: Floats = np.zeros((0, 0, 0))
     by_likelihood: bool = False
+    keeps_noise: bool = False
 
 
 class BasisMoves(Struct):
@@ -46,9 +48,11 @@ class BasisMoves(Struct):
     power: float
     reflections: Floats
     by_likelihood: bool
+    keeps_noise: bool
     is_free: Ints
     proposal: Floats
     matrices: Floats
+    shocks: Floats
     first: StartDensity
     moved: Floats
 
@@ -57,7 +61,7 @@ class BasisMoves(Struct):
         cls, binding: Binding, smoother: Smoother, prior: Prior, menu: Menu, template: Floats
     ) -> "BasisMoves":
         size, is_free = len(binding.system.transition), np.isnan(template).astype(np.int64)
-        scratch = np.zeros(len(template)), np.zeros((3, size, size))
+        scratch = np.zeros(len(template)), np.zeros((3, size, size)), np.zeros((2, size, size))
         first = StartDensity.of(binding, smoother)
         return cls(binding, smoother, prior, *menu, is_free, *scratch, first, first.states.copy())
 
@@ -65,10 +69,13 @@ class BasisMoves(Struct):
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
         first, moved, forward = self.first, self.moved, self.matrices[0]
         first.take()
+        n_shocks = self._gather_shocks(parameters) if self.keeps_noise else 0
         for kind in self.kinds:
             gain = -first.log_density(parameters, first.states)
-            log_volume = self._propose(rng, kind)
+            log_volume = self._propose(rng, kind, n_shocks)
             gain += self._transform(parameters) + (self.power + len(moved)) * log_volume
+            if self.keeps_noise:
+                gain += n_shocks * log_volume + self._transform_shocks()
             for s, state in enumerate(first.states):
                 for i in range(len(forward)):
                     moved[s, i] = padded.dot(forward[i], state, len(forward))
@@ -76,9 +83,38 @@ class BasisMoves(Struct):
                 linalg.copy(self.proposal, parameters)
                 for s, state in enumerate(first.states):
                     linalg.copy(moved[s], state)
+                for i in range(len(forward)):
+                    linalg.copy(self.shocks[1, i], self.shocks[0, i])
         if len(self.reflections):
             self._reflect(rng, parameters)
         return 0.0
+
+    @kernel
+    def _gather_shocks(self, parameters: Floats) -> int:
+        """shocks[0] = E; returns how many shocks it sums."""
+        self.binding.read(parameters)
+        path, starts, shock = self.smoother.means, self.smoother.series.starts, self.shocks[1, 0]
+        transition, size = self.binding.system.transition, len(shock)
+        linalg.fill(self.shocks, 0.0)
+        for s in range(len(starts) - 1):
+            for t in range(starts[s] + 1, starts[s + 1]):
+                for i in range(size):
+                    shock[i] = path[t, i] - padded.dot(transition[i], path[t - 1], size)
+                for i in range(size):
+                    for j in range(size):
+                        self.shocks[0, i, j] += shock[i] * shock[j]
+        return int(starts[-1] - len(starts) + 1)
+
+    @kernel
+    def _transform_shocks(self) -> float:
+        """shocks[1] = T E T'. Returns the gain in the shocks' log density."""
+        forward, product, gain = self.matrices[0], self.matrices[2], 0.0
+        linalg.multiply(forward, self.shocks[0], product)
+        for i in range(len(forward)):
+            for j in range(len(forward)):
+                self.shocks[1, i, j] = padded.dot(product[i], forward[j], len(forward))
+            gain += 0.5 * (self.shocks[0, i, i] - self.shocks[1, i, i])
+        return gain
 
     @kernel
     def _reflect(self, rng: Generator, parameters: Floats) -> None:
@@ -97,12 +133,14 @@ class BasisMoves(Struct):
             linalg.copy(self.proposal, parameters)
 
     @kernel
-    def _propose(self, rng: Generator, kind: int) -> float:
+    def _propose(self, rng: Generator, kind: int, n_shocks: int) -> float:
         """Make T, as likely as its inverse, and that inverse; returns log |T|."""
         forward, backward, size = self.matrices[0], self.matrices[1], len(self.first.root)
         i, amount = int(rng.random() * size), draws.normal(rng)
         j = (i + 1 + int(rng.random() * (size - 1))) % size
         spread = 1.0 / math.sqrt(len(self.binding.system.observation) + size)
+        if self.keeps_noise:
+            spread = 2.0 / math.sqrt(n_shocks + 4.0)
         log_volume, noise = 0.0, self.binding.system.state_cov
         linalg.fill(self.matrices, 0.0)
         for k in range(size):
@@ -161,7 +199,8 @@ def choose(bases: Bases | None, prior_is_symmetric: bool) -> Menu:
     by_likelihood = not bases.keeps_start
     kinds, power = _continuous_moves(bases, prior_is_symmetric)
     reflections = bases.generators()[: None if by_likelihood or not prior_is_symmetric else 0]
-    return Menu(np.array(kinds, np.int64), power, reflections, by_likelihood)
+    keeps_noise = bases.freedom.structure.is_factor_model
+    return Menu(np.array(kinds, np.int64), power, reflections, by_likelihood, keeps_noise)
 
 
 def _continuous_moves(bases: Bases, prior_is_symmetric: bool) -> tuple[list[int], float]:
@@ -169,7 +208,8 @@ def _continuous_moves(bases: Bases, prior_is_symmetric: bool) -> tuple[list[int]
     size = structure.n_states
     moves, power = [TURN] * size * freedom.can_rotate, 0.0
     if structure.is_factor_model:
-        return [] if prior_is_symmetric else moves, power
+        moves = ([] if prior_is_symmetric else moves) + [STRETCH] * size + [SHEAR] * (size - 1) * 2
+        return moves, -float(len(structure.matrices["observation"]))
     if {"initial_mean", "initial_cov"} & structure.variables.keys():
         return [], power
     if singular_rows(example_start(structure)).any():

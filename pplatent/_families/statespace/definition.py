@@ -237,9 +237,10 @@ class StateSpaceDefinition(ConjugateFamily):
     def prior_respects(self, symmetry: Symmetry) -> bool:
         generators, layout = symmetry.generators(), self.structure.layout
         example = layout.join(self.freedom.example)
-        example = np.where(
-            self._prior.precision > 0, example / np.sqrt(self._prior.precision + 1e-300), example
-        )
+        precision = self._prior.precision.copy()
+        if self._prior.n_loadings:
+            precision[layout.slices["loadings"]] = self.prior["loadings"]["sigma"].ravel() ** -2.0
+        example = np.where(precision > 0, example / np.sqrt(precision + 1e-300), example)
         copies = layout.split(np.tile(example, (len(generators), 1)))
         moved = layout.join(symmetry.apply(copies, {}, generators), generators.shape[:1])
         heights = [self._prior.log_density(point) for point in moved]

@@ -1,17 +1,24 @@
 """Factor analysis whose factors follow a stationary autoregression with unit noise."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 
 from pplatent._bridge.numba import kernel
+from pplatent._bridge.pymc import Tensor
 from pplatent._bridge.structs import Struct
 from pplatent._families.factor.coordinates import Coordinates as FactorCoordinates
+from pplatent._families.family import Hyperparameters, Parameter
+from pplatent._families.matrix_t import MatrixT, log_polar_volume
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
+from pplatent._families.transforms import StandardisedMatrix
 from pplatent._numerics import linalg, padded
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, Maps, evaluate
@@ -19,6 +26,7 @@ from pplatent._numerics.layout import Layout
 from pplatent._tables.table import FEATURE
 
 _MOST_FOR_ORBITS = 200
+_LEAST_SHOCK = 1e-10
 
 
 class _Slice(Struct):
@@ -112,6 +120,30 @@ class DynamicFactorFamily(StateSpaceFamily):
             if at.size
         }
         return Structure(matrices, variables, tuple(range(count)), is_factor_model=True)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        parameters = super().parameters
+        own = parameters["loadings"]
+        transform = StandardisedMatrix(own.transform.unit, own.transform.centre)
+        return parameters | {"loadings": replace(own, transform=transform, default=MatrixT)}
+
+    @cached_property
+    def default_prior(self) -> Hyperparameters:
+        """The loadings' is that of `factor_analysis`, on the scale of the columns' changes."""
+        (columns, count), unit = self.layout.shapes["loadings"], self.scales.column
+        steps = pd.DataFrame(np.c_[self.table.values / unit, self.exog]).ffill().diff()
+        steps = steps.drop(self.starts[:-1]).fillna(0.0).to_numpy()
+        changes, regressors = steps[:, :columns], steps[:, columns:]
+        changes = changes - regressors @ np.linalg.lstsq(regressors, changes)[0]
+        least = np.linalg.svdvals(changes)[:count].min(initial=np.inf) ** 2 / max(2 * len(steps), 1)
+        sigma = np.sqrt(np.clip(least, _LEAST_SHOCK, columns) / columns) * unit[:, None]
+        loadings = {"nu": np.array(count + 1.0), "sigma": np.broadcast_to(sigma, (columns, count))}
+        return super().default_prior | {"loadings": loadings}
+
+    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
+        given = self.given_prior.get("loadings", {})
+        return log_polar_volume(model["loadings"], given["sigma"]) if "nu" in given else None
 
     @property
     def sweeps_crawl(self) -> bool:

@@ -60,7 +60,7 @@ class Engine:
     def density(
         self, coordinates: Coordinates, prior: Prior, jacobian: float, gradient: bool
     ) -> Function:
-        scratch = np.zeros((2, self.structure.layout.size))
+        prior, scratch = prior.with_own_workspace(), np.zeros((2, self.structure.layout.size))
         density = Density(
             self.likelihood(gradient), gradient, coordinates, prior, jacobian, *scratch
         )
@@ -79,7 +79,7 @@ class Engine:
         names: Collection[str],
         floor: Floats,
     ) -> Function:
-        smoothing = self.smoothing()
+        prior, smoothing = prior.with_own_workspace(), self.smoothing()
         penalty = Penalty(coordinates, prior, jacobian, np.zeros(len(coordinates.places)))
         maximiser = Maximiser(
             self._regressions(smoothing, prior, names),
@@ -100,7 +100,7 @@ class Engine:
         update: Overrelaxation,
         menu: Menu,
     ) -> Transition:
-        smoothing = self.smoothing(states=True)
+        prior, smoothing = prior.with_own_workspace(), self.smoothing(states=True)
         parts = smoothing.binding, smoothing.smoother, prior
         structure = self.structure
         moves = [Transition.bind(BasisMoves.run, BasisMoves.of(*parts, menu, structure.template))]

@@ -119,7 +119,7 @@ class StateSpaceFamily(StateSpaceDefinition):
             collinear.refuse(structure, self.table, "its likelihood has no maximum")
         elif objective is Objective.POSTERIOR:
             self.check_posterior()
-        prior = Prior.of(structure, None) if plain else self._prior
+        prior = Prior.of(structure, None if plain else self.prior, polar=True)
         held = plain and self.options["wide_start"] and self.freedom.has_unit_noise
         names = [name for name in structure.variables if not (held and name == "state_cov")]
         units, floor = np.full(structure.layout.size, np.inf), np.zeros(structure.layout.size)

@@ -175,6 +175,7 @@ class Regression(Struct):
                     self.information[p, q] = precision[i, chosen[q, 0]] * squares[a, chosen[q, 1]]
                 self.information[p, p] += prior.precision[place]
                 self.step[p] = prior.precision[place] * (prior.mean[place] - parameters[place])
+                prior.add_scales(place, self.information, self.step, p)
                 for j in range(len(block)):
                     self.step[p] += precision[i, j] * self.crosses[block[j], a]
                 p += 1

@@ -214,6 +214,7 @@ class Maximiser(Struct):
             return -math.inf
         linalg.copy(parameters, out)
         gradient = regressions.binding.gradient
+        prior.expect_scales(parameters)
         regressions.collect(False)
         regressions.initial.expect(gradient.initial_mean, gradient.initial_cov)
         regressions.state.expect(gradient.transition, gradient.state_cov)
@@ -286,6 +287,7 @@ class Sweep(Struct):
         if not (regressions.binding.read(parameters) and regressions.smoother.draw(rng)):
             return math.nan
         regressions.collect(True)
+        regressions.prior.draw_scales(rng, parameters)
         for i in range(len(parameters)):
             regressions.noise[i] = math.sqrt(1.0 - correlation**2) * draws.normal(rng)
         regressions.initial.move_coefficients(parameters, regressions.noise, correlation)

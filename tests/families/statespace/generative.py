@@ -7,6 +7,7 @@ import pymc as pm
 from scipy import stats
 
 import pplatent as ppl
+from pplatent._families.matrix_t import MatrixT
 
 FREE = np.nan
 _RENAMED = {"loadings": "emission", "noise_variance": "obs_cov"}
@@ -30,6 +31,24 @@ class Normal:
     def draw(self, rng, size):
         drawn = rng.normal(self.mu, self.sigma, (size, *self.argument.shape))
         return np.where(np.isnan(self.argument), drawn, self.argument)
+
+
+@dataclass
+class Scaled:
+    """Loadings whose rows are N(0, sigma^2 Lambda), with Lambda ~ InverseWishart(nu, I)."""
+
+    shape: tuple
+    nu: float
+    sigma: float = 1.0
+
+    def dist(self):
+        return MatrixT.dist(self.nu, np.full(self.shape, self.sigma))
+
+    def draw(self, rng, size):
+        count = self.shape[1]
+        scales = stats.invwishart(self.nu, np.eye(count)).rvs(size, random_state=rng)
+        roots = np.linalg.cholesky(np.reshape(scales, (size, count, count)))
+        return rng.normal(0, self.sigma, (size, *self.shape)) @ roots.mT
 
 
 @dataclass
@@ -290,6 +309,8 @@ CASES = {
     "one factor": Systems(1, 2, [2, 2, 1], _factors(1, 2), [(0, 1)]),
     "leaning factors": Systems(2, 2, [4, 2], _LEANING, _GAPS, n_exog=1),
 }
+
+SCALED = Systems(2, 3, [4, 2], _factors(2, 3) | {"loadings": Scaled((3, 2), 4.5)}, _GAPS)
 
 _CYCLE = {
     "transition": Normal([[FREE, FREE], [1, 0]], [0.6, 0], 0.4),

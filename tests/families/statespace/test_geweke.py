@@ -20,7 +20,9 @@ from tests.families.statespace.generative import BESIDE_A_LEVEL, STATIONARY
 from tests.harness.geweke import assert_geweke
 
 STEPS = 4000
-CASES = generative.CASES | STATIONARY | {"beside a level": BESIDE_A_LEVEL}
+CASES = (
+    generative.CASES | STATIONARY | {"beside a level": BESIDE_A_LEVEL, "scaled": generative.SCALED}
+)
 
 
 def refill(family, table):
@@ -40,8 +42,8 @@ def test_geweke(case, overrelax):
         ("full", {TURN, STRETCH, SHEAR}, True, True),
         ("diag", {TURN, STRETCH}, True, False),
         ("spherical", {TURN, STRETCH_ALL}, False, False),
-        ("leaning factors", {TURN}, True, False),
-        ("one factor", set(), False, False),
+        ("leaning factors", {TURN, STRETCH, SHEAR}, True, False),
+        ("one factor", {STRETCH}, False, False),
         ("separate", {STRETCH}, False, False),
         ("known decay", {TURN, STRETCH, SHEAR}, False, False),
     ],
@@ -78,6 +80,7 @@ def test_it_catches_correlations_without_their_jacobian(monkeypatch):
         ("full", lambda menu: menu._replace(power=menu.power + 1)),
         ("diag", lambda menu: menu._replace(power=menu.power - 1)),
         ("spherical", lambda menu: menu._replace(power=menu.power + 1)),
+        ("scaled", lambda menu: menu._replace(power=menu.power + 1)),
         ("full", lambda menu: menu._replace(by_likelihood=False)),
     ],
 )

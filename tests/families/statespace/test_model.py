@@ -93,7 +93,7 @@ def whitened(deviations, cov):
 @pytest.mark.parametrize("explicit", [False, True])
 @pytest.mark.parametrize("case", ["season and regressors", "full", "one factor"])
 def test_pymc_reads_a_result(case, explicit):
-    truth, size = CASES[case], 200
+    truth, size = CASES[case], 300
     model = truth.model(table := truth.table(), explicit_latents=explicit)
     result = sample(model, "gibbs", draws=size // 2, tune=20, log_likelihood=True)
     draws, options = draws_of(result), {"extend_inferencedata": False, "progressbar": False}

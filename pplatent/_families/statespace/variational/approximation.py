@@ -13,6 +13,7 @@ from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.variational import narrowness
 from pplatent._families.statespace.variational.equations import (
     INITIAL,
+    OBSERVATION,
     STATE,
     Belief,
     Sums,
@@ -23,6 +24,7 @@ from pplatent._families.statespace.variational.factors import (
     Coefficients,
     Counts,
     Covariance,
+    ScaledCoefficients,
     Variances,
 )
 from pplatent._families.statespace.variational.rebasing import NoiseTerms, Rebasing
@@ -63,8 +65,11 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
         self._blocks = [blocks for equation in equations for blocks in equation.blocks]
         self._noisy = [blocks for blocks in self._blocks if (blocks.noise_places >= 0).any()]
         self._noises = self._noise_factors()
-        self._coefficients = [
-            Coefficients(blocks, prior, scales) for blocks in self._blocks if blocks.places.size
+        kinds = {OBSERVATION: ScaledCoefficients} if prior.n_loadings else {}
+        self._coefficients: list[Coefficients] = [
+            kinds.get(blocks.equation, Coefficients)(blocks, prior, scales)
+            for blocks in self._blocks
+            if blocks.places.size
         ]
         self._start: StationaryStart | None = None
         self._stable: Stable | None = None
@@ -107,6 +112,8 @@ class StateSpaceApproximation(Approximation[StateSpaceDefinition]):
     def factors(self) -> str:
         forms = {
             Coefficients: "a Gaussian for each equation's coefficients",
+            ScaledCoefficients: "a Gaussian for each column's coefficients, an inverse Wishart "
+            "for the factors' scales",
             Stable: "a Gaussian tapered to the stable matrices for the transition",
             Variances: "a generalised inverse Gaussian for each variance",
             Covariance: "an inverse Wishart for each block of correlated noise",

@@ -83,22 +83,60 @@ class Coefficients:
 
     def fitted(self, belief: Belief, sums: Sums) -> Floats:
         """Generalised least squares, which is the best factor of any form."""
+        return self.join(*self._solved(belief, sums, np.zeros((self._mean.shape[1],) * 2)))
+
+    def _solved(self, belief: Belief, sums: Sums, tightness: Floats) -> tuple[Floats, Floats]:
+        """`tightness` is the precision of a further prior, about zero."""
         blocks, mean = self.blocks, belief.parameters[self.blocks.places]
         precision = inverse(blocks.of_noise(belief.noises[blocks.equation]))
         change = (belief.means[blocks.equation] - sums.origin)[blocks.rows]
         pulls = precision @ (sums.cross[blocks.rows] - change @ sums.gram[blocks.masks])
         slope = pulls[np.arange(len(mean))[:, None], blocks.local, blocks.columns]
-        slope += self._precision * (self._mean - mean)
+        slope += self._precision * (self._mean - mean) - np.matvec(tightness, mean)
         information = blocks.by_rows(precision) * sums.gram[blocks.by_columns]
-        information += self._precision[:, None] * np.eye(mean.shape[1])
+        information += self._precision[:, None] * np.eye(mean.shape[1]) + tightness
         root = np.linalg.inv(np.linalg.cholesky(information).mT)
-        return self.join(mean + np.matvec(root, np.vecmat(slope, root)), root)
+        return mean + np.matvec(root, np.vecmat(slope, root)), root
 
     def draw(self, part: Floats, out: Floats, rng: Generator) -> Floats:
         mean, root = self.split(part)
         white = rng.standard_normal((len(out), *mean.shape))
         out[:, self.blocks.places] = mean + np.matvec(root, white)
         return self.log_peak(root) - (white**2).sum(axis=(1, 2)) / 2
+
+
+class ScaledCoefficients(Coefficients):
+    """The columns' coefficients, if the loadings that lead them are matrix t.
+
+    The scales' factor is always the best one, which leaves the matrix t's density at E V'V.
+    """
+
+    def __init__(self, blocks: Blocks, prior: Prior, units: Floats) -> None:
+        super().__init__(blocks, prior, units)
+        self._relevance, self._count = prior.relevance, len(prior.relevance.lower)
+        self._weights = prior.relevance.weights[blocks.rows[:, 0]]
+
+    def _scale(self, mean: Floats, covariance: Floats) -> Floats:
+        """I + E V'V."""
+        loadings, own = mean[:, : self._count], covariance[:, : self._count, : self._count]
+        doubt = np.tensordot(self._weights, own, 1)
+        return np.eye(self._count) + (loadings.T * self._weights) @ loadings + doubt
+
+    def expected_log_prior(self, mean: Floats, covariance: Floats) -> float:
+        volume = float(log_determinant(self._scale(mean, covariance)))
+        own = self._relevance.constant - self._relevance.power * volume / 2
+        return super().expected_log_prior(mean, covariance) + own
+
+    def fitted(self, belief: Belief, sums: Sums) -> Floats:
+        """Twice, since the sums may be in another basis than the belief and its scales."""
+        moments = belief.parameters[self.blocks.places], belief.covariances[self.blocks]
+        tightness = np.zeros_like(moments[1])
+        for _ in range(2):
+            precision = self._relevance.power * inverse(self._scale(*moments))
+            tightness[:, : self._count, : self._count] = self._weights[:, None, None] * precision
+            mean, root = self._solved(belief, sums, tightness)
+            moments = mean, root @ root.mT
+        return self.join(mean, root)
 
 
 class Variances:

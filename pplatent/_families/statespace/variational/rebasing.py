@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pplatent._families.factor.relevance import Relevance
 from pplatent._families.statespace.checks import example_start, singular_rows
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.structure import Structure
@@ -68,7 +69,7 @@ class NoiseTerms:
 class Rebasing:
     def __init__(self, structure: Structure, prior: Prior) -> None:
         size, matrices = structure.n_states, structure.matrices
-        self._structure, self._size = structure, size
+        self._structure, self._size, self._relevance = structure, size, prior.relevance
         learned = np.isnan(matrices["observation"])
         start = example_start(structure)
         first, later = (not singular_rows(cov).any() for cov in (start, matrices["state_cov"]))
@@ -128,7 +129,8 @@ class Rebasing:
         Of the belief only the noise is mapped, as the coefficients are about to be fitted afresh.
         """
         size, stacks = self._size, [self._stack(belief, n) for n in (STATE, OBSERVATION)]
-        gain = _Gain(belief, sums, stacks, self._means, self._precisions, noise, self._structure)
+        prior = self._means, self._precisions, self._relevance
+        gain = _Gain(belief, sums, stacks, *prior, noise, self._structure)
         steps = maximise(gain, np.zeros(size * size), _MOST_STEPS, _TOLERANCE).x
         forward = gain.forward(steps if gain(steps, np.empty_like(steps)) > 0 else 0 * steps)
         cov, parameters = belief.noises[STATE], belief.parameters.copy()
@@ -155,6 +157,7 @@ class _Gain:
         stacks: list[Floats],
         means: list[Floats],
         precisions: list[Floats],
+        relevance: Relevance,
         noise: NoiseTerms,
         structure: Structure,
     ) -> None:
@@ -165,6 +168,9 @@ class _Gain:
                 stacks, means[STATE:], precisions[STATE:], strict=True
             )
         ]
+        self._freedom, loadings = relevance.power, stacks[1][..., :size]
+        weights = relevance.weights[: loadings.shape[1]] if relevance.power else 0.0
+        self._scatter = ((loadings.mT * weights) @ loadings).sum(axis=0)
         changes = stacks[0].copy()
         changes[0] -= state.origin
         gained = changes[0] @ state.cross.T
@@ -230,6 +236,11 @@ class _Gain:
             slope += (mapped.mT @ pulls).sum(axis=0)
             if not is_emission:
                 slope -= (pulls @ mapped.mT).sum(axis=0)
+        if self._freedom:  # matrix t loadings
+            scatter = backward.T @ self._scatter @ backward
+            scale = np.eye(len(scatter)) + scatter
+            value -= self._freedom * np.linalg.slogdet(scale)[1] / 2
+            slope += self._freedom * np.linalg.solve(scale, scatter)
         if len(noise.pools):
             growth, grown = self.growth(forward), forward @ self._growing @ forward.T
             value += noise.power @ np.log(growth) - noise.load @ growth
