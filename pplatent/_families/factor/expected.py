@@ -34,6 +34,8 @@ class Maximiser(Struct):
             return -math.inf
         relevance = self.regression.relevance
         objective = log_likelihood + statistics.log_prior(prior) + relevance.log_prior()
+        if not math.isfinite(objective):  # a step would leave NaN in the workspace's padding
+            return -math.inf
         relevance.expect()
         self.regression.move(1.0)
         for c in range(scores.width):

@@ -178,6 +178,15 @@ def test_plain_steps_to_the_mode_climb_even_with_spare_factors(kind, sparse):
             assert np.isfinite(heights).all() and np.diff(heights).min() > -1e-8
 
 
+def test_a_step_at_singular_loadings_spoils_no_later_one():
+    family = Target(ppl.factor_analysis(oracle.rows(), 2)).family
+    landscape = family.landscape(Objective.POSTERIOR)
+    good = next(landscape.starts(np.random.default_rng(0)))
+    family.layout.split(bad := good.copy())["loadings"][:, 1] = 0
+    first, refused, again = (landscape.ascent.step(p, p.copy()) for p in (good, bad, good))
+    assert refused == -np.inf and np.isfinite(first) and again == first
+
+
 @pytest.mark.usefixtures("interpreted")
 def test_conjugate_priors_keep_the_plain_mode():
     table = oracle.rows(25, 5)
