@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
-# Whatever runs under this counts as compilation, as numba's own work does.
+# Whatever runs under this counts as compilation, as numba's own work does. It also keeps threads
+# apart while PyTensor changes its process-wide flags, which a race would leave changed.
 compiling = global_compiler_lock
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import quoted
+from pplatent._bridge.clock import compiling
 from pplatent._bridge.pymc import constant_sharing, mark_as_default, register
 from pplatent._families.family import Family
 from pplatent._families.priors import conjugate_prior, users_prior
@@ -30,7 +31,7 @@ def build_model(
         )
     table = family.table
     values = np.zeros((0, len(table.columns))) if isinstance(table, AbsentRows) else table.values
-    with pm.Model(model=None) as model:
+    with compiling, pm.Model(model=None) as model:
         if isinstance(table, AbsentRows):
             model.add_coord(family.row_dim, length=table.digest.n_rows)
         elif table.rows is None and len(table.values) > _MOST_POSITIONS_LISTED:

@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
+from pplatent._bridge.clock import compiling
 from pplatent._bridge.pymc import constant_value, without_initvals
 from pplatent._families.family import OBSERVED, Alignment, Draws, Family
 from pplatent._families.reading import Reading
@@ -47,11 +48,12 @@ def build_result(
     added = [variable.name for variable in model.deterministics if variable.name not in own]
     if added and len(free) == len(model.free_RVs):
         data = {rv: constant_value(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        with without_initvals(model):  # PyMC would otherwise draw observed variables afresh
-            given = pm.do(model, data) if data else model
-        derived = pm.compute_deterministics(
-            posterior, var_names=added, model=given, progressbar=False
-        )
+        with compiling:
+            with without_initvals(model):  # PyMC would otherwise draw observed variables afresh
+                given = pm.do(model, data) if data else model
+            derived = pm.compute_deterministics(
+                posterior, var_names=added, model=given, progressbar=False
+            )
         derived = {name: array.values for name, array in derived.items()}
         posterior = labeller.dataset(drawn | derived, SAMPLE_DIMS)
     posterior.attrs = {"inference_library": "pplatent", "free_variables": json.dumps(free)}

@@ -5,6 +5,7 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import Seed, within_memory
+from pplatent._bridge.clock import compiling
 from pplatent._bridge.pymc import without_initvals
 from pplatent._families.family import OBSERVED
 from pplatent._findings import Finding, note, problem
@@ -52,7 +53,7 @@ def attach(result: xr.DataTree, model: pm.Model, wanted: bool | None) -> list[Fi
         return [note(f"The pointwise log-likelihood is over {limit}; for LOO, add it with {how}.")]
     group = _family_rows(result, False) if has_family else xr.Dataset()
     if others:
-        with without_initvals(model):
+        with compiling, without_initvals(model):
             computed = pm.compute_log_likelihood(
                 result, var_names=others, model=model, extend_inferencedata=False, progressbar=False
             )

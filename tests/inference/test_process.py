@@ -12,10 +12,12 @@ from contextlib import contextmanager
 import pymc as pm
 import pytest
 from joblib.externals.loky.backend import context
+from pytensor.configparser import _ChangeFlagsDecorator
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pplatent as ppl
+from pplatent._bridge.clock import compiling
 from pplatent._findings import warn, without_diagnostic_warnings
 from pplatent._inference import driver
 from pplatent._warning_filters import thread_filter
@@ -49,7 +51,9 @@ def overlapped(first, second):
 
 def own_model():
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mean"), observed=[0.3, 1.2])
+        mean = pm.Normal("mean")
+        pm.Deterministic("twice", 2 * mean)
+        pm.Normal("y", mean, observed=[0.3, 1.2])
     return model
 
 
@@ -77,6 +81,20 @@ def test_neither_we_nor_arviz_swap_the_filters(call, monkeypatch):
     monkeypatch.setattr(warnings.catch_warnings, "__enter__", spy)
     call(oracle.clusters())
     assert [name for name in callers if name.startswith(("pplatent", "arviz"))] == []
+
+
+@pytest.mark.filterwarnings("ignore::pplatent.DiagnosticWarning")
+def test_pytensors_flags_change_in_one_thread_at_a_time(monkeypatch):
+    model, locked, enter = own_model(), [], _ChangeFlagsDecorator.__enter__
+
+    def spy(self):
+        locked.append(compiling._lock._is_owned())
+        return enter(self)
+
+    monkeypatch.setattr(_ChangeFlagsDecorator, "__enter__", spy)
+    ppl.sample(model, "metropolis", **SHORT, **QUIET)
+    CALLS["sample"](oracle.clusters())
+    assert locked and all(locked)
 
 
 def test_a_race_in_a_library_that_we_call_leaves_no_filter():
