@@ -100,6 +100,10 @@ class ConjugateFamily(Family):
         """
         return self
 
+    def fundamental_domain(self, position: Floats) -> Function | None:
+        """unconstrained vector -> 0 in the symmetric copy around `position`, else -inf."""
+        return None
+
     @property
     def sweeps_crawl(self) -> bool:
         """Whether the latents tie the parameters down so tightly that sweeps are a last resort."""

@@ -15,44 +15,49 @@ from pplatent._numerics import draws
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Transition
 
-_CAUCHY_SHARE = 0.1
+_CAUCHY_SHARE, _AXIS_SHARE = 0.1, 0.3
 FIRST_CANDIDATES = 16
 _CANDIDATES = 8, 256
 _TOLERABLE_STAYING = 0.15
 
 
 class _HeavyTailed(Struct):
-    """The fitted Gaussian, widened into two Student distributions.
+    """The fitted Gaussian, widened into a mixture of three kinds of Student distribution.
 
-    Most draws come from a light one, whose radii match the Gaussian's in any dimension, and the
-    rest from a Cauchy, which keeps the importance weights bounded in the tails.
+    Most draws come from a light one, whose radii match the Gaussian's in any dimension. Others come
+    from a Cauchy, which bounds the importance weights far out; or from a t for each coordinate
+    apart, since a variance's tail runs along one axis, where a round density has next to no mass.
     """
 
     gaussian: Gaussian
     freedom: float
-    light_constant: float
-    cauchy_constant: float
+    axis_freedom: float
+    constants: Floats
     white: Floats
 
     @classmethod
     def of(cls, gaussian: Gaussian) -> "_HeavyTailed":
+        def constant(nu: float, size: int) -> float:
+            return math.lgamma((nu + size) / 2) - math.lgamma(nu / 2) - size * math.log(nu) / 2
+
         size = len(gaussian.mean)
-        freedom = 8.0 + 3 * size
-        constants = (
-            math.log(share)
-            + math.lgamma((nu + size) / 2)
-            - math.lgamma(nu / 2)
-            - size * math.log(nu) / 2
-            for share, nu in ((1 - _CAUCHY_SHARE, freedom), (_CAUCHY_SHARE, 1.0))
-        )
-        return cls(gaussian, freedom, next(constants), next(constants), np.zeros(size))
+        freedom, axis_freedom = 8.0 + 3 * size, 1 + math.sqrt(size)
+        constants = np.log([1 - _CAUCHY_SHARE - _AXIS_SHARE, _CAUCHY_SHARE, _AXIS_SHARE])
+        constants += constant(freedom, size), constant(1, size), size * constant(axis_freedom, 1)
+        return cls(gaussian, freedom, axis_freedom, constants, np.zeros(size))
 
     @kernel
     def _log_density_of_white(self) -> float:
         square, size, nu = squared_norm(self.white), len(self.white), self.freedom
-        light = self.light_constant - 0.5 * (nu + size) * math.log1p(square / nu)
-        cauchy = self.cauchy_constant - 0.5 * (1.0 + size) * math.log1p(square)
-        return max(light, cauchy) + math.log1p(math.exp(-abs(light - cauchy)))
+        product = 1.0
+        for entry in self.white:
+            product *= 1.0 + entry * entry / self.axis_freedom
+        light = self.constants[0] - 0.5 * (nu + size) * math.log1p(square / nu)
+        cauchy = self.constants[1] - 0.5 * (1.0 + size) * math.log1p(square)
+        apart = self.constants[2] - 0.5 * (1.0 + self.axis_freedom) * math.log(product)
+        top = max(light, cauchy, apart)
+        total = math.exp(light - top) + math.exp(cauchy - top) + math.exp(apart - top)
+        return float(top + math.log(total))
 
     @kernel
     def log_density(self, point: Floats) -> float:
@@ -63,9 +68,12 @@ class _HeavyTailed(Struct):
     @kernel
     def draw(self, rng: Generator, out: Floats) -> float:
         """Fill `out` and return its log density."""
-        nu = 1.0 if rng.random() < _CAUCHY_SHARE else self.freedom
-        stretch, white = math.sqrt(0.5 * nu / draws.gamma(rng, 0.5 * nu)), self.white
+        kind, white, stretch = rng.random(), self.white, 1.0
+        is_apart = kind < _AXIS_SHARE
+        nu = self.axis_freedom if is_apart else 1.0 if kind > 1 - _CAUCHY_SHARE else self.freedom
         for i in range(len(white)):
+            if is_apart or i == 0:
+                stretch = math.sqrt(0.5 * nu / draws.gamma(rng, 0.5 * nu))
             white[i] = stretch * draws.normal(rng)
         self.gaussian.colour(white, out)
         for i in range(len(white)):
@@ -111,7 +119,8 @@ class _Proposer(Struct):
             total, squares = total + weight, squares + weight**2
             if rng.random() * total < weight:
                 walker.accept(lp, position)
-        record_resampling(math.exp(current - peak) / total, total**2 / squares, stats)
+        staying = math.exp(current - peak) / total if peak > -math.inf else 1.0
+        record_resampling(staying, total**2 / squares, stats)
         return walker.lp
 
 

@@ -7,7 +7,7 @@ from pplatent._mcmc.gaussian import Gaussian
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Move, Schedule
 from pplatent._mcmc.slice import Slicer
-from pplatent._mcmc.stats import N_STATS
+from pplatent._mcmc.stats import ACCEPTANCE, N_STATS, PROPOSALS
 from pplatent._mcmc.walker import Walker
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
@@ -16,6 +16,7 @@ from pplatent._numerics.callbacks import Function, Transition
 _SCOUTING_UPDATES = 3000
 _SCOUTING_SWEEPS = 8, 80
 _ESCORTING_UPDATES = 10
+_SELDOM = 0.5
 
 
 class Learner:
@@ -94,23 +95,27 @@ class Learning(Move):
 class Escorted(Learning):
     """For a move that a poor Gaussian leaves stuck, and so with nothing to learn a better one from.
 
-    With no mode to lean on, slice updates go with it through warm-up, and no further.
+    Slice updates go with it through warm-up, and no further: from the start if there is no mode to
+    lean on, and otherwise once a window shows that it seldom moves.
     """
 
-    _schedule: Schedule | None = None
+    _schedule: Schedule
 
     def escort(self, own: Transition) -> Transition:
         learner = self._learner
-        if learner.has_mode:
-            return own
         slices = Transition.bind(Slicer.run, Slicer.of(learner.walker, learner.gaussian))
         self._schedule = Schedule.of([slices, own])
         self._schedule.periods[0] = -(-len(learner.walker.indices) // _ESCORTING_UPDATES)
+        self._schedule.repeats[0] = not learner.has_mode
         return Transition.bind(Schedule.run, self._schedule)
 
+    def learn(self, positions: Floats, stats: Floats) -> None:
+        super().learn(positions, stats)
+        if stats[:, ACCEPTANCE].sum() < _SELDOM * stats[:, PROPOSALS].sum():
+            self._schedule.repeats[0] = 1
+
     def freeze(self, positions: Floats, stats: Floats) -> None:
-        if self._schedule is not None:
-            self._schedule.repeats[0] = 0
+        self._schedule.repeats[0] = 0
 
 
 class Slice(Learning):

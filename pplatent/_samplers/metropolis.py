@@ -16,6 +16,7 @@ from pplatent._samplers.sampler import (
     check_entrywise,
     in_turn,
     learner,
+    proposal_learner,
     refresh,
     walker,
 )
@@ -75,7 +76,7 @@ class MetropolisSampler(Sampler):
             makers += [partial(UsersIndependence, target, given), refresh(target)]
         elif self.proposal == "independence":
             kind = "independence proposal"
-            makers.append(lambda: Independence(learner(target, names, survey)))
+            makers.append(lambda: Independence(proposal_learner(target, names, survey)))
         else:
             kind, whole = "random walk", tuple(n for n in names if n in target.space.discrete)
             if real := tuple(name for name in names if name not in whole):

@@ -9,10 +9,12 @@ import numpy as np
 
 from pplatent._arguments import quoted
 from pplatent._findings import Finding
+from pplatent._mcmc.confined import Confined
 from pplatent._mcmc.learner import Learner
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Cycle, Move
 from pplatent._mcmc.walker import Refresh, Walker
+from pplatent._numerics.callbacks import Function
 from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 
@@ -70,13 +72,28 @@ def learner(
     dense: bool | None = None,
 ) -> Learner:
     """`gradient` says whether the move itself needs one."""
-    own, at_mode = walker(target, names, gradient), None
     dense = is_dense(target, names) if dense is None else dense
+    return _learner_of(walker(target, names, gradient), target, survey, dense)
+
+
+def _learner_of(own: Walker, target: Target, survey: Survey, dense: bool) -> Learner:
+    at_mode = None
     if survey.laplace is not None:
         covariance = survey.laplace.covariance[np.ix_(own.indices, own.indices)]
         root = np.linalg.cholesky(covariance) if dense else np.sqrt(np.diag(covariance))
         at_mode = Moments(survey.laplace.mean[own.indices], root)
     return Learner(own, at_mode, None if at_mode else target.space.scores(), dense)
+
+
+def proposal_learner(target: Target, names: tuple[str, ...], survey: Survey) -> Learner:
+    """For an independence proposal, which keeps to one symmetric copy if it has all variables."""
+    family, own = target.conjugate, walker(target, names, gradient=False)
+    is_whole = target.compiled and len(own.indices) == target.space.layout.size
+    mode = survey.laplace if is_whole and survey.symmetric else None
+    if family and mode and (domain := family.fundamental_domain(mode.mean)) is not None:
+        confined = Function.bind(Confined.log_density, Confined(own.density, domain))
+        own = Walker.of(confined, own.indices, len(own.indices))
+    return _learner_of(own, target, survey, is_dense(target, names))
 
 
 def in_turn(makers: list[Callable[[], Move]]) -> Callable[[], Move]:

@@ -6,7 +6,14 @@ from typing import Any
 
 from pplatent._arguments import whole_number
 from pplatent._mcmc.independent import Resampling
-from pplatent._samplers.sampler import Plan, Sampler, check_continuous, in_turn, learner, refresh
+from pplatent._samplers.sampler import (
+    Plan,
+    Sampler,
+    check_continuous,
+    in_turn,
+    proposal_learner,
+    refresh,
+)
 from pplatent._samplers.users_distributions import UsersDistribution, UsersResampling
 from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
@@ -38,7 +45,7 @@ class SIRSampler(Sampler):
         updates = dict.fromkeys(names, "resampling")
         if self.proposal is None:
             return Plan(
-                lambda: Resampling(learner(target, names, survey), self.n_candidates),
+                lambda: Resampling(proposal_learner(target, names, survey), self.n_candidates),
                 "iterated SIR, fitted heavy-tailed proposal",
                 updates,
             )

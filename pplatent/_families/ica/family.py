@@ -15,6 +15,7 @@ from pplatent._families.ica import findings
 from pplatent._families.ica.ascent import Curvature, QuasiNewton
 from pplatent._families.ica.definition import START, ICADefinition
 from pplatent._families.ica.densities import Densities
+from pplatent._families.ica.domain import FundamentalDomain
 from pplatent._families.ica.posterior import Coordinates, Density, Posterior, Prior
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import Shape
@@ -160,6 +161,12 @@ class ICAFamily(ICADefinition):
         posterior = Posterior(likelihood, self._kernel_prior(Objective.UNCONSTRAINED))
         density = Density(self._coordinates(), posterior, *np.zeros((2, len(self.start))))
         return Function.bind(Density.of_free, density)
+
+    def fundamental_domain(self, position: Floats) -> Function:
+        centre = self.split(self.start)[1]
+        unmixing = self.unmixing(centre + self._basis @ self.split(position)[1], None)
+        domain = FundamentalDomain(unmixing @ centre, unmixing @ self._basis, self.symmetry.kinds)
+        return Function.bind(FundamentalDomain.log_indicator, domain)
 
     def _shears(
         self, rows: Rows, conjugate: Ints, names: Collection[str], update: Overrelaxation

@@ -1,5 +1,6 @@
 """Every sampler draws from one posterior."""
 
+import itertools
 from functools import cache
 
 import numpy as np
@@ -108,3 +109,16 @@ def test_past_the_limit_other_methods_name_those_that_serve():
     assert set(sample(model, draws=10, tune=10)["posterior"]) == {
         *("intercept", "mixing", "unmixing", "noise_variance")
     }
+
+
+def test_just_one_of_a_matrixs_copies_lies_in_the_fundamental_domain():
+    names, rng = ["sech", "bimodal", "sech", "sech"], np.random.default_rng(0)
+    target = Target(ppl.ica(oracle.separable(50, names, 5, 0.3)[0], 4, names))
+    space, symmetry = target.space, target.family.symmetry
+    domain = target.family.fundamental_domain(rng.normal(size=space.layout.size))
+    orders = [np.insert(order, 1, 2) for order in itertools.permutations([1, 3, 4])]
+    moves = np.array([o * signs for o in orders for signs in itertools.product([1, -1], repeat=4)])
+    for position in rng.normal(0, 10, (20, space.layout.size)):
+        copies = space.to_values(np.tile(position, (len(moves), 1)))
+        moved = space.to_positions(symmetry.apply(copies, target.dims, moves), (len(moves),))
+        assert (domain.map(moved, 1)[0] == 0).sum() == 1
