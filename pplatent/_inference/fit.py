@@ -52,10 +52,10 @@ def fit(
     else applies, as for `neural_latent`. The result's attribute `method` says which ran.
 
     "em" ignores priors, with a note, and refuses a model with added terms. "map" maximises the
-    density of the reported variables, with no Jacobian, for the model as it stands; only a factor
-    model's default priors are taken on the log of their scales. "vb" approximates the posterior by
-    coordinate ascent, or for a changed model or any other by PyMC's ADVI. For `neural_latent` it
-    trains a variational autoencoder, which gives one set of weights.
+    density of the reported variables, with no Jacobian, for the model as it stands; only the
+    default priors of factor models and ICA are taken on the log of their scales. "vb" approximates
+    the posterior by coordinate ascent, or for a changed model or any other by PyMC's ADVI. For
+    `neural_latent` it trains a variational autoencoder, which gives one set of weights.
 
     Parameters
     ----------

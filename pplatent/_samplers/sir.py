@@ -19,6 +19,7 @@ from pplatent._targets.survey import Survey
 from pplatent._targets.target import Target
 
 _CANDIDATES_FOR_USERS_PROPOSAL = 32
+_MOST_CANDIDATES = 100_000  # Ctrl-C cannot stop a transition
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class SIRSampler(Sampler):
 
     def __post_init__(self) -> None:
         if self.n_candidates is not None:
-            whole_number("n_candidates", self.n_candidates, 2)
+            whole_number("n_candidates", self.n_candidates, 2, _MOST_CANDIDATES)
         if self.proposal is not None:
             UsersDistribution.check(self.proposal)
 

@@ -66,16 +66,25 @@ def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
         apart = residual + [c for c in apart if all(c.rows[0] != r.rows[0] for r in residual)]
     notable = [cells for cells in apart if is_wild(cells) or cells.widening >= material]
     notable.sort(key=lambda cells: (not is_problem(cells), -cells.widening))
-    found = []
-    for cells in notable[:MOST_FINDINGS]:
+    # A row that is far out in several columns is reported once.
+    by_rows: dict[bytes, list[_Cells]] = {}
+    for cells in notable:
+        by_rows.setdefault(cells.rows.tobytes(), []).append(cells)
+    found, groups = [], list(by_rows.values())
+    for cells, *alike in groups[:MOST_FINDINGS]:
         if not is_wild(cells):
             advice = "The column has a long tail, which a logarithm may shorten."
         elif cells.is_code or len(cells.rows) > _MOST_VALUES:
             advice = "If that is a code for a missing value, replace it with NaN."
         else:
             advice = "If that is an error, correct it or replace it with NaN."
-        found.append(Finding(f"{_described(table, cells, names_rows)} {advice}", is_problem(cells)))
-    if more := notable[MOST_FINDINGS:]:
+        text = _described(table, cells, names_rows)
+        if alike:
+            text += (
+                f" Column {quoted(table.columns[[c.column for c in alike]])} is far out there too."
+            )
+        found.append(Finding(f"{text} {advice}", is_problem(cells)))
+    if more := [cells for group in groups[MOST_FINDINGS:] for cells in group]:
         names = quoted(table.columns[[cells.column for cells in more]])
         found.append(Finding(f"Column {names} has such cells too.", is_problem(more[0])))
     return found

@@ -55,6 +55,11 @@ def test_the_figures_are_those_of_the_column_without_the_cell():
     assert widening == pytest.approx(TESTS["x4"].std(ddof=0) / rest.std(ddof=0), rel=5e-3)
 
 
+def test_a_wild_row_is_reported_once():
+    (text,) = problems(spoiled(TESTS, 5, "x9", 60))
+    assert text.startswith("Row 5 of column 'x4'") and "Column 'x9' is far out there too" in text
+
+
 def test_wild_cells_do_not_mask_each_other():
     (text,) = problems(spoiled(TESTS, [7, 9], "x4", [87, -70]))
     assert "holds -70 or 87 or 99 in 3 rows (5, 7, 9)" in text

@@ -7,8 +7,8 @@ from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.uncertain import UncertainPass
-from pplatent._families.factor.variational_noise import NoiseFactor
 from pplatent._families.variational import Approximation
+from pplatent._families.variational_noise import NoiseFactor
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Gaussian, InverseWishart, inverse
 from pplatent._numerics.layout import Layout
@@ -31,7 +31,8 @@ class FactorApproximation(Approximation[FactorDefinition]):
         self._coefficients = Gaussian(prior.mean[:, :size].T, 1 / prior.precision[:, :size].T)
         self._seen = self._pooled(self._rows.seen[:size])
         # The same, unless these rows are only a part of the table.
-        self._noise = NoiseFactor(prior, self._pooled(family.table.summary.weight))
+        cells = self._pooled(family.table.summary.weight)
+        self._noise = NoiseFactor(prior.power, prior.scale, prior.rate, cells)
         self._triangle = np.tril_indices(count + 1)
         self._layout = Layout(
             {

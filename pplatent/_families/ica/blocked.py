@@ -9,7 +9,7 @@ from pplatent._bridge import lanes
 from pplatent._bridge.lanes import LANES, load, spread, store, total, where_less
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
-from pplatent._families.ica.posterior import Prior
+from pplatent._families.ica.prior import Prior
 from pplatent._families.ica.shears import Shears
 from pplatent._families.ica.states import States
 from pplatent._numerics import draws, linalg
@@ -139,7 +139,7 @@ class BlockedSweep(Struct):
         """Fill `gram` and `cross` for a column's residuals, and return their sum of squares."""
         rows, shears, gram = self.latents.states.rows, self.shears, self.gram
         sources, residuals, count = shears.sources, self.residuals, len(gram) - 1
-        mixing = parameters[shears.position(d, 0) :]
+        mixing = parameters[shears.prior.position(d, 0) :]
         for i in range(count + 1):
             linalg.copy(self.shared[i], gram[i])
         for first in range(0, rows.length, LANES):
@@ -167,19 +167,16 @@ class BlockedSweep(Struct):
         # The intercept is last, so that it or the mixing matrix alone is one block.
         low, high = 0 if shears.moves_mixing else size - 1, size - 1 + shears.moves_intercept
         for i in range(low, high):
-            at = shears.position(d, i)
             for j in range(low, i + 1):
-                lower[i - low, j - low] = gram[i, j] / noise
-            lower[i - low, i - low] += prior.precision[at]
-            pull = prior.precision[at] * (prior.mean[at] - parameters[at])
-            shift[i - low] = self.cross[i] / noise + pull
+                lower[i - low, j - low] = gram[i, j] / noise + prior.curvature(d, i, j)
+            shift[i - low] = self.cross[i] / noise + prior.slope(parameters, d, i)
         linalg.cholesky(lower, lower, high - low)
         linalg.solve_lower(lower, shift, high - low)
         for i in range(high - low):
             shift[i] = (1.0 - alpha) * shift[i] + math.sqrt(1.0 - alpha**2) * draws.normal(rng)
         linalg.solve_upper(lower, shift, high - low)
         for i in range(low, high):
-            parameters[shears.position(d, i)] += shift[i - low]
+            parameters[prior.position(d, i)] += shift[i - low]
             slope = 0.5 * gram[i, i] * shift[i - low] - self.cross[i]
             for j in range(low, i):
                 slope += gram[i, j] * shift[j - low]
@@ -187,7 +184,11 @@ class BlockedSweep(Struct):
         if self.moves_noise:
             shape = prior.power[d] - 1.0 + 0.5 * gram[size - 1, size - 1]
             scale = prior.scale[d] + 0.5 * max(squares, 0.0)
-            parameters[slot] = scale / self.update.gamma(rng, shape, scale / noise)
+            # An inverse gamma is the conditional but for exp(-rate noise), which Metropolis tests.
+            proposal = scale / self.update.gamma(rng, shape, scale / noise)
+            loss = prior.rate[d] * (proposal - noise)
+            if loss <= 0 or rng.random() < math.exp(-loss):
+                parameters[slot] = proposal
 
 
 @kernel

@@ -23,8 +23,10 @@ from pplatent._families.family import (
     Symmetry,
 )
 from pplatent._families.ica.alignment import SignedPermutations
-from pplatent._families.ica.posterior import Relative, SoftVariance
+from pplatent._families.ica.posterior import Relative, RelativeMatrix, SoftVariance
 from pplatent._families.ica.shapes import SHAPES, Shape
+from pplatent._families.matrix_t import MatrixT
+from pplatent._families.reciprocal_wald import ReciprocalWald
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.table import COMPONENT, FEATURE, OBS
 
@@ -33,7 +35,12 @@ MOST_COLUMNS = 1000
 # The least share of the columns' variance that scales the noise's prior.
 LEAST_RESIDUAL = 1e-8
 START = "start"
-_INTERCEPT_SPREAD = 2.0
+# Of the priors of an intercept and of a column's noise, in the column's standard deviations.
+_SPREAD = 2.0
+_LEAST_SIZE = 1e-5
+# A column's noise is cut off at this share of the columns' noise, or where its posterior stays
+# clear of rounding error.
+_CUT_OFF, _ROUNDING = 1e-6, 5e-11
 _NOISE_SHAPE, _NOISE_SHARE = 1.0, 0.25
 
 
@@ -155,11 +162,14 @@ class ICADefinition(ConjugateFamily):
         return basis / math.sqrt(self.table.total_weight + 16)
 
     @cached_property
-    def _noise_scale(self) -> Floats:
-        """A part of the start's noise, pooled over the columns."""
+    def _noise_share(self) -> float:
+        """The start's noise over the columns' variance, pooled."""
         shares = self.split(self.start)[2] / self._noise_unit
-        pooled = max(shares.sum() / max(len(shares), 1), LEAST_RESIDUAL)
-        return _NOISE_SHARE * pooled * self._noise_unit
+        return float(max(shares.sum() / max(len(shares), 1), LEAST_RESIDUAL))
+
+    @property
+    def _noise_scale(self) -> Floats:
+        return _NOISE_SHARE * self._noise_share * self._noise_unit
 
     @cached_property
     def _soft(self) -> Floats:
@@ -170,32 +180,60 @@ class ICADefinition(ConjugateFamily):
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         intercept, mixing, _ = self.split(self.start)
+        relative, default = (RelativeMatrix, MatrixT) if self._is_tall else (Relative, None)
+        vector, matrix, basis = intercept.shape, mixing.shape, self._basis
         parameters = {
-            name: Parameter(dims, at.shape, at.shape, pm.Normal, Relative(self._basis, at))
-            for name, dims, at in (
-                ("intercept", (FEATURE,), intercept),
-                ("mixing", (FEATURE, COMPONENT), mixing),
-            )
+            "intercept": Parameter(
+                (FEATURE,), vector, vector, pm.Normal, Relative(basis, intercept)
+            ),
+            "mixing": Parameter(
+                (FEATURE, COMPONENT),
+                matrix,
+                matrix,
+                pm.Normal,
+                relative(basis, mixing),
+                None,
+                default,
+            ),
         }
         if (shape := self.noise_shape) is not None:
             soft, dims = self._soft.reshape(3, *shape), (FEATURE,) * len(shape)
-            transform = SoftVariance(soft[:2], soft[2])
-            parameters["noise_variance"] = Parameter(dims, shape, shape, pm.InverseGamma, transform)
+            transform, kind = SoftVariance(soft[:2], soft[2]), ReciprocalWald if shape else None
+            parameters["noise_variance"] = Parameter(
+                dims, shape, shape, pm.InverseGamma, transform, default=kind
+            )
         return parameters
+
+    @property
+    def _is_tall(self) -> bool:
+        return self.count < self.size
 
     @cached_property
     def default_prior(self) -> Hyperparameters:
-        unit, shape = self.unit, (self.size, self.count)
+        unit, summary = self.unit, self.table.summary
         prior = {
-            "intercept": {"mu": self.table.summary.mean, "sigma": _INTERCEPT_SPREAD * unit},
-            "mixing": {"mu": np.zeros(shape), "sigma": np.broadcast_to(unit[:, None], shape)},
+            "intercept": {"mu": summary.mean, "sigma": _SPREAD * unit},
+            "mixing": self._default_mixing_prior(),
         }
-        if self.noise_shape is not None:
-            prior["noise_variance"] = {
-                "alpha": np.full(self.noise_shape, _NOISE_SHAPE),
-                "beta": self._noise_scale.reshape(self.noise_shape),
-            }
+        if self.noise_shape == ():
+            beta = self._noise_scale.reshape(())
+            prior["noise_variance"] = {"alpha": np.array(_NOISE_SHAPE), "beta": beta}
+        elif self.noise_shape:  # one column may have far less noise than the others
+            cut_off = np.maximum(_CUT_OFF * self._noise_share, _ROUNDING * summary.weight)
+            prior["noise_variance"] = {"sigma": _SPREAD * unit, "beta": cut_off * unit**2}
         return prior
+
+    def _default_mixing_prior(self) -> dict[str, Floats]:
+        """Independent normals would stretch each source as D rows could; a matrix t weighs K.
+
+        Its scale is that at which it neither stretches nor shrinks the start's least direction.
+        """
+        sigma = np.repeat(self.unit[:, None], self.count, axis=1)
+        if not self._is_tall:
+            return {"mu": np.zeros_like(sigma), "sigma": sigma}
+        least = max(np.linalg.svdvals(self.split(self.start)[1] / sigma)[-1], _LEAST_SIZE)
+        scale = least * math.sqrt(self.count / self.size)
+        return {"nu": np.array(float(self.count)), "sigma": scale * sigma}
 
     @property
     def symmetry(self) -> SignedPermutations:
@@ -203,9 +241,9 @@ class ICADefinition(ConjugateFamily):
         return SignedPermutations(kinds, self.unit, self.explained)
 
     def prior_respects(self, symmetry: Symmetry) -> bool:
-        mean, sigma = self.prior["mixing"]["mu"], self.prior["mixing"]["sigma"]
+        mean, sigma = self.prior["mixing"].get("mu", 0), self.prior["mixing"]["sigma"]
         first_alike = [self.names.index(name) for name in self.names]
-        return not mean.any() and (
+        return not np.any(mean) and (
             symmetry.extent == SIGN or (sigma == sigma[:, first_alike]).all()
         )
 

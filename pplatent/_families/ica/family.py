@@ -6,21 +6,26 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import component_numbers
+from pplatent._bridge.pymc import Tensor
 from pplatent._families.family import Hyperparameters, Objective
 from pplatent._families.ica import findings
 from pplatent._families.ica.ascent import Curvature, QuasiNewton
 from pplatent._families.ica.definition import START, ICADefinition
 from pplatent._families.ica.densities import Densities
 from pplatent._families.ica.domain import FundamentalDomain
-from pplatent._families.ica.posterior import Coordinates, Density, Posterior, Prior
+from pplatent._families.ica.posterior import Coordinates, Density, Posterior
+from pplatent._families.ica.prior import Prior
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import Shape
 from pplatent._families.ica.shears import Shears
 from pplatent._families.ica.starts import Guess, Whitened, principal_axes
+from pplatent._families.inverse_wishart import log_diagonal
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches
@@ -117,10 +122,21 @@ class ICAFamily(ICADefinition):
 
     def _kernel_prior(self, objective: Objective) -> Prior:
         if objective is Objective.LIKELIHOOD:
-            return Prior.flat(self.size * (self.count + 1), len(self._noise_unit))
-        return Prior.of(
-            self.prior, None if objective is Objective.POSTERIOR else self._coordinates()
-        )
+            return Prior.flat(self.size, self.count, len(self._noise_unit))
+        if objective is Objective.POSTERIOR:
+            return Prior.for_mode(self.prior, self._noise_unit)
+        coordinates = self._coordinates()
+        return Prior.of(self.prior, coordinates.soft[0], coordinates.log_volume)
+
+    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
+        terms, mixing = [], self.given_prior.get("mixing", {})
+        if "nu" in mixing:
+            scaled = model["mixing"] / mixing["sigma"]
+            lower = pt.linalg.cholesky(np.eye(self.count) + scaled.T @ scaled)
+            terms.append(self.size * log_diagonal(lower))
+        if "sigma" in self.given_prior.get("noise_variance", {}):
+            terms.append(pt.log(model["noise_variance"] / self._noise_unit).sum())
+        return sum(terms) if terms else None
 
     @property
     def _n_starts(self) -> int:
@@ -174,7 +190,7 @@ class ICAFamily(ICADefinition):
         kinds = self.symmetry.kinds[: 0 if self.prior_is_symmetric else None]
         return Shears(
             Densities.of(self.names, rows.weighted),
-            self._kernel_prior(Objective.POSTERIOR),
+            self._kernel_prior(Objective.UNCONSTRAINED),
             update,
             rows.weights.reshape(-1),
             rows.total_weight,
@@ -185,6 +201,8 @@ class ICAFamily(ICADefinition):
             *Shears.workspace(self.count, rows.weights.size),
             square=0.0,
             linear=0.0,
+            prior_square=0.0,
+            prior_linear=0.0,
         )
 
     # Queries

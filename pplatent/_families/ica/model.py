@@ -51,8 +51,8 @@ def ica(
         or three Gaussians, and missing cells are integrated out.
     priors
         Unnamed distributions, in the data's units, to replace the default prior of "intercept",
-        "mixing" or "noise_variance". One of the default's own kind (Normal, Normal and
-        InverseGamma) keeps the compiled sampler.
+        "mixing" or "noise_variance". Normal, Normal and InverseGamma ones keep the compiled
+        sampler.
     explicit_latents
         With `noise`, keep each row's sources as the variable "sources".
 
@@ -94,7 +94,11 @@ def _in_the_order_of(prior: Any, family: ICAFamily) -> ICAFamily:
     """A Normal prior may say which source is which, and the shapes must then follow it."""
     parameter = family.parameters["mixing"]
     numbers = read_hyperparameters("mixing", parameter, users_prior("mixing", parameter, prior)[0])
-    if numbers is None or all((v == v[:, :1]).all() for v in numbers.values()):
+    if (
+        numbers is None
+        or "mu" not in numbers
+        or all((v == v[:, :1]).all() for v in numbers.values())
+    ):
         return family
     start = family.start.copy()
     mixing, mean, sigma = (

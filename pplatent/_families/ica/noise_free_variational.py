@@ -25,8 +25,10 @@ from pplatent._families.ica.uncertain import UncertainUnmixing
 from pplatent._families.ica.unmixer import Likelihood
 from pplatent._families.ica.variational import ICAApproximation
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.conjugates import inverse, log_determinant
 
 _HALVINGS, _MOST_GROWTH = 12, 10.0
+_LOG_TAU = math.log(math.tau)
 
 
 class Spreads(NamedTuple):
@@ -162,20 +164,20 @@ class NoiseFreeApproximation(ICAApproximation):
         variances += np.diag(growth**2 * np.expm1(stretches))
         squares = undone * cubed
         errors = coefficients * np.r_[growth, 1] - self._prior.mean
-        precision, pulls = 1 / self._prior.covariance, errors / self._prior.covariance
+        precision, pulls = self._prior.precision, errors * self._prior.precision
         tight, tight_level, tightest = precision[:, :-1], precision[:, -1], precision[:, :-1].max(0)
         misfit = (pulls * errors)[:, :-1].sum() + (tight * (mixing**2 @ variances)).sum()
         misfit += tilts @ squares @ tight.sum(axis=0)
         # The bend's own misfit is at most tilt * reach, where tilt = E tr F C F' / m.
         tilt, reach = products.diagonal() @ tilts, m * (m + 2) * tilts @ squares @ tightest
-        ratio = math.sqrt(tilt * reach / misfit)
+        ratio = math.sqrt(tilt * reach / misfit) if misfit else 0.0
         moved = pulls[:, -1] @ errors[:, -1] + tight_level @ (mixing**2 @ shifts + level)
         # tr X - (tr X)^2 / 2 <= log det(I + X) <= tr X
         times = m * (self._weight / 2 - size)
         bending = (m + 2) * tilt * (times > 0)
         value = times * tilt * (1 - bending / 2) - (misfit * (1 + ratio) ** 2 + moved) / 2
         value += (count + 1) * log_volume + size * stretches.sum() / 2  # the Jacobian's rest
-        value += (self._entries @ (q + 1) - self._prior.log_volume) / 2
+        value += self._entries @ (q + 1 + _LOG_TAU) / 2 + self._prior.constant
 
         by_misfit, by_bend = -(1 + ratio) / 2, -(1 + 1 / ratio) / 2 if ratio else 0.0
         by_tilt = times * (1 - bending) + by_bend * reach
@@ -197,7 +199,25 @@ class NoiseFreeApproximation(ICAApproximation):
         by_mixing += (count + 1) * unmixing.T - np.outer(tight_level, shifts) * mixing
         bent = self._through_products(unmixing, products, by_tilt * np.diag(tilts))
         self._add_to_centre(slopes, np.column_stack([by_mixing, -pulls[:, -1]]) + bent, 0 * noise)
-        return float(value)
+        return float(value) + (self._add_matrix_t(q, slopes) if self._prior.exponent else 0.0)
+
+    def _add_matrix_t(self, q: Floats, slopes: Floats) -> float:
+        """With T = exp(stretches) U L, and G the centre's weighted A'A, the mixing matrix's is at
+        most T'^-1 G T^-1. So E log det(I + A'A) <= log det(E T'T + G) - 2 E log det T.
+        """
+        prior, mixing = self._prior, self._split(q)[0][:, :-1]
+        upper, lower, stretches, shifts, tilts, _ = self._spreads(q)
+        identity, growth = np.eye(len(upper)), np.exp(stretches)
+        squares = growth[:, None] * (identity + upper) @ (identity + lower)
+        gram = np.diag(squares.sum(axis=0)) + prior.gram(mixing)
+        by_gram = -prior.exponent / 2 * inverse(gram)
+        by_turns = np.outer(growth, by_gram.diagonal())
+        by_stretches = squares @ by_gram.diagonal() - prior.exponent / 2
+        by_shears = by_turns @ (identity + lower).T, (identity + upper).T @ by_turns
+        self._add_to_spreads(q, slopes, Spreads(*by_shears, by_stretches, 0 * shifts, 0 * tilts, 0))
+        by_mixing = 2 * prior.weights[:, None] * mixing @ by_gram
+        self._add_to_centre(slopes, np.pad(by_mixing, ((0, 0), (0, 1))), 0 * self._cells)
+        return -prior.exponent * float(log_determinant(gram) + stretches.sum()) / 2
 
     def sweep(self, q: Floats) -> Floats:
         """Each variance goes where it would be best if all but the entropy were linear in it.
@@ -237,5 +257,5 @@ class NoiseFreeApproximation(ICAApproximation):
         drawn[..., -1] = coefficients[:, -1] + along[..., -1] @ mixing.T + across[..., -1]
         log_jacobian = (count + 1) * log_volume
         log_jacobian -= width * (stretches.sum(axis=1) + np.linalg.slogdet(bend).logabsdet)
-        squares -= ((drawn - self._prior.mean) ** 2 / self._prior.covariance).sum(axis=(1, 2))
-        return drawn, log_jacobian + (squares + self._entries @ q - self._prior.log_volume) / 2
+        surprise = log_jacobian + (squares + self._entries @ (q + _LOG_TAU)) / 2
+        return drawn, self._prior.log_density(drawn) + surprise

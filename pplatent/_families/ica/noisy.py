@@ -48,7 +48,7 @@ _WORK_FOR_SOURCES, _FEWEST_DRAWS = 2e10, 100
 class NoisyICAFamily(ICAFamily):
     name = "noisy_ica"
     distribution = NoisyICA
-    noise_floor = 1e-7
+    noise_floor = 1e-9
     collapse = 'the columns are too nearly collinear. Drop some, or use fit(model, "map")'
 
     @property

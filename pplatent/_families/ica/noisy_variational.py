@@ -11,7 +11,7 @@ from pplatent._families.ica.marginal import Marginal
 from pplatent._families.ica.uncertain import UncertainMarginal
 from pplatent._families.ica.variational import ICAApproximation
 from pplatent._numerics.arrays import Floats
-from pplatent._numerics.conjugates import Gaussian, inverse
+from pplatent._numerics.conjugates import Gaussian, inverse, log_determinant
 
 
 class NoisyApproximation(ICAApproximation):
@@ -45,11 +45,25 @@ class NoisyApproximation(ICAApproximation):
         mean, noise = self._split(q)
         return Gaussian(mean, noise[:, None, None] * self.layout.split(q)["doubts"])
 
+    def _tangent(self, own: Gaussian) -> tuple[Floats, float]:
+        """The precisions (D, K + 1, K + 1) of the Gaussian that bounds the prior best under `own`,
+        and the bound on E log prior. By Jensen's inequality, a matrix t's takes E A'A for A'A.
+        """
+        prior, count = self._prior, self.family.count
+        gram = np.eye(count) + prior.gram(own.mean[:, :-1])
+        gram += np.tensordot(prior.weights, own.covariance[:, :-1, :-1], 1)
+        precisions = np.eye(count + 1) * prior.precision[:, None]
+        precisions[:, :-1, :-1] += prior.exponent * prior.weights[:, None, None] * inverse(gram)
+        squares = (prior.precision * (own.variances + (own.mean - prior.mean) ** 2)).sum()
+        return precisions, prior.constant - (squares + prior.exponent * log_determinant(gram)) / 2
+
     def _add_prior(self, q: Floats, slopes: Floats) -> float:
-        own, prior, noise = self._coefficients(q), self._prior, self._split(q)[1]
-        widening = (1 - own.variances / prior.covariance).sum(axis=1) / (2 * noise)
-        self._add_to_centre(slopes, (prior.mean - own.mean) / prior.covariance, widening)
-        return -own.divergence(prior)
+        own, noise = self._coefficients(q), self._split(q)[1]
+        precisions, expected = self._tangent(own)
+        room = own.mean.shape[1] - (precisions * own.covariance).sum(axis=(1, 2))
+        pulls = np.matvec(precisions, self._prior.mean - own.mean)
+        self._add_to_centre(slopes, pulls, room / (2 * noise))
+        return expected + own.entropy
 
     def _add_rows(self, q: Floats, slopes: Floats) -> float:
         centre, self._pass.doubts[:], self._pass.messages[:] = self.layout.split(q).values()
@@ -66,13 +80,13 @@ class NoisyApproximation(ICAApproximation):
         (mean, noise), (pulls, noise_slopes) = self._split(q), self._split(self._slopes)
         gram, prior = self._pass.shared.sum(axis=-1) - self._pass.unseen, self._prior
         gram += np.tril(gram, -1).mT
-        tightness = np.eye(gram.shape[-1]) / prior.covariance[:, None]
+        tightness = self._tangent(self._coefficients(q))[0]
         covariance = inverse(gram / noise[:, None, None] + tightness)
-        shift = np.matvec(covariance, pulls + (prior.mean - mean) / prior.covariance)
+        shift = np.matvec(covariance, pulls + np.matvec(tightness, prior.mean - mean))
         squares = noise * (self._cells + 2 * noise * noise_slopes)
         squares += np.vecdot(shift, np.matvec(gram, shift) - 2 * noise[:, None] * pulls)
         squares += (gram * covariance).sum(axis=(1, 2))
-        noise = (2 * self._beta + squares) / (2 * self._alpha + self._cells)
+        noise = self._noise.best(squares)
         return self.layout.join(
             {
                 "centre": self._join(mean + shift, noise),
@@ -88,4 +102,8 @@ class NoisyApproximation(ICAApproximation):
         return self.layout.join({"centre": parameters, "doubts": doubts, "messages": messages})
 
     def _draw_coefficients(self, q: Floats, size: int, rng: Generator) -> tuple[Floats, Floats]:
-        return self._coefficients(q).draw(self._prior, size, rng)
+        own = self._coefficients(q)
+        white = rng.standard_normal((size, *own.mean.shape))
+        drawn = own.mean + np.matvec(np.linalg.cholesky(own.covariance), white)
+        surprise = own.entropy + (white**2 - 1).sum(axis=(1, 2)) / 2
+        return drawn, self._prior.log_density(drawn) + surprise

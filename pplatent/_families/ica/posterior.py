@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.special import gammaln
 
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.pymc import Tensor
 from pplatent._bridge.structs import Struct
-from pplatent._families.family import Hyperparameters
+from pplatent._families.ica.prior import Prior
 from pplatent._families.transforms import LogVariance, Standardised
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, evaluate
@@ -35,6 +34,15 @@ class Relative(Standardised):
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.zeros_like(value) + np.linalg.slogdet(self.unit).logabsdet / len(self.unit)
+
+
+class RelativeMatrix(Relative):
+    """The same, for a prior with one density for the whole matrix."""
+
+    ndim_supp = 2
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return super().log_jac_det(value).sum(axis=(-2, -1))
 
 
 class SoftVariance(LogVariance):
@@ -120,60 +128,6 @@ class Coordinates(Struct):
         """The constant part of the log Jacobian."""
         columns = len(self.centre) / len(self.unit)
         return float(columns * np.linalg.slogdet(self.unit).logabsdet + np.log(self.soft[:2]).sum())
-
-
-class Prior(Struct):
-    """log p = constant - sum precision (coefficient - mean)^2 / 2
-               - sum (power log noise + scale / noise) + sum log(1 - exp(-noise / knee)),
-
-    where the coefficients are the intercept and the mixing matrix, as among the parameters.
-    The last sum is from the Jacobian; `knee` is empty if that is left out.
-    """
-
-    mean: Floats
-    precision: Floats
-    power: Floats
-    scale: Floats
-    knee: Floats
-    constant: float
-
-    @classmethod
-    def flat(cls, n_coefficients: int, n_variances: int) -> "Prior":
-        coefficients, variances = np.zeros(n_coefficients), np.zeros(n_variances)
-        return cls(coefficients, coefficients, variances, variances, np.zeros(0), 0.0)
-
-    @classmethod
-    def of(cls, given: Hyperparameters, coordinates: Coordinates | None) -> "Prior":
-        """With the Jacobian of `coordinates`."""
-        mean, sigma = (
-            np.r_[given["intercept"][name], given["mixing"][name].ravel()]
-            for name in ("mu", "sigma")
-        )
-        noise = given.get("noise_variance", {"alpha": np.zeros(0), "beta": np.zeros(0)})
-        alpha, beta = np.array(noise["alpha"], ndmin=1), np.array(noise["beta"], ndmin=1)
-        constant = -np.log(sigma * math.sqrt(2 * math.pi)).sum()
-        constant += (alpha * np.log(beta) - gammaln(alpha)).sum()
-        if coordinates is None:
-            return cls(mean, sigma**-2.0, alpha + 1, beta, np.zeros(0), constant)
-        constant += coordinates.log_volume
-        return cls(mean, sigma**-2.0, alpha + 1, beta, coordinates.soft[0], constant)
-
-    @kernel
-    def add_to(self, parameters: Floats, gradient: Floats) -> float:
-        """The log density, whose gradient is added to `gradient`."""
-        value, first = self.constant, len(self.mean)
-        for i in range(first):
-            pull = self.precision[i] * (self.mean[i] - parameters[i])
-            value -= 0.5 * pull * (self.mean[i] - parameters[i])
-            gradient[i] += pull
-        for c in range(len(self.power)):
-            noise = parameters[first + c]
-            value -= self.power[c] * math.log(noise) + self.scale[c] / noise
-            gradient[first + c] += (self.scale[c] / noise - self.power[c]) / noise
-        for c, knee in enumerate(self.knee):
-            value += math.log(-math.expm1(-parameters[first + c] / knee))
-            gradient[first + c] += 1.0 / (knee * math.expm1(parameters[first + c] / knee))
-        return value
 
 
 class Posterior(Struct):

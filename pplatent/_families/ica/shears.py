@@ -15,7 +15,7 @@ from pplatent._bridge.lanes import LANES, load, spread, store, total, where_less
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.ica.densities import Densities
-from pplatent._families.ica.posterior import Prior
+from pplatent._families.ica.prior import Prior
 from pplatent._families.ica.shapes import COSH, LAPLACE, STUDENT
 from pplatent._families.ica.unmixer import Unmixer
 from pplatent._numerics import draws, linalg
@@ -50,6 +50,8 @@ class Shears(Struct):
     tiles: Floats
     square: float
     linear: float
+    prior_square: float
+    prior_linear: float
 
     @staticmethod
     def workspace(count: int, length: int) -> tuple[Floats, Floats, Floats, Floats]:
@@ -61,6 +63,8 @@ class Shears(Struct):
     @kernel
     def run(self, rng: Generator, parameters: Floats) -> None:
         count = len(self.conjugate)
+        if self.moves_mixing:
+            self.prior.draw_coupling(rng, parameters)
         for i in range(count):
             for j in range(count + 1):
                 if self.moves_mixing if j < count else self.moves_intercept:
@@ -73,13 +77,7 @@ class Shears(Struct):
 
     @kernel
     def _size(self) -> int:
-        return len(self.prior.mean) // len(self.sources)
-
-    @kernel
-    def position(self, d: int, k: int) -> int:
-        """Where entry d of column k lies among the parameters."""
-        count = len(self.conjugate)
-        return self._size() + d * count + k if k < count else d
+        return len(self.prior.weights)
 
     @kernel
     def _draw(self, rng: Generator, parameters: Floats, i: int, j: int) -> float:
@@ -94,27 +92,26 @@ class Shears(Struct):
                     pull if i == j else pull - precision * load(self.sources, (i, n))
                 )
             self.square, self.linear = total(square), total(linear)
-        if i == j or not self.conjugate[i]:
-            return self._slice(rng, parameters, i, j)
-        precision, slope = self.square, self.linear
+        # Taking t A_i from A_j adds t (prior_linear - t prior_square / 2) to the log prior.
+        self.prior_square = self.prior_linear = 0.0
         for d in range(self._size()):
-            at, entry = self.position(d, j), parameters[self.position(d, i)]
-            precision += self.prior.precision[at] * entry**2
-            slope += self.prior.precision[at] * entry * (parameters[at] - self.prior.mean[at])
+            entry = parameters[self.prior.position(d, i)]
+            self.prior_square += self.prior.curvature(d, j, j) * entry**2
+            self.prior_linear -= self.prior.slope(parameters, d, j) * entry
+        if i == j or not self.conjugate[i]:
+            return self._slice(rng, i, j)
+        precision, slope = self.square + self.prior_square, self.linear + self.prior_linear
         root = math.sqrt(precision)
         return slope / precision + self.update.normal(rng, -slope / root) / root
 
     @kernel
-    def _height(self, parameters: Floats, i: int, j: int, t: float) -> float:
+    def _height(self, i: int, j: int, t: float) -> float:
         """The log of t's conditional density, up to a constant."""
         value, reach, loss = 0.0, t, t
         if i == j:
             value, reach = (self.total_weight - self._size()) * t, math.expm1(t)
             loss = -math.expm1(-t)
-        for d in range(self._size()):
-            at = self.position(d, j)
-            moved = parameters[at] - loss * parameters[self.position(d, i)]
-            value -= 0.5 * self.prior.precision[at] * (moved - self.prior.mean[at]) ** 2
+        value += loss * (self.prior_linear - 0.5 * loss * self.prior_square)
         if self.conjugate[i]:
             return value + (1.0 + reach) * (self.linear - 0.5 * (1.0 + reach) * self.square)
         tile, unused = self.tiles[0], self.tiles[1]
@@ -126,23 +123,23 @@ class Shears(Struct):
         return value
 
     @kernel
-    def _slice(self, rng: Generator, parameters: Floats, i: int, j: int) -> float:
+    def _slice(self, rng: Generator, i: int, j: int) -> float:
         """Neal's slice sampler, from t = 0."""
-        level = self._height(parameters, i, j, 0.0) + math.log(1.0 - rng.random())
+        level = self._height(i, j, 0.0) + math.log(1.0 - rng.random())
         width = _WIDTH / math.sqrt(self.total_weight + 4.0)
         low = -width * rng.random()
         high, leftwards = low + width, int(_MOST_STEPS * rng.random())
         for _ in range(leftwards):
-            if not self._height(parameters, i, j, low) > level:
+            if not self._height(i, j, low) > level:
                 break
             low -= width
         for _ in range(_MOST_STEPS - 1 - leftwards):
-            if not self._height(parameters, i, j, high) > level:
+            if not self._height(i, j, high) > level:
                 break
             high += width
         while high - low > 1e-12 * width:
             t = low + (high - low) * rng.random()
-            if self._height(parameters, i, j, t) > level:
+            if self._height(i, j, t) > level:
                 return t
             low, high = (t, high) if t < 0 else (low, t)
         return 0.0
@@ -151,7 +148,7 @@ class Shears(Struct):
     def _apply(self, parameters: Floats, i: int, j: int, t: float) -> None:
         reach, loss = (math.expm1(t), -math.expm1(-t)) if i == j else (t, t)
         for d in range(self._size()):
-            parameters[self.position(d, j)] -= loss * parameters[self.position(d, i)]
+            parameters[self.prior.position(d, j)] -= loss * parameters[self.prior.position(d, i)]
         sources = self.sources
         for n in range(0, len(self.weights), LANES):
             store(sources, (i, n), load(sources, (i, n)) + reach * load(sources, (j, n)))
@@ -162,12 +159,15 @@ class Shears(Struct):
         sign, gain, prior = -1.0 if i == j else 1.0, 0.0, self.prior
         for d in range(self._size()):
             for here, there in ((i, j), (j, i)):
-                at, moved = self.position(d, here), sign * parameters[self.position(d, there)]
+                at, moved = (
+                    self.prior.position(d, here),
+                    sign * parameters[self.prior.position(d, there)],
+                )
                 change = (parameters[at] - prior.mean[at]) ** 2 - (moved - prior.mean[at]) ** 2
                 gain += (0.25 if i == j else 0.5) * prior.precision[at] * change
         if rng.random() * (1.0 + math.exp(-gain)) < 1.0:
             for d in range(self._size()):
-                here, there = self.position(d, i), self.position(d, j)
+                here, there = self.prior.position(d, i), self.prior.position(d, j)
                 parameters[here], parameters[there] = (
                     sign * parameters[there],
                     sign * parameters[here],

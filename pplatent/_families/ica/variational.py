@@ -9,9 +9,10 @@ from numpy.random import Generator
 
 from pplatent._families.ica.ascent import Curvature, QuasiNewton
 from pplatent._families.ica.family import ICAFamily
+from pplatent._families.ica.prior import CoefficientPrior, NoisePrior
 from pplatent._families.variational import Approximation
+from pplatent._families.variational_noise import NoiseFactor
 from pplatent._numerics.arrays import Floats
-from pplatent._numerics.conjugates import Gaussian, InverseWishart
 from pplatent._numerics.layout import Layout
 
 # The centre climbs until a step adds only this share to its gain, since the spreads will change.
@@ -39,15 +40,9 @@ class ICAApproximation(Approximation[ICAFamily]):
         super().__init__(family)
         self._curvature, self._cells, given = curvature, cells, family.prior
         self.layout = Layout({"centre": (family.layout.size,)} | spreads)
-        mean, sigma = (
-            np.column_stack([given["mixing"][name], given["intercept"][name]])
-            for name in ("mu", "sigma")
-        )
-        noise = given.get("noise_variance", {"alpha": cells, "beta": cells})
-        self._alpha, self._beta = np.ravel(noise["alpha"]), np.ravel(noise["beta"])
-        self._prior = Gaussian(mean, sigma**2)
-        self._noise_prior = InverseWishart.from_inverse_gamma(self._alpha, self._beta)
-        self._excess = float(cells @ self._noise(self._beta).log_excess) / 2
+        self._prior, noise = CoefficientPrior.of(given), NoisePrior.of(given)
+        self._noise = NoiseFactor(2 * noise.power, 2 * noise.scale, 2 * noise.rate, cells)
+        self._excess = float(cells @ self._noise.at(noise.scale).log_excess) / 2
         self._expected, self._slopes = math.nan, np.zeros(self.layout.size)
 
     @abstractmethod
@@ -77,16 +72,12 @@ class ICAApproximation(Approximation[ICAFamily]):
     def _add_to_centre(self, slopes: Floats, coefficients: Floats, noise: Floats) -> None:
         slopes[: self.family.layout.size] += self._join(coefficients, noise)
 
-    def _noise(self, centre: Floats) -> InverseWishart:
-        alpha = self._alpha + self._cells / 2
-        return InverseWishart.from_inverse_gamma(alpha, alpha * centre)
-
     def _add_priors(self, q: Floats, slopes: Floats) -> float:
         noise = self._split(q)[1]
         if not (noise > 0).all():
             return -math.inf
-        self._split(slopes)[1][:] += (self._beta / noise - self._alpha) / noise
-        return self._add_prior(q, slopes) - self._noise(noise).divergence(self._noise_prior)
+        self._split(slopes)[1][:] -= self._noise.divergence_slopes(noise)
+        return self._add_prior(q, slopes) - self._noise.divergence(self._noise.at(noise))
 
     def divergence(self, q: Floats) -> float:
         return -self._add_priors(q, np.zeros_like(q))
@@ -149,5 +140,5 @@ class ICAApproximation(Approximation[ICAFamily]):
         coefficients, ratios = self._draw_coefficients(q, size, rng)
         if not len(self._cells):
             return self._join(coefficients, np.empty((size, 0))), ratios
-        noise, more = self._noise(self._split(q)[1]).draw(self._noise_prior, size, rng)
-        return self._join(coefficients, noise[..., 0, 0]), ratios + more
+        noise, more = self._noise.draw(self._noise.at(self._split(q)[1]), size, rng)
+        return self._join(coefficients, noise), ratios + more

@@ -1,4 +1,4 @@
-"""ICA by SciPy's densities and dense algebra. It takes from pplatent only the mixtures' numbers."""
+"""ICA by SciPy's densities and dense algebra. Of pplatent's numbers it takes only the mixtures'."""
 
 import itertools
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from scipy import special, stats
 
 import pplatent as ppl
 from pplatent._families.ica.shapes import SHAPES
+from pplatent._families.matrix_t import MatrixT
+from pplatent._families.reciprocal_wald import ReciprocalWald
 
 
 @dataclass
@@ -166,6 +168,13 @@ class Mixed:
             drawn["noise_variance"] = beta / rng.gamma(alpha, size=(size, *alpha.shape))
         return drawn
 
+    def log_prior(self, draws):
+        terms = [stats.norm.logpdf(draws[n], *getattr(self, n)) for n in ("intercept", "mixing")]
+        if self.noise_variance is not None:
+            alpha, beta = self.noise_variance
+            terms.append(stats.invgamma.logpdf(draws["noise_variance"], alpha, scale=beta))
+        return sum(term.reshape(len(term), -1).sum(axis=1) for term in terms)
+
     def data(self, rng, parameters):
         mixing = parameters["mixing"]
         shape = len(mixing), len(self.missing)
@@ -195,3 +204,50 @@ class Mixed:
 
     def summaries(self, parameters):
         return [parameters["mixing"].mT @ parameters["mixing"]]
+
+
+class ScalesLearned(Mixed):
+    """The same with priors of the default kinds, for fewer sources than columns."""
+
+    def __init__(self, names, missing, noise=False):
+        super().__init__(names, missing, noise)
+        self.nu, self.sigma = len(names) + 3.0, 2 * (self.mixing[1] if noise else 1.0)
+        self.sigma = np.broadcast_to(self.sigma, self.mixing[1].shape)
+        self.noise_sd, self.cut_off = np.linspace(0.6, 1.2, missing.shape[1]), 0.02
+        if noise:
+            self.noise_variance = np.full(missing.shape[1], -0.5), np.array(self.cut_off)
+
+    @property
+    def _noises(self):
+        root = np.sqrt(2 * self.cut_off)
+        return stats.geninvgauss(0.5, root / self.noise_sd, scale=root * self.noise_sd)
+
+    def priors(self, extra_freedom=0):
+        given = {"intercept": pm.Normal.dist(*self.intercept)}
+        given["mixing"] = MatrixT.dist(self.nu + extra_freedom, self.sigma)
+        if self.noise:
+            return given | {"noise_variance": ReciprocalWald.dist(self.noise_sd, self.cut_off)}
+        return super().priors() | given
+
+    def parameters(self, rng, size):
+        plain = Mixed(self.names, self.missing, self.noise).parameters(rng, size)
+        count = len(self.names)
+        covariances = stats.invwishart(self.nu, np.eye(count)).rvs(size, rng)
+        roots = np.linalg.cholesky(covariances.reshape(size, count, count))
+        plain["mixing"] = self.sigma * (rng.standard_normal(plain["mixing"].shape) @ roots.mT)
+        if self.noise:
+            plain["noise_variance"] = self._noises.rvs((size, len(self.noise_sd)), rng)
+        return plain
+
+    def log_prior(self, draws):
+        """A matrix t's density is p(A | I) p(I) / p(I | A), at the covariance I of its rows."""
+        scaled, identity = draws["mixing"] / self.sigma, np.eye(len(self.names))
+        freedom = self.nu + len(self.sigma)
+        after = [stats.invwishart.logpdf(identity, freedom, identity + v.T @ v) for v in scaled]
+        total = stats.norm.logpdf(draws["mixing"], 0, self.sigma).sum(axis=(1, 2)) - after
+        total += stats.invwishart.logpdf(identity, self.nu, identity)
+        total += stats.norm.logpdf(draws["intercept"], *self.intercept).sum(axis=1)
+        if self.noise:
+            return total + self._noises.logpdf(draws["noise_variance"]).sum(axis=1)
+        alpha, beta = self.noise_variance
+        return total + stats.invgamma.logpdf(draws["noise_variance"], alpha, scale=beta)

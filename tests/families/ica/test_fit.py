@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import optimize, stats
+from scipy import optimize
 
 import pplatent as ppl
 from benchmarks.baselines import ica_ml
@@ -16,18 +16,6 @@ from tests.harness.running import draws_of, fit
 
 NAMES = ["student_t", "quartic"]
 CASES = {"square": (2, False, 0), "tall": (4, False, 0), "noisy": (5, True, 0.1)}
-
-
-def log_prior(truth, draws):
-    value = sum(
-        stats.norm.logpdf(draws[name], *getattr(truth, name)).reshape(len(draws[name]), -1).sum(1)
-        for name in ("intercept", "mixing")
-    )
-    if truth.noise_variance is None:
-        return value
-    alpha, beta = truth.noise_variance
-    each = stats.invgamma.logpdf(draws["noise_variance"], alpha, scale=beta)
-    return value + each.reshape(len(each), -1).sum(axis=1)
 
 
 @pytest.mark.parametrize("method", ["em", "map"])
@@ -42,7 +30,7 @@ def test_the_fit_is_a_maximum_of_the_oracles_objective(case, method):
     steps = 1e-3 * np.eye(layout.size)
     nearby = layout.split(layout.join(found, (1,)) + np.vstack([0 * steps[0], steps, -steps]))
     likelihoods = truth.log_likelihood(nearby, table)
-    heights = likelihoods + (log_prior(truth, nearby) if method == "map" else 0)
+    heights = likelihoods + (truth.log_prior(nearby) if method == "map" else 0)
     assert heights.argmax() == 0
     assert record["log_likelihood"].item() == pytest.approx(likelihoods[0])
     assert record["objective"].values[-1] == pytest.approx(heights[0])

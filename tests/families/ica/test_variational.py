@@ -47,14 +47,6 @@ def vb(model, **options):
     return fit(model, "vb", **UNCHECKED | {"log_likelihood": False} | options)
 
 
-def log_prior(truth, draws):
-    terms = [stats.norm.logpdf(draws[n], *getattr(truth, n)) for n in ("intercept", "mixing")]
-    if truth.noise_variance is not None:
-        alpha, beta = truth.noise_variance
-        terms.append(stats.invgamma.logpdf(draws["noise_variance"], alpha, scale=beta))
-    return sum(term.reshape(len(term), -1).sum(axis=1) for term in terms)
-
-
 def noise_factor(truth, cells, centre):
     alpha = truth.noise_variance[0] + cells / 2
     return stats.invgamma(alpha, scale=alpha * centre)
@@ -193,7 +185,7 @@ def test_the_noise_free_elbo_is_the_mean_log_ratio_less_the_bounds_slack(names, 
     model = truth.model(table, row_weights=weights)
     approximation, q, elbo = best_q(model)
     draws, log_q = noise_free_draws(truth, weights.sum(), approximation, q)
-    own = log_prior(truth, draws) - log_q
+    own = truth.log_prior(draws) - log_q
     ratios = own + truth.row_log_density(draws, table) @ weights
     bounded = ratios - slack(names, oracle.sources(draws, table)) @ weights
     bounded = bounded.reshape(2, -1).mean(axis=0)
@@ -210,7 +202,7 @@ def test_the_bounds_and_the_draws_hold_for_a_wide_q(length, size):
     approximation, q, _ = best_q(truth.model(table))
     q[approximation.family.layout.size :] += 0.7
     draws, log_q = noise_free_draws(truth, length, approximation, q)
-    own = log_prior(truth, draws) - log_q
+    own = truth.log_prior(draws) - log_q
     assert approximation.step(q, np.empty_like(q)) < np.mean(
         own + truth.log_likelihood(draws, table)
     )

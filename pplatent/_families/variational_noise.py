@@ -6,7 +6,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import gammaln
 
-from pplatent._families.factor.prior import Prior
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import InverseWishart
 
@@ -19,14 +18,15 @@ class NoiseFactor:
     shape -1/2. That last factor is not conjugate, but its expectation under q has a closed form.
     """
 
-    def __init__(self, prior: Prior, cells: Floats) -> None:
-        self._conjugate = InverseWishart(prior.power - 2, prior.scale[:, None, None])
-        self._rate, self._nu, self._constant = prior.rate, prior.power - 2 + cells, 0.0
-        self._power, self._mean_rate = self._nu, prior.rate
-        if prior.rate.any():
+    def __init__(self, power: Floats, scale: Floats, rate: Floats, cells: Floats) -> None:
+        """log prior = constant - (power log psi + scale / psi + rate psi) / 2."""
+        self._conjugate = InverseWishart(power - 2, scale[:, None, None])
+        self._rate, self._nu, self._constant = rate, power - 2 + cells, 0.0
+        self._power, self._mean_rate = self._nu, rate
+        if rate.any():
             self._nu = np.maximum(self._nu, _LEAST_FREEDOM)
-            self._mean_rate = prior.rate * self._nu / (self._nu - 2)
-            product = prior.rate * prior.scale
+            self._mean_rate = rate * self._nu / (self._nu - 2)
+            product = rate * scale
             terms = np.sqrt(product) + np.log(product / (4 * math.pi)) / 2 + gammaln(-0.5)
             self._constant = float(terms.sum())
 
@@ -37,6 +37,11 @@ class NoiseFactor:
     def divergence(self, q: InverseWishart) -> float:
         penalty = float(self._mean_rate @ (q.scale.ravel() / q.nu)) / 2
         return q.divergence(self._conjugate) + penalty - self._constant
+
+    def divergence_slopes(self, noise: Floats) -> Floats:
+        """The gradient of `divergence(at(noise))`."""
+        nu, scale = self._conjugate.nu, self._conjugate.scale.ravel()
+        return ((nu - scale / noise) / noise + self._mean_rate) / 2
 
     def best(self, squares: Floats) -> Floats:
         """The best `noise`, for the expected sums of squared residuals."""
