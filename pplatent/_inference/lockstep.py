@@ -54,8 +54,6 @@ class Lockstep:
 
     def _draw_latents(self, parameters: Floats) -> Floats:
         """Returns each chain's log density."""
-        each_chain = zip(self._conditionals, self._rngs, parameters, strict=True)
-        parameters = np.array([own.facing(rng, point) for own, rng, point in each_chain])
         seeds = [int(rng.integers(2**63)) for rng in self._rngs]
         totals = self._family.totals(parameters, seeds=seeds)
         each = zip(self._conditionals, parameters, totals, strict=True)
