@@ -13,6 +13,7 @@ from pplatent._families.statespace import matrices
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.filter import Filter
+from pplatent._families.statespace.labelled import by_label
 from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.structure import MATRICES
 from pplatent._families.statespace.system import System
@@ -56,8 +57,10 @@ class KalmanFilter:
             "intercept": intercept,
             "obs_cov": obs_cov,
         }
+        arguments = by_label(arguments, None, None)
+        emission = arguments["emission"]
         labels = plain_labels(emission.index) if isinstance(emission, pd.DataFrame) else None
-        given = {n: matrices.as_numbers(n, value, labels) for n, value in arguments.items()}
+        given = {n: matrices.as_numbers(n, value) for n, value in arguments.items()}
         if unknown := [name for name, value in given.items() if np.isnan(value).any()]:
             raise ValueError(
                 f"{quoted(unknown)} must be known, with no NaN. To learn entries, fit a "
@@ -192,6 +195,8 @@ class KalmanFilter:
 
 
 def _row(values: Any, columns: Any, name: str) -> Floats:
+    if isinstance(values, xr.DataArray) and values.ndim == 1 and values.dims[0] in values.indexes:
+        values = values.to_series()
     if isinstance(values, pd.Series) and np.isin(columns, values.index).all():
         values = values.to_frame().T
     if isinstance(values, Mapping | pd.Series | pd.DataFrame):

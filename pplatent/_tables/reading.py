@@ -215,6 +215,8 @@ def _likely_culprit(column: pd.Series, label: Any, value: Any) -> tuple[Any, Any
 
 
 def _remedy_for(value: Any) -> str:
+    if separator := re.search(r"[;\t](?=[-+]?\d)", str(value)):
+        return f"If that is a whole row, read the file with pd.read_csv(..., sep={separator[0]!r})."
     if not re.fullmatch(NUMBER_WITH_COMMAS, str(value)):
         return "Drop it, or convert it with `pd.to_numeric`."
     return (

@@ -71,7 +71,7 @@ def indexed_by_date(part: Any) -> tuple[Any, Any]:
 
 def _are_numbers_as_text(column: pd.Index) -> bool:
     """The reader of tables has a better message for those."""
-    return bool(column.astype(str).str.fullmatch(r"[-+]?[\d,]*\.?\d*").mean() > 0.5)
+    return bool(column.astype(str).str.fullmatch(r"[-+]?[\d,]*\.?\d*").sum() > len(column) / 2)
 
 
 def read_panel(

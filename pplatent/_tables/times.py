@@ -63,7 +63,7 @@ def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
         index = pd.PeriodIndex(index, freq="Q")
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
-    if is_text and present.str.match(r"\d{4}-\d\d").all():
+    if is_text and present.str.match(r"\d{4}-\d\d").mean() >= _MOST:
         return _iso_dates(index, present)
     return pd.DatetimeIndex(index) if present.inferred_type in ("datetime", "date") else None
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import name_of, quoted
 from pplatent._numerics.arrays import Floats
 from pplatent._results.diagnosis import diagnosed_draws
+from pplatent._results.stored import posterior_of, stored_family
 from pplatent.plots import _canvas as canvas
 
 NUTS = "nuts"
@@ -110,7 +111,7 @@ def ranked_entries(
 
 
 def _chosen(result: Any, var_names: Any, coords: Mapping[str, Any]) -> xr.Dataset:
-    posterior = result["posterior"].to_dataset()
+    posterior = posterior_of(result, stored_family(result) if "family" in result.attrs else None)
     if var_names is None:
         posterior = diagnosed_draws(result)
         # Asking for some groups, say, is not asking for the variables that have none.

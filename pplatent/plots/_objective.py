@@ -21,6 +21,7 @@ def objective(result: xr.DataTree | xr.Dataset, *, ax: Axes | None = None) -> Ax
             "`objective` needs a result of `fit` or `kmeans`. For a sampler's progress, use "
             "`arviz.plot_trace_dist`."
         )
+    record = record.sortby("iteration") if "iteration" in record.indexes else record
     history, ax = record["objective"].values, canvas.axes(ax)
     marker = "o" if len(history) <= 60 else ""
     ax.plot(np.arange(len(history)), history, color=canvas.ACCENT, marker=marker, markersize=4)

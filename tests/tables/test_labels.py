@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pplatent as ppl
+from pplatent._families.reading import read_model
 from pplatent._tables.reading import read_table
 from pplatent._tables.series import future_exog, read_panel
 from tests.families.statespace.test_input import ahead, known, series
@@ -116,6 +117,34 @@ def test_a_transposed_array_is_read_by_its_dimensions():
     np.testing.assert_array_equal(read_table(array.rename(time="obs").T).values, TABLE)
 
 
+@settings(seeded, max_examples=8)
+@given(seed=SEEDS)
+def test_matrices_follow_their_labels(seed):
+    rng, states, columns = np.random.default_rng(seed), ["p", "q", "r"], ["y", "u"]
+    labels = {"state": states, "state_": states, "feature": columns, "feature_": columns}
+    plain = {
+        "transition": (rng.uniform(-0.3, 0.3, (3, 3)), ["state", "state_"]),
+        "emission": (rng.normal(size=(2, 3)), ["feature", "state"]),
+        "state_cov": (rng.uniform(1, 2, 3), ["state"]),
+        "obs_cov": (np.array([[1, 0.5], [0.5, 4]]), ["feature", "feature_"]),
+        "initial_mean": (rng.normal(size=3), ["state"]),
+        "initial_cov": (np.diag([1.0, 2, 3]), ["state", "state_"]),
+        "intercept": (rng.normal(size=2), ["feature"]),
+    }
+    mixed = {}
+    for name, (values, dims) in plain.items():
+        array = xr.DataArray(values, {dim: labels[dim] for dim in dims}, dims)
+        array = array.sel({dim: rng.permutation(labels[dim]) for dim in dims})
+        mixed[name] = array.T if rng.random() < 0.5 else array.to_pandas()
+    constants = read_model(ppl.state_space(TABLE, **mixed, state_names=states)).family.constants
+    for name, (values, _) in plain.items():
+        np.testing.assert_equal(constants[name], np.diag(values) if name == "state_cov" else values)
+    reading = xr.DataArray([2.0, 1.0], {"feature": ["u", "y"]})
+    expected = ppl.KalmanFilter(**{name: values for name, (values, _) in plain.items()})
+    found = ppl.KalmanFilter(**mixed).predict().update(reading)
+    assert found == pytest.approx(expected.predict().update([1.0, 2.0]))
+
+
 # Labels of steps
 
 MONTHS = pd.date_range("2006", periods=15, freq="MS")
@@ -137,7 +166,7 @@ UNREAD = {
     "quarters": [f"Q{q} {year}" for year in (2005, 2006) for q in (1, 2, 3, 4)],
     "fiscal years": [f"FY{year}" for year in range(2001, 2009)],
     "another language": ["janv. 2006", "févr. 2006", "mars 2006", "avr. 2006"],
-    "with a total": ["Total", *MONTHS.strftime("%Y-%m-%d")],
+    "with a total": ["Total", *MONTHS.strftime("%m/%Y")],
     "counted": [f"week {n}" for n in range(1, 13)],
     "times of day": pd.date_range("2020", periods=9, freq="h").time,
     "coded months": MONTHS.strftime("%Y%m").astype(int),
@@ -154,6 +183,11 @@ def test_labels_with_an_order_that_is_not_understood_are_refused(name):
     if not name.startswith("coded"):
         with pytest.raises(ValueError, match=r"look like dates|'index' holds text"):
             read_panel(newest_first.reset_index())
+
+
+def test_a_stray_label_among_dates_is_named():
+    with pytest.raises(ValueError, match="'Total' is not one"):
+        read_panel(series([*MONTHS.strftime("%Y-%m-%d"), "Total"]))
 
 
 def test_labels_that_count_the_rows_or_stand_beside_dates_are_harmless():
@@ -215,6 +249,21 @@ def test_a_six_day_week_has_a_season_of_six(tmp_path):
     days = future.indexes["time"].day_of_week
     assert 6 not in days
     np.testing.assert_allclose(future[:, 0] - future.median(), 5 * (days == 5), atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("data", "period", "message"),
+    [
+        (on("Mon Tue Wed Thu Fri"), 7, r"has 5: Mon.*Fri\. Use seasonal=5.*asfreq"),
+        (on("Sun Mon Tue Wed Thu"), 7, "has 5"),
+        (on("Mon Tue Wed Thu Fri Sat"), 5, "Use seasonal=6"),
+        (on("Mon Tue Wed Thu Fri").asfreq("D"), 5, "drop the rows on Sat, Sun"),
+    ],
+)
+def test_a_period_that_contradicts_the_calendar_is_refused(data, period, message):
+    with pytest.raises(ValueError, match=message):
+        ppl.structural(data, seasonal=period)
+    ppl.structural(data.asfreq("D"), seasonal=7)
 
 
 @pytest.mark.parametrize("zone", ["CET", "Asia/Tokyo", "America/New_York"])
@@ -298,3 +347,8 @@ def test_decimal_commas_are_named(factory, repeats):
     text = pd.concat([TABLE] * repeats).to_csv(sep=";", decimal=",", index=False)
     with pytest.raises(ValueError, match=r"'0,0' in row 0.*decimal comma"):
         factory(pd.read_csv(io.StringIO(text), sep=";"), 1)
+
+
+def test_a_row_that_was_not_split_is_named():
+    with pytest.raises(ValueError, match="sep=';'"):
+        read_table(pd.read_csv(io.StringIO(TABLE.to_csv(sep=";"))))

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from pplatent._arguments import quoted, within_memory
+from pplatent._arguments import within_memory
 from pplatent._families.patterns import Covariance, correlated_blocks
 from pplatent._numerics.arrays import Floats
 
@@ -20,22 +18,7 @@ _AXES = {
 } | dict.fromkeys(["initial_cov", "transition", "state_cov"], "(states, states)")
 
 
-def as_numbers(name: str, value: Any, columns: NDArray[Any] | None = None) -> Floats:
-    """Labelled rows that are the data's columns are put in their order."""
-    if (
-        isinstance(value, pd.DataFrame | pd.Series)
-        and columns is not None
-        and name in ("emission", "intercept", "obs_cov")
-    ):
-        for axis in range(value.ndim if name == "obs_cov" else 1):
-            labels, names = list(map(str, value.axes[axis])), list(map(str, columns))
-            if sorted(labels) == sorted(names):
-                value = value.rename(str, axis=axis).reindex(names, axis=axis)
-            elif columns.dtype.kind == "U" and set(labels) & set(names):
-                raise ValueError(
-                    f"`{name}` is labelled {quoted(labels)}, but the data's columns are "
-                    f"{quoted(names)}. Give it the same labels."
-                )
+def as_numbers(name: str, value: Any) -> Floats:
     try:
         array = np.array(value, np.float64, order="C")
     except (TypeError, ValueError):

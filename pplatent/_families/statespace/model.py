@@ -12,9 +12,11 @@ from pplatent._families.statespace import matrices
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
 from pplatent._families.statespace.general import PATTERN, GeneralFamily
+from pplatent._families.statespace.labelled import by_label
 from pplatent._families.statespace.panels import constants_of, options_of
 from pplatent._families.statespace.stability import stationary_states
 from pplatent._families.statespace.structural import StructuralFamily, state_names
+from pplatent._tables.calendars import check_period
 from pplatent._tables.reading import plain_labels
 from pplatent._tables.series import read_panel
 
@@ -41,7 +43,7 @@ def state_space(
     ``x[t] = emission @ z[t] + intercept + coefficients @ exog[t] + N(0, obs_cov)``.
 
     An array fixes a matrix, apart from its NaN entries, which are learned. An omitted matrix is
-    learned whole.
+    learned whole. Labelled matrices are matched to the columns and to `state_names` by label.
 
     Parameters
     ----------
@@ -87,15 +89,15 @@ def state_space(
         "initial_cov": initial_cov,
         "intercept": 0.0 if intercept is None and emission is not None else intercept,
     }
-    forms, given, columns = {}, {}, panel.table.columns
-    for name, value in arguments.items():
-        if isinstance(value, str) and name.endswith("_cov"):
-            forms[name] = one_of(name, value, matrices.FORMS)
-        elif value is not None:
-            given[name] = matrices.as_numbers(name, value, columns)
     if isinstance(state_names, str):
         raise TypeError(f"`state_names` must be a list of labels, such as [{state_names!r}].")
     names = None if state_names is None else plain_labels(state_names).tolist()
+    forms, given, columns = {}, {}, panel.table.columns
+    for name, value in by_label(arguments, columns, names).items():
+        if isinstance(value, str) and name.endswith("_cov"):
+            forms[name] = one_of(name, value, matrices.FORMS)
+        elif value is not None:
+            given[name] = matrices.as_numbers(name, value)
     size = _count_states(n_states, matrices.count_states(given, len(columns)), names)
     constants = constants_of(panel) | {"initial_mean": np.zeros(size), "initial_cov": np.eye(size)}
     shapes = matrices.shapes(size, len(columns))
@@ -168,6 +170,8 @@ def structural(
             "Choose one, with any dates as its index and any regressors in `exog`. A list of "
             "columns is several series that share their variances."
         )
+    if period is not None:
+        check_period(period, panel.calendar, panel.table.row_labels[panel.table.informative])
     options = options_of(panel, explicit_latents) | {"wide_start": True, "state_names": names}
     start = {"initial_mean": np.zeros(len(names)), "initial_cov": np.eye(len(names))}
     family = StructuralFamily(panel.table, options, None, constants_of(panel) | start)

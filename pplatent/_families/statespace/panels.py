@@ -10,7 +10,7 @@ from pplatent._arguments import quoted
 from pplatent._families.statespace.structure import STATE
 from pplatent._numerics.arrays import Floats
 from pplatent._tables.calendars import Calendar
-from pplatent._tables.reading import as_frame
+from pplatent._tables.reading import as_frame, label_text
 from pplatent._tables.series import (
     Panel,
     check_known,
@@ -29,7 +29,7 @@ def options_of(panel: Panel, explicit_latents: Any) -> dict[str, Any]:
         "explicit_latents": bool(explicit_latents),
         "calendar": vars(panel.calendar),
         "remarks": panel.remarks,
-        "regressors": (names if names.dtype.kind in "iu" else names.astype(str)).tolist(),
+        "regressors": (names if names.dtype.kind in "iu" else label_text(names)).tolist(),
     }
 
 
@@ -43,7 +43,7 @@ def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Pane
     calendar, regressors = Calendar(**options["calendar"]), np.array(options["regressors"])
     if not len(regressors):
         return read_panel(data, None, columns, calendar)
-    names = np.r_[columns.astype(str), regressors.astype(str)]
+    names = np.r_[label_text(columns), label_text(regressors)]
     for part in one_for_each_series(data):
         if as_frame(indexed_by_date(part)[0]).shape[1] < len(names):
             raise ValueError(
