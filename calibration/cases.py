@@ -170,6 +170,7 @@ _ALL = [
             kind,
             factor.Learned(kind, _gaps(9, 3, (0, 1), (3, 0)), nu=3.0, beta=1e-6),
             partial(_of_linear_map, "loadings"),
+            {"metropolis": 600, "independence": 1500, "langevin": 200, "sir": 15},
         )
         for kind in factor.KINDS
     ),
