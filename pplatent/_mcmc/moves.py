@@ -56,7 +56,7 @@ class Schedule(Struct):
         codes = np.array([transition.code for transition in transitions])
         states = np.array([transition.state for transition in transitions])
         schedule = cls(codes, states, np.ones_like(codes), np.ones_like(codes), 0)
-        schedule.owners = transitions  # type: ignore[attr-defined]  # keeps the addresses alive
+        schedule.owners = transitions  # keeps the addresses alive
         return schedule
 
     @kernel

@@ -24,7 +24,7 @@ class _Callback(Struct):
     @classmethod
     def _bind(cls, entry: Callable[..., float], state: Struct, *argument_types: Any) -> Any:
         callback = cls(code_address(entry, (state._numba_type_, *argument_types)), state._address)
-        callback.owner = state  # type: ignore[attr-defined]  # keeps the addresses alive
+        callback.owner = state  # keeps the addresses alive
         return callback
 
 

@@ -55,7 +55,7 @@ class Team(Struct):
         counters[_CLAIMED] = len(parts)
         results = aligned_zeros(len(parts), result_size)
         team = cls(codes, states, np.zeros(given_size), np.zeros(len(parts)), results, counters)
-        team.owners = parts  # type: ignore[attr-defined]  # keeps the addresses alive
+        team.owners = parts  # keeps the addresses alive
         if (helpers := _HELPERS.get()) is not None:
             helpers.join(team)
         return team

@@ -37,7 +37,7 @@ def _call_python(state: _InPython, given: Floats, out: Floats) -> float:
 def in_python(call: Callable[[Floats, Floats], float]) -> Function:
     """It takes the GIL for each call, and its exceptions pass through the kernels."""
     state = _InPython(id(call))
-    _CALLABLES[id(call)] = state.call = call  # type: ignore[attr-defined]
+    _CALLABLES[id(call)] = state.call = call
     return Function.bind(_call_python, state)
 
 

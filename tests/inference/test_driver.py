@@ -128,6 +128,7 @@ def test_bad_arguments_are_named(model, options):
         {"thin": 10**9},
         {"chains": 10**7},
         {"thin": 10**6, "method": "nuts"},
+        {"n_candidates": 10**9, "method": "sir"},
         {"max_treedepth": 10**20, "method": "nuts"},
     ],
     ids=str,

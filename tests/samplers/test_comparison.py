@@ -111,7 +111,7 @@ def test_the_columns_describe_the_stored_runs(table):
     row, result = table.loc["gibbs"], table.attrs["results"]["gibbs"]
     for column, found in (
         ("ess_bulk", az.ess(result).dataset),
-        ("ess_tail", az.ess(result, method="tail", prob=(0.05, 0.95)).dataset),
+        ("ess_tail", az.ess(result, method="tail").dataset),
     ):
         assert row[column] == pytest.approx(min(float(v.min()) for v in found.values()))
     assert row["r_hat"] == pytest.approx(max(float(v.max()) for v in az.rhat(result).values()))
