@@ -1,25 +1,26 @@
 """A tiny problem for each family, the quantities that are ranked in it, and the samplers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from calibration.simulators import BinaryDecoder, Draws, FirmlyMixed, Structural
+from calibration.simulators import BinaryDecoder, Draws, Structural
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
 from tests.families.mixture import oracle as mixture
 from tests.families.statespace.generative import Normal, Scaled, Systems, Variances, full
 
 LOG_LIKELIHOOD = "log-likelihood"
-# The arguments of `sample`, with enough thinning for most of the cases.
+# The arguments of `sample`, with enough thinning for most of the cases. Warm-up is not thinned, and
+# the independence sampler has no other time in which to learn its proposal.
 SAMPLERS: dict[str, dict[str, Any]] = {
     "auto": {"method": "auto", "thin": 8},
     "gibbs": {"method": "gibbs", "thin": 30},
     "metropolis": {"method": "metropolis", "thin": 200},
-    "independence": {"method": "metropolis", "proposal": "independence", "thin": 300},
+    "independence": {"method": "metropolis", "proposal": "independence", "thin": 300, "tune": 2000},
     "langevin": {"method": "langevin", "thin": 60},
     "sir": {"method": "sir", "thin": 5},
     "nuts": {"method": "nuts", "thin": 5},
@@ -30,8 +31,7 @@ SAMPLERS: dict[str, dict[str, Any]] = {
 class Case:
     """`simulator` is as for Geweke's test, and has a `model(table)` whose priors are all fixed.
 
-    `invariants` gives, for each draw, numbers that no alignment changes. `unimodal` replaces the
-    simulator for samplers that propose from one Gaussian, and would stick in a mirror image.
+    `invariants` gives, for each draw, numbers that no alignment changes.
     """
 
     name: str
@@ -39,12 +39,6 @@ class Case:
     invariants: Callable[[Draws], Draws]
     thin: dict[str, int] = field(default_factory=dict)
     density: str = "compiled family"
-    unimodal: Any = None
-
-    def under(self, sampler: str) -> "Case":
-        if self.unimodal is None or sampler not in ("independence", "sir"):
-            return self
-        return replace(self, simulator=self.unimodal)
 
     def quantities(self, draws: Draws, table: np.ndarray) -> Draws:
         return {LOG_LIKELIHOOD: self.simulator.log_likelihood(draws, table)} | self.invariants(
@@ -121,9 +115,8 @@ def _of_decoder(draws: Draws) -> Draws:
 
 
 def _ica(name: str, shapes: list[str], missing: np.ndarray, noise: bool) -> Case:
-    diffuse, firm = (kind(shapes, missing, noise) for kind in (Mixed, FirmlyMixed))
     thin = {"metropolis": 600, "independence": 1500, "langevin": 150, "sir": 15}
-    return Case(name, diffuse, _of_ica, thin, unimodal=firm)
+    return Case(name, Mixed(shapes, missing, noise), _of_ica, thin)
 
 
 _FACTORS = Systems(

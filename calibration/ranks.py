@@ -24,7 +24,7 @@ def replicates(case: Case, sampler: str, numbers: Iterable[int]) -> pd.DataFrame
     level        its rank, spread evenly over that rank's share of (0, 1)
     correlation  between its consecutive draws, which must be near zero
     """
-    rows = pd.DataFrame([_replicate(case.under(sampler), sampler, number) for number in numbers])
+    rows = pd.DataFrame([_replicate(case, sampler, number) for number in numbers])
     return rows.set_axis(pd.MultiIndex.from_tuples(rows.columns), axis=1)
 
 
@@ -37,13 +37,12 @@ def _replicate(case: Case, sampler: str, number: int) -> dict[tuple[str, str], f
     result = ppl.sample(
         case.simulator.model(table),
         draws=DRAWS,
-        tune=TUNE,
         chains=1,
         random_seed=rng,
         progressbar=False,
         log_likelihood=False,
         compute_convergence_checks=False,
-        **options,
+        **{"tune": TUNE} | options,
     )
     assert result.attrs["density"] == case.density, f"{case.name} left its usual route"
     assert "pm.sample" not in result.attrs["sampler"], f"{case.name} did not run compiled"

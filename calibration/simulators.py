@@ -9,7 +9,6 @@ from numpy.random import Generator
 from scipy.special import log_expit
 
 import pplatent as ppl
-from tests.families.ica.oracle import Mixed
 from tests.families.statespace.generative import FREE, Normal, Systems, Variances
 
 type Draws = dict[str, np.ndarray]
@@ -68,15 +67,6 @@ class Structural:
 
     def log_likelihood(self, parameters: Draws, table: np.ndarray) -> np.ndarray:
         return self._wide.log_likelihood(self._as_matrices(parameters), table)
-
-
-class FirmlyMixed(Mixed):
-    """ICA with a prior that keeps the mixing matrix away from its mirror images."""
-
-    def __init__(self, names: list[str], missing: np.ndarray, noise: bool) -> None:
-        super().__init__(names, missing, noise)
-        shape = missing.shape[1], len(names)
-        self.mixing = 1.5 * np.eye(*shape) + 0.3, np.full(shape, 0.3)
 
 
 class BinaryDecoder:
