@@ -71,4 +71,4 @@ def _close_pairs(table: Table, columns: Ints) -> Iterator[Ints]:
         spreads *= shared * (seen[:, own].T @ squares) - theirs**2
         close = product**2 > (1 - 1e-10) * spreads
         close &= 2 * shared >= np.minimum(counts[own, None], counts)
-        yield from columns[np.argwhere(np.triu(close, first + 1)) + [first, 0]]
+        yield from columns[np.argwhere(np.triu(close, first + 1)) + np.array([first, 0], np.intp)]

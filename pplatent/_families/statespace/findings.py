@@ -20,7 +20,7 @@ _MOST_CHECKED = 5000
 # The least spread of a prediction that is not rounding error, as a share of its column's.
 _EXACT = 1e-8
 # The share of that spread which a row's other cells must leave, in all but so many rows.
-_TIED, _FEWEST_TIED = 1e-6, 5
+_TIED, _FEWEST_TIED = 1e-4, 5
 
 
 def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> list[Finding]:
@@ -109,8 +109,9 @@ def _tied_columns(family: StateSpaceDefinition, parameters: Floats, sd: Floats) 
     tied = learned & (exact.sum(axis=0) > _FEWEST_TIED)
     text = (
         f"The fit makes {quoted(family.table.columns[tied])} an exact function of other columns, "
-        "so the likelihood has no maximum. They are collinear: drop one."
+        "or all but, so the likelihood may have no maximum. If they are collinear, drop one."
     )
+    text += ' If the rows are few, pass obs_cov="diag".' * family.structure.correlated
     return [problem(text)] if tied.any() else []
 
 

@@ -134,7 +134,7 @@ def starting_points(scales: Scales, rng: Generator, unit_noise: bool) -> Iterato
             transition = (
                 np.diag(rng.uniform(0, 0.9, size)) + rng.normal(0, 0.3, (size, size)) / size
             )
-            transition *= 0.95 / max(0.95, spectral_radius(transition))
+            transition *= 0.95 / np.maximum(0.95, spectral_radius(transition))
         if structure.stable and not structure.is_factor_model:
             transition = structure.stable.with_random_roots(transition * unit[:, None] / unit, rng)
             transition *= unit / unit[:, None]
@@ -160,7 +160,7 @@ def _principal_system(scales: Scales) -> tuple[Floats, Floats, Floats]:
     axes = np.linalg.eigh(lagged.T @ lagged)[1][:, ::-1][:, :size]
     states = lagged @ axes
     transition = np.linalg.lstsq(states[:-1], states[1:])[0].T
-    transition *= 0.99 / max(0.99, spectral_radius(transition))
+    transition *= 0.99 / np.maximum(0.99, spectral_radius(transition))
     sd = np.maximum((states[1:] - states[:-1] @ transition.T).std(axis=0), 1e-6)
     emission = np.linalg.lstsq(states, rows)[0].T
     left = np.maximum((rows - states @ emission.T).var(axis=0), 0.05)

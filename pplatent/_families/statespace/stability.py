@@ -104,7 +104,7 @@ class Stable(patterns.PartlyFixed):
         matrix = np.where(self.free, transition, self.fixed)
         for at in self.blocks:
             inside = self._inside[at]
-            limit = max(_LARGEST_STARTING_ROOT, (1 + spectral_radius(inside)) / 2) + 1e-9
+            limit = max(_LARGEST_STARTING_ROOT, (1 + float(spectral_radius(inside))) / 2) + 1e-9
             while spectral_radius(matrix[at]) > limit:
                 matrix[at] = inside + 0.95 * (matrix[at] - inside)
         return matrix
@@ -142,7 +142,7 @@ class Stable(patterns.PartlyFixed):
             count = int(np.clip(2e5 / size**2, 200, 2e4))
             drawn = rng.normal(mean[at], sd[at], (count, size, size))
             stable = spectral_radius(np.where(self.free[at], drawn, self.fixed[at])) < 1
-            passed = max(stable.sum(), 0.5)
+            passed = max(float(stable.sum()), 0.5)
             total, variance = total + np.log(passed / count), variance + 1 / passed - 1 / count
         return total, variance**0.5
 

@@ -47,7 +47,7 @@ def starts_of(transitions: Floats, noises: Floats) -> tuple[Floats, Floats, Floa
     """The diagonal of each stationary P, which is infinite if there is none, P^-1 and log |P|."""
     count, size = transitions.shape[:2]
     found = np.full((count, size), np.inf), np.zeros((count, size, size)), np.full(count, np.inf)
-    given = (np.ascontiguousarray(matrices) for matrices in (transitions, noises))
+    given = np.ascontiguousarray(transitions), np.ascontiguousarray(noises)
     stationary_starts(*given, *found, np.empty((4, size, size)))
     return found
 
