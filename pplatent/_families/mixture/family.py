@@ -82,13 +82,16 @@ class GaussianMixtureFamily(MixtureDefinition):
         squares = np.outer(unit, unit) if shape.dense else unit[: shape.blocks[1]] ** 2
         units = {"weights": np.ones(1), "means": unit, "covariances": squares}
 
+        is_map = objective is Objective.POSTERIOR
+        has_spurious_maxima = floor is not None or (is_map and self._learns_scale)
+
         def is_sound(parameters: Floats) -> bool:
             return floor is None or not soundness.has_collapsed(shape, parameters, self._n_rows)
 
         def is_spurious(parameters: Floats) -> bool:
             # On a sample of the table, it is the sampled rows that chance can line up.
             n_rows = self._n_unlike_rows if table is self.table else len(tiles.source)
-            return floor is not None and bool(soundness.spurious(shape, parameters, n_rows))
+            return has_spurious_maxima and bool(soundness.spurious(shape, parameters, n_rows))
 
         def miniature(rng: Generator) -> tuple[Landscape, float] | None:
             if (sample := coreset(table, self.n_parameters, rng)) is None:
@@ -106,6 +109,11 @@ class GaussianMixtureFamily(MixtureDefinition):
             miniature,
             is_spurious=is_spurious,
         )
+
+    @property
+    def _learns_scale(self) -> bool:
+        """Such a prior lets a component be as thin as its rows, even if chance lined them up."""
+        return "hyper_df" in self.prior["covariances"]
 
     @cached_property
     def _n_rows(self) -> float:
@@ -236,9 +244,9 @@ class GaussianMixtureFamily(MixtureDefinition):
         else:
             found = findings.empty_components(self, parameters, self.membership)
         found += findings.unequal_columns(self) + findings.coincident_components(self, parameters)
-        if not used_prior:
-            return found + soundness.findings(self.shape, parameters[0], self._n_unlike_rows)
-        return found + findings.collinear_columns(self)
+        if not used_prior or (len(parameters) == 1 and self._learns_scale):
+            found += soundness.findings(self.shape, parameters[0], self._n_unlike_rows)
+        return found + findings.collinear_columns(self) if used_prior else found
 
 
 def _choose(probabilities: Floats, rng: Generator) -> Ints:

@@ -39,7 +39,7 @@ def spurious(shape: Shape, parameters: Floats, n_rows: float) -> list[int]:
     """
     weights, means, blocks = shape.split(parameters)
     counts, needed = weights * n_rows, _rows_needed(shape)
-    small = np.flatnonzero(counts < _AMPLE * needed)
+    small = np.flatnonzero((needed - 0.5 <= counts) & (counts < _AMPLE * needed))
     if _has_one_covariance(shape) or not len(small):
         return []
     pooled = (weights @ blocks.reshape(len(blocks), -1)).reshape(blocks.shape[1:])
@@ -80,7 +80,7 @@ def findings(shape: Shape, parameters: Floats, n_rows: float) -> list[Finding]:
     text = (
         f"Component {quoted(components)} rests on a few rows that lie close to one plane or point, "
         "as some do by chance, and no maximum was found without such a component. Use "
-        'fit(model, "map") or `sample`, fewer components, or a simpler `covariance_type`.'
+        "`sample`, fewer components, or a simpler `covariance_type`."
     )
     return [problem(text)]
 

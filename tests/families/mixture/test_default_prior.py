@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import pplatent as ppl
 from pplatent._families.mixture import defaults
+from pplatent._families.mixture.family import GaussianMixtureFamily
 from tests.families.mixture import oracle
 from tests.harness.planting import planted
 from tests.harness.running import QUIET, draws_of, fit, sample
@@ -93,6 +94,19 @@ def test_no_component_shrinks_onto_a_rounded_value():
 
     check()
     with planted(defaults._floor, "np.minimum(ties, table.summary.sd**2) + ", ""):
+        check()
+
+
+def test_map_passes_over_a_few_rows_that_lie_in_one_plane():
+    rng = np.random.default_rng(0)
+    table = np.r_[rng.standard_normal((40, 3)), rng.normal([5, 0, 0], [1, 1, 1e-4], (7, 3))]
+
+    def check():
+        covariances = draws_of(run(ppl.gaussian_mixture(table, 2), "map"))["covariances"]
+        assert np.linalg.eigvalsh(covariances).min() > 1e-3
+
+    check()
+    with planted(GaussianMixtureFamily._landscape, "is_map and self._learns_scale", "False"):
         check()
 
 
