@@ -136,8 +136,8 @@ FAULTS = [
     Fault(
         "A constant dropped from the ELBO",
         "_numerics/conjugates.py",
-        "(squares - 1).sum()",
-        "squares.sum()",
+        "(prior._squares(self.mean) - 1).sum()",
+        "prior._squares(self.mean).sum()",
         "families/mixture/test_variational.py"
         "::test_the_elbo_is_that_of_the_model_with_explicit_labels[full]",
     ),

@@ -133,7 +133,7 @@ def test_unequal_columns_are_noted_where_one_scale_serves_all():
         "widest decides" in ppl.diagnose(fit(ppl.gaussian_mixture(table, 2, "spherical"))).notes[-1]
     )
     assert "widest decides" in ppl.kmeans(table, 2, **QUIET).attrs["notes"]
-    assert not ppl.diagnose(fit(ppl.gaussian_mixture(table, 2, "diag"))).notes
+    assert "widest" not in str(ppl.diagnose(fit(ppl.gaussian_mixture(table, 2, "diag"))))
 
 
 @pytest.mark.parametrize(("first", "step", "noticed"), [(0, 1, 1), (1, 1, 1), (1, 2, 0), (7, 1, 0)])

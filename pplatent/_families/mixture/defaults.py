@@ -1,8 +1,10 @@
 """The default prior, which follows any linear change of the columns that the model itself does."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pplatent._families.family import Hyperparameters
 from pplatent._families.mixture.shape import Shape
@@ -31,7 +33,7 @@ def default_hyperparameters(shape: Shape, table: Table, within: Floats) -> Hyper
     else:
         total, sd = summary.sd**2, summary.sd
         if spherical:
-            total, floor, sd = total.mean(), floor.min(), sd.max()
+            total, floor, sd = total.mean(), floor.min(keepdims=True), sd.max()
         means["sigma"] = np.broadcast_to(_MEAN_SPREAD * sd, (count, size))
     # The least `hyper_df` that leaves the density bounded as a component shrinks onto a few rows.
     df, hyper_df = 2 * width + 2.0, width + 1.0 + (size if spherical else width)
@@ -69,6 +71,7 @@ def _floor(table: Table, within: Floats) -> Floats:
 
 
 def _tied_scatter(column: Floats, weights: Floats | None) -> float:
+    counts: NDArray[Any]
     if weights is None:
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     else:

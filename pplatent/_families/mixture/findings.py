@@ -31,15 +31,20 @@ def empty_components(
     batches = in_batches(membership(), draws, len(weights) * count, False)
     rows = np.concatenate([weights @ batch.reshape(len(batch), -1, count) for batch in batches])
     # Sorted within each draw, because the labels of empty components mean little.
-    n_empty = int((np.median(np.sort(rows, axis=1), axis=0) < _FEWEST_ROWS).sum())
+    often = (np.sort(rows, axis=1) < _FEWEST_ROWS).mean(axis=0)
+    # A spare component comes and goes. Twice the flat prior's chance of an empty one is a Bayes
+    # factor of 2 for leaving it out (Savage and Dickey).
+    by_chance = count * (count - 1) * _FEWEST_ROWS / table.total_weight
+    n_empty = int((often >= np.clip(2 * by_chance, 0.1, 0.5)).sum())
     if not n_empty or (table.weights_look_like_shares and n_empty == count):
         return []
-    emptiest = np.sort(np.argsort(np.median(rows, axis=0))[:n_empty])
+    emptiest = np.sort(np.argsort(np.quantile(rows, 0.1, axis=0))[:n_empty])
+    when = f" in {often[n_empty - 1]:.0%} of the draws" if often[n_empty - 1] < 1 else ""
     return [
         problem(
-            f"Component {quoted(emptiest)} is empty, or holds one row at most, so the data say "
-            f"next to nothing about its mean and covariance. Try n_components={count - n_empty}, "
-            "and look for an outlier."
+            f"Component {quoted(emptiest)} is empty, or holds one row at most{when}, so the data "
+            "say little about its mean and covariance. Try "
+            f"n_components={count - n_empty}, and look for an outlier."
         )
     ]
 

@@ -41,8 +41,8 @@ def gaussian_mixture(
         need. Ask for too many, and see `effective_components`.
     priors
         Unnamed distributions, in the data's units, to replace the default prior of "weights",
-        "means" or "covariances". One of the default's own kind (Dirichlet, Normal, and
-        InverseWishart or InverseGamma) keeps the compiled sampler.
+        "means" or "covariances". A conjugate one (Dirichlet, Normal, and InverseWishart or
+        InverseGamma) keeps the compiled sampler.
     row_weights
         How many times each row counts; 0 leaves it out.
     explicit_latents
