@@ -29,7 +29,7 @@ class _ThreadsPattern(threading.local):
 def thread_filter(action: Literal["ignore", "error"], message: str = "") -> Iterator[None]:
     """Filter the warnings whose text starts with `message`, in this thread and block alone."""
     filters: Any = warnings.filters
-    pattern = _ThreadsPattern()
+    pattern: Any = _ThreadsPattern()
     pattern.match = re.compile(re.escape(message)).match
     entry = action, pattern, Warning, None, 0
     filters.insert(0, entry)
@@ -38,7 +38,8 @@ def thread_filter(action: Literal["ignore", "error"], message: str = "") -> Iter
         yield
     finally:
         del pattern.match
-        for holder in (filters, warnings.filters):
+        current: Any = warnings.filters
+        for holder in (filters, current):
             with suppress(ValueError):
                 holder.remove(entry)
 

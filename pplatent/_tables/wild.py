@@ -5,6 +5,7 @@ guide. Every family reproduces the columns' spreads, and a cell that sets one of
 """
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -151,8 +152,8 @@ class _Sorted:
 
     def moments(self, span: slice) -> tuple[float, float]:
         values, shares = self.values[span], self.weights[span] / self.weights[span].sum()
-        mean = shares @ values
-        return mean, max(np.sqrt(shares @ (values - mean) ** 2), np.spacing(abs(mean)), 1e-100)
+        mean = float(shares @ values)
+        return mean, max(math.sqrt(shares @ (values - mean) ** 2), math.ulp(mean), 1e-100)
 
     def outside(self, span: slice) -> _Cells:
         outer, (mean, sd) = np.delete(self.values, span), self.moments(span)
