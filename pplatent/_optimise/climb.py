@@ -60,6 +60,10 @@ class Climb:
     A compiled step is iterated in a kernel, since on a small table it costs less than a call.
     """
 
+    position: Floats
+    objective: float
+    stop: Stop | None
+
     def __init__(self, ascent: Ascent, start: Floats) -> None:
         self._ascent = ascent
         self._units = _NO_UNITS if ascent.units is None else ascent.units
@@ -120,7 +124,7 @@ class Climb:
 
     def _restart(self, position: Floats, objective: float, following: Floats) -> None:
         self.position, self.objective = position, objective
-        self.stop: Stop | None = None if math.isfinite(objective) else Stop.COLLAPSED
+        self.stop = None if math.isfinite(objective) else Stop.COLLAPSED
         self._points[_BEST], self._points[_NEXT] = position, following
         self._state[0] = objective, objective, self._last_gain, 1.0, 4.0, _FIRST_STEP, _RUNNING
 
