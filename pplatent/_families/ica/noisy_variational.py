@@ -55,7 +55,8 @@ class NoisyApproximation(ICAApproximation):
         precisions = np.eye(count + 1) * prior.precision[:, None]
         precisions[:, :-1, :-1] += prior.exponent * prior.weights[:, None, None] * inverse(gram)
         squares = (prior.precision * (own.variances + (own.mean - prior.mean) ** 2)).sum()
-        return precisions, prior.constant - (squares + prior.exponent * log_determinant(gram)) / 2
+        penalty = float(squares + prior.exponent * log_determinant(gram))
+        return precisions, prior.constant - penalty / 2
 
     def _add_prior(self, q: Floats, slopes: Floats) -> float:
         own, noise = self._coefficients(q), self._split(q)[1]

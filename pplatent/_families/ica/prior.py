@@ -98,10 +98,9 @@ class Prior(Struct):
     def _joined(cls, own: CoefficientPrior, noise: NoisePrior, knee: Floats) -> "Prior":
         mean, precision = (np.r_[part[:, -1], part[:, :-1].ravel()] for part in own[:2])
         count = own.mean.shape[1] - 1
-        return cls(
-            *(mean, precision, own.weights, own.exponent, noise.power, noise.scale, noise.rate),
-            *(knee, own.constant + noise.constant, *np.zeros((2, count, count)), np.zeros(count)),
-        )
+        (coupling, lower), row = np.zeros((2, count, count)), np.zeros(count)
+        of_mixing, constant = (own.weights, own.exponent), own.constant + noise.constant
+        return cls(mean, precision, *of_mixing, *noise[:3], knee, constant, coupling, lower, row)
 
     @classmethod
     def flat(cls, size: int, count: int, n_variances: int) -> "Prior":

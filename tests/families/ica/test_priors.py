@@ -3,10 +3,10 @@
 from functools import partial
 
 import numpy as np
-import pymc as pm
 import pytest
 
 import pplatent as ppl
+from pplatent._families.family import Objective
 from pplatent._families.ica.noise_free_variational import NoiseFreeApproximation
 from pplatent._families.ica.noisy_variational import NoisyApproximation
 from pplatent._targets.target import Target
@@ -85,16 +85,16 @@ def test_variational_steps_follow_the_gradient_to_a_maximum(noise):
     assert_steps_climb(approximation, approximation.centre(q))
 
 
-@pytest.mark.usefixtures("interpreted")
-def test_a_changed_model_has_the_same_mode():
-    table = problem(60, True)[0]
-    model, changed = (ppl.ica(table, 2, NAMES, True) for _ in range(2))
-    with changed:
-        pm.Potential("nothing", 0 * changed["intercept"].sum())
-    assert not Target(changed).compiled
-    ours, theirs = (draws_of(fit(m, "map", **UNCHECKED)) for m in (model, changed))
-    for name, values in ours.items():
-        np.testing.assert_allclose(theirs[name], values, 0.01, 1e-3)
+def test_the_mode_is_taken_on_the_same_scale_by_the_kernels_and_in_a_changed_model():
+    table, truth = problem(30, True)
+    family = Target(model := truth.model(table)).family
+    draws = family.layout.split(family.start[None])
+    values = {model[name]: draws[name][0] for name in ("mixing", "noise_variance")}
+    volume = family.log_mode_volume(model).eval(values, mode="FAST_COMPILE")
+    height = family.landscape(Objective.POSTERIOR).ascent.step(family.start, family.start.copy())
+    assert height == pytest.approx(
+        volume + truth.log_prior(draws) + truth.log_likelihood(draws, table)
+    )
 
 
 def sources(rng, length):

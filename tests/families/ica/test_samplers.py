@@ -15,7 +15,7 @@ from tests.harness.running import UNCHECKED, draws_of, fit, pymc_sample, sample
 
 # Each method's step, and the transitions that it needs for one stored draw.
 METHODS = {
-    "gibbs": (ppl.Gibbs, 10),
+    "gibbs": (ppl.Gibbs, 40),
     "metropolis": (ppl.MetropolisHastings, 30),
     "langevin": (ppl.Langevin, 5),
     "sir": (ppl.SIR, 1),
