@@ -175,7 +175,10 @@ def test_changes_of_basis_reach_the_top_sooner(options, factors):
     family = Target(model).family
     fast, slow = family.approximation(), family.approximation()
     slow._rebasing.shifts = slow._rebasing.turns = False
-    point = family.layout.join(draws_of(ppl.unalign(ppl.fit(model, **UNCHECKED))), (1,))[0]
+    start = draws_of(ppl.unalign(ppl.fit(model, **UNCHECKED)))
+    if options is None:  # a prior that learns the scales leaves the top at EM's own basis
+        start["loadings"] = 2 * start["loadings"]
+    point = family.layout.join(start, (1,))[0]
     q, heights = plain_steps(fast, fast.around(point), 60)
     assert_rising(heights)
     assert heights[15] > plain_steps(slow, slow.around(point), 60)[1][-1]
