@@ -194,6 +194,10 @@ class Family(ABC):
         return {self.row_dim: self.table.row_labels}
 
     @property
+    def has_one_scale(self) -> bool:
+        return False
+
+    @property
     def has_explicit_latents(self) -> bool:
         return bool(self.options.get("explicit_latents"))
 

@@ -62,7 +62,8 @@ def collapse_advice(family: ConjugateFamily, search: Search) -> str:
     ):
         return ""
     # Without a result, no diagnosis will name a wild cell.
-    wild = wild_findings(table) if family.row_dim == OBS and not search.maxima else []
+    is_unseen = family.row_dim == OBS and not search.maxima
+    wild = wild_findings(table, family.has_one_scale) if is_unseen else []
     if texts := [finding.text for finding in wild if finding.is_problem]:
         return " " + " ".join(texts)
     columns = family.collapsed_columns(_collapsed_points(search.landscape))

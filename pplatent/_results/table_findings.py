@@ -12,9 +12,10 @@ def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
     """Rows that are not in memory are judged by their sample, which favours the far ones."""
     table = family.table
     if not isinstance(table, AbsentRows):
-        wild = wild_findings(table) if family.row_dim == OBS else []
+        wild = wild_findings(table, family.has_one_scale) if family.row_dim == OBS else []
         return wild + overlap_findings(family, table, is_sampled)
     if table.digest.sample is None:
         return []
     sample = table.digest.sample.weighted(table.total_weight)
-    return wild_findings(sample, names_rows=False) + overlap_findings(family, sample, is_sampled)
+    wild = wild_findings(sample, family.has_one_scale, names_rows=False)
+    return wild + overlap_findings(family, sample, is_sampled)

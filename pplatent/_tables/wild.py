@@ -21,6 +21,7 @@ from pplatent._tables.table import Table
 # Cells are material if they add this share to a column's variance (a quarter to its sd), and in a
 # wide table also this share to the sum of the standardised variances.
 MATERIAL, _MATERIAL_TO_ALL = 0.56, 0.05
+_SLIGHT = 0.01
 FAR = 6.0  # in sds of the other cells
 FALSE_ALARM = 0.05
 # The tail index that a Gaussian's outer quarter seems to have. Ties would suggest a lighter one.
@@ -49,8 +50,11 @@ class _Cells:
     is_residual: bool = False
 
 
-def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
-    """`names_rows` is False for a sample, whose rows have lost their labels."""
+def wild_findings(table: Table, one_scale: bool = False, names_rows: bool = True) -> list[Finding]:
+    """`one_scale` says that the model has one for all columns, so that a narrow one counts little.
+
+    `names_rows` is False for a sample, whose rows have lost their labels.
+    """
     size = len(table.columns)
     material = np.sqrt(1 + max(MATERIAL, _MATERIAL_TO_ALL * size))
     apart = [cells for d in _columns_with_gaps(table) if (cells := _apart_in_column(table, d))]
@@ -60,6 +64,8 @@ def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
         return cells.is_code or cells.chance < FALSE_ALARM / trials
 
     def is_problem(cells: _Cells) -> bool:
+        if one_scale and _is_slight(table, cells):
+            return False
         return bool(is_wild(cells) and (cells.widening >= material or _shifts_mean(table, cells)))
 
     if not any(map(is_problem, apart)):
@@ -92,8 +98,8 @@ def wild_findings(table: Table, names_rows: bool = True) -> list[Finding]:
 
 
 def warn_of_wild_cells(table: Table) -> None:
-    """For a method whose result has no diagnosis."""
-    for finding in wild_findings(table):
+    """For a method whose result has no diagnosis, and which has one scale for all columns."""
+    for finding in wild_findings(table, one_scale=True):
         if finding.is_problem:
             warn(finding.text)
 
@@ -118,6 +124,14 @@ def _described(table: Table, cells: _Cells, names_rows: bool) -> str:
 
 def is_code(value: float) -> bool:
     return bool(_CODE.fullmatch(f"{value:.7g}"))
+
+
+def _is_slight(table: Table, cells: _Cells) -> bool:
+    """Whether the variance that the cells add is nothing beside the average column's."""
+    weight, mean, sd, _, _ = table.summary
+    squares = (table.values[cells.rows, cells.column] - mean[cells.column]) ** 2
+    added = table.weights[cells.rows] @ squares / weight[cells.column]
+    return not cells.is_code and bool(added < _SLIGHT * np.mean(sd**2))
 
 
 def _shifts_mean(table: Table, cells: _Cells) -> bool:

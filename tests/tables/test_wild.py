@@ -123,3 +123,10 @@ def test_a_long_tail_is_seldom_blamed():
         check()
     skewed = np.exp(1.5 * np.random.default_rng(0).normal(size=(100, 200)))
     assert sum(bool(problems(column)) for column in skewed) <= 8
+
+
+def test_a_narrow_column_counts_little_where_one_scale_serves_all():
+    table = spoiled(ppl.datasets.holzinger(), 5, "x4", 99).eval("x4 = x4 / 200")
+    for factory, is_named in ((ppl.factor_analysis, True), (ppl.ppca, False)):
+        found = ppl.diagnose(fit(factory(table, 2), **UNCHECKED), warn=False).problems
+        assert any("Row 5" in text for text in found) == is_named

@@ -144,6 +144,10 @@ class FactorDefinition(ConjugateFamily):
         return default_hyperparameters(self._rows, axes, self.isotropic, self.is_sparse)
 
     @property
+    def has_one_scale(self) -> bool:
+        return self.isotropic
+
+    @property
     def is_sparse(self) -> bool:
         return bool(self.options.get("sparse"))
 

@@ -42,10 +42,14 @@ class MixtureDefinition(ConjugateFamily):
         size = len(self.table.columns)
         return Shape(self.options["n_components"], size, self.options["covariance_type"])
 
+    @property
+    def has_one_scale(self) -> bool:
+        return self.shape.covariance_type == "spherical"
+
     @cached_property
     def _unit(self) -> Floats:
         sd = self.table.summary.sd
-        return np.full_like(sd, sd.max()) if self.shape.covariance_type == "spherical" else sd
+        return np.full_like(sd, sd.max()) if self.has_one_scale else sd
 
     @cached_property
     def _within(self) -> Floats:
