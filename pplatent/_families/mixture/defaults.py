@@ -33,7 +33,7 @@ def default_hyperparameters(shape: Shape, table: Table, within: Floats) -> Hyper
     else:
         total, sd = summary.sd**2, summary.sd
         if spherical:
-            total, floor, sd = total.mean(), floor.min(keepdims=True), sd.max()
+            total, floor, sd = np.array(total.mean()), np.array(floor.min()), np.array(sd.max())
         means["sigma"] = np.broadcast_to(_MEAN_SPREAD * sd, (count, size))
     # The least `hyper_df` that leaves the density bounded as a component shrinks onto a few rows.
     df, hyper_df = 2 * width + 2.0, width + 1.0 + (size if spherical else width)
