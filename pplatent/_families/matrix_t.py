@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import pytensor.tensor as pt
+from scipy.special import multigammaln
 
 from pplatent._bridge.pymc import (
     Continuous,
@@ -54,6 +55,12 @@ class MatrixT(Continuous):
         constant -= (pt.log(sigma) + math.log(math.pi) / 2).sum(axis=(-2, -1))
         lower = pt.linalg.cholesky(pt.eye(count) + scaled.mT @ scaled)
         return constant - (nu + size) * log_diagonal(lower)
+
+
+def log_constant(nu: float, size: int, count: int) -> float:
+    """The matrix t's normalising constant, over that of a standard normal."""
+    gammas = multigammaln((nu + size) / 2, count) - multigammaln(nu / 2, count)
+    return float(gammas + size * count * math.log(2) / 2)
 
 
 def log_polar_volume(value: Tensor, sigma: Tensor) -> Tensor:

@@ -134,3 +134,8 @@ def _transform_for(prior: Tensor, own: Any) -> Any:
 
 def argument_names(parameter: Parameter) -> list[str]:
     return list(dict.fromkeys(name for kind in parameter.kinds for name in _ARGUMENTS[kind]))
+
+
+def argument_dims(parameter: Parameter) -> tuple[str, ...]:
+    """Each argument has the first few. The covariance of a vector has its last dimension twice."""
+    return (*parameter.dims, *(f"{dim}_" for dim in parameter.dims[-1:]))

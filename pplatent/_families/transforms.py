@@ -48,15 +48,6 @@ class Standardised(Scaled):
         return self._gathered(pt.zeros_like(value) + np.log(self.unit))
 
 
-class StandardisedMatrix(Standardised):
-    """The same, for a prior with one density for the whole matrix."""
-
-    ndim_supp = 2
-
-    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return super().log_jac_det(value).sum(axis=(-2, -1))
-
-
 class LogVariance(Scaled):
     """log(value / unit^2)."""
 

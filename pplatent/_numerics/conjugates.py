@@ -111,10 +111,6 @@ class InverseWishart(NamedTuple):
     nu: Floats
     scale: Floats
 
-    @classmethod
-    def from_inverse_gamma(cls, alpha: Floats, beta: Floats) -> Self:
-        return cls(2 * np.asarray(alpha), 2 * np.asarray(beta)[..., None, None])
-
     @property
     def _halves(self) -> Floats:
         return (self.nu[..., None] - np.arange(self.scale.shape[-1])) / 2

@@ -7,6 +7,7 @@ from numpy.random import Generator
 from pplatent._bridge import lanes
 from pplatent._bridge.lanes import LANES
 from pplatent._bridge.numba import kernel
+from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
 
 # A gamma of tiny shape underflows; this keeps weights positive and variances finite.
@@ -36,6 +37,24 @@ def fill_normal(rng: Generator, scale: float, out: Floats) -> None:
 def gamma(rng: Generator, shape: float) -> float:
     """Gamma(shape, rate 1)."""
     return max(rng.standard_gamma(shape), _SMALLEST_GAMMA)
+
+
+@kernel
+def wishart(rng: Generator, df: float, lower: Floats, column: Floats, out: Floats) -> None:
+    """out ~ Wishart(df, (L L')^-1), which is L^-T B B' L^-1 for Bartlett's triangle B.
+
+    lower, out (K, K); column (K) is scratch.
+    """
+    size = len(out)
+    linalg.fill(out, 0.0)
+    for k in range(size):
+        for i in range(size):
+            column[i] = normal(rng) if i > k else 0.0
+        column[k] = math.sqrt(2.0 * gamma(rng, 0.5 * (df - k)))
+        linalg.solve_upper(lower, column, size)
+        for i in range(size):
+            for j in range(size):
+                out[i, j] += column[i] * column[j]
 
 
 @kernel

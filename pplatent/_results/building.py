@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pplatent._bridge.clock import compiling
 from pplatent._bridge.pymc import constant_value, without_initvals
 from pplatent._families.family import OBSERVED, Alignment, Draws, Family
+from pplatent._families.priors import argument_dims
 from pplatent._families.reading import Reading
 from pplatent._families.summed import Summed
 from pplatent._numerics.averaging import evenly_thinned
@@ -105,8 +106,7 @@ def _family_attrs(reading: Reading) -> dict[str, Any]:
 def _priors(reading: Reading, labeller: "_Labeller") -> xr.Dataset:
     numbers = {}
     for name, hyperparameters in reading.family.given_prior.items():
-        dims = reading.family.parameters[name].dims
-        dims += tuple(f"{dim}_" for dim in dims[-1:])  # for the covariance of a vector
+        dims = argument_dims(reading.family.parameters[name])
         for argument, value in hyperparameters.items():
             numbers[f"{name}_{argument}"] = value
             labeller.dims[f"{name}_{argument}"] = dims[: value.ndim]

@@ -3,6 +3,7 @@
 import json
 import textwrap
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -16,6 +17,7 @@ from pplatent._results import convergence
 from pplatent._results.arranging import by_draw
 from pplatent._results.rounding import rounding_findings
 from pplatent._results.stored import (
+    StoredParameters,
     joining_fault,
     mode_record,
     posterior_of,
@@ -104,25 +106,37 @@ def attach_diagnostics(
         result["diagnostics"] = table.assign(modes).assign_attrs(attrs)
 
 
+class _Fitted(NamedTuple):
+    family: Family
+    parameters: StoredParameters
+
+
+def _fitted(result: xr.DataTree) -> _Fitted | None:
+    """None for a model that is of no family."""
+    if "family" not in result.attrs:
+        return None
+    family = stored_family(result)
+    return _Fitted(family, unchecked_parameters(result, family))
+
+
 def diagnosed_draws(result: xr.DataTree) -> xr.Dataset:
-    return _identified(result, stored_family(result) if "family" in result.attrs else None)
+    return _identified(result, _fitted(result))
 
 
-def _identified(result: xr.DataTree, family: Family | None) -> xr.Dataset:
-    posterior = posterior_of(result, family)
-    return (
-        family.identified(posterior, unchecked_parameters(result, family)) if family else posterior
-    )
+def _identified(result: xr.DataTree, fitted: _Fitted | None) -> xr.Dataset:
+    if fitted is None:
+        return posterior_of(result)
+    return fitted.family.identified(posterior_of(result, fitted.family), fitted.parameters)
 
 
 def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
     posterior_of(result)
-    family = stored_family(result) if "family" in result.attrs else None
+    fitted = _fitted(result)
     found, table = recorded_findings(result, "run"), xr.Dataset()
     if "fit" not in result.children:
-        posterior = _identified(result, family)
+        posterior = _identified(result, fitted)
         table = convergence.statistics(posterior)
-        found += _chain_findings(result, posterior, table, family)
+        found += _chain_findings(result, posterior, table, fitted)
     elif not result["fit"]["converged"].item():
         reason = _STOPS[result["fit"].attrs["stop_reason"]]
         found.append(problem(f"The fit has not converged: {reason}."))
@@ -130,18 +144,18 @@ def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
     pareto_k = float(record.get("pareto_k", np.nan))
     if result.attrs.get("approximate"):
         found.append(_approximation_finding(pareto_k))
-    if family is not None:
+    if fitted is not None:
+        family, parameters = fitted
         used_prior = result.attrs["method"] != "em"
         if isinstance(family.table, AbsentRows):
             found += stored_findings(result)
         elif result.attrs.get("approximate"):
-            found += family.approximate_findings(unchecked_parameters(result, family))
+            found += family.approximate_findings(parameters)
         else:
-            found += family.findings(unchecked_parameters(result, family), used_prior)
+            found += family.findings(parameters, used_prior)
         found += _row_findings(family, used_prior)
         found += table_findings(family, "fit" not in result.children)
-    if family is not None:
-        found += rounding_findings(family, unchecked_parameters(result, family))
+        found += rounding_findings(family, parameters)
     problems = [finding.text for finding in found if finding.is_problem]
     notes = [finding.text for finding in found if not finding.is_problem]
     for text in problems if warn else []:
@@ -166,11 +180,11 @@ def _approximation_finding(pareto_k: float) -> Finding:
 
 
 def _chain_findings(
-    result: xr.DataTree, posterior: xr.Dataset, table: xr.Dataset, family: Family | None
+    result: xr.DataTree, posterior: xr.Dataset, table: xr.Dataset, fitted: _Fitted | None
 ) -> list[Finding]:
     disagreement, rivalry = "", " Give priors that rule one out, or report both."
-    if family is not None and family.symmetry is not None:
-        parts = family.parts_name
+    if fitted is not None and fitted.family.symmetry is not None:
+        parts = fitted.family.parts_name
         disagreement = f" If it persists, the data may not support this many {parts}."
         rivalry = f" Try another `n_{parts}`, or priors that rule one explanation out."
         if not result.attrs["aligned"]:
@@ -181,7 +195,7 @@ def _chain_findings(
     found = convergence.mixing_findings(table, posterior, disagreement)
     if "sample_stats" in result.children:
         found += convergence.sampler_findings(by_draw(result["sample_stats"].to_dataset()))
-    if family and (fault := joining_fault(result, unchecked_parameters(result, family))):
+    if fitted is not None and (fault := joining_fault(result, fitted.parameters)):
         found.insert(0, problem(fault))
     return found + convergence.mode_findings(mode_record(result), rivalry)
 

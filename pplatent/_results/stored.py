@@ -13,7 +13,7 @@ import xarray as xr
 from pplatent._arguments import quoted
 from pplatent._families.building import build_model
 from pplatent._families.family import OBSERVED, Draws, Family, Hyperparameters
-from pplatent._families.priors import argument_names
+from pplatent._families.priors import argument_dims, argument_names
 from pplatent._families.reading import FAMILIES
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Floats
@@ -141,8 +141,8 @@ def _writeable_view(values: np.ndarray) -> Floats:
 
 
 def _stored_prior(family: Family, priors: xr.Dataset) -> Hyperparameters:
-    dims = {  # the covariance of a vector has its last dimension twice
-        f"{name}_{argument}": (*parameter.dims, *(f"{dim}_" for dim in parameter.dims[-1:]))
+    dims = {
+        f"{name}_{argument}": argument_dims(parameter)
         for name, parameter in family.parameters.items()
         for argument in argument_names(parameter)
     }

@@ -104,7 +104,9 @@ class Chunks:
         n_rows, total = 0, np.zeros(())
         try:
             for table in self._tables():
-                n_rows, total = n_rows + len(table.values), total + _sums_of_squares(table)
+                n_rows += len(table.values)
+                if self.can_be_read_again:
+                    total = total + _sums_of_squares(table)
                 yield table
                 del table  # so that it is gone before the next is made
         except (ValueError, OSError) as error:

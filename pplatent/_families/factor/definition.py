@@ -28,7 +28,7 @@ from pplatent._families.family import (
 from pplatent._families.matrix_t import MatrixT
 from pplatent._families.reciprocal_wald import ReciprocalWald
 from pplatent._families.rotations import Rotations, signal_ratios
-from pplatent._families.transforms import LogVariance, Standardised, StandardisedMatrix
+from pplatent._families.transforms import LogVariance, Standardised
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._tables.table import COMPONENT, FEATURE, OBS
 
@@ -123,14 +123,15 @@ class FactorDefinition(ConjugateFamily):
         unit, mean = self._unit, self.table.summary.mean
         vector, matrix = unit.shape, (len(unit), self.count)
         noise_dims, noise = ((), ()) if self.isotropic else ((FEATURE,), vector)
-        scaled = StandardisedMatrix(unit[:, None]), LogVariance(unit[0] if self.isotropic else unit)
+        scaled = Standardised(unit[:, None], joint=True)
+        logged = LogVariance(unit[0] if self.isotropic else unit)
         return {
             "intercept": Parameter((FEATURE,), vector, vector, pm.Normal, Standardised(unit, mean)),
             "loadings": Parameter(
-                (FEATURE, COMPONENT), matrix, matrix, pm.Normal, scaled[0], default=MatrixT
+                (FEATURE, COMPONENT), matrix, matrix, pm.Normal, scaled, default=MatrixT
             ),
             "noise_variance": Parameter(
-                noise_dims, noise, noise, pm.InverseGamma, scaled[1], default=ReciprocalWald
+                noise_dims, noise, noise, pm.InverseGamma, logged, default=ReciprocalWald
             ),
         }
 

@@ -9,19 +9,13 @@ import math
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import multigammaln
 
 from pplatent._bridge.lanes import LANES, load, spread, store, total
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
+from pplatent._families.matrix_t import log_constant
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
-
-
-def log_constant(nu: float, size: int, count: int) -> float:
-    """The matrix t's normalising constant, over that of a standard normal."""
-    gammas = multigammaln((nu + size) / 2, count) - multigammaln(nu / 2, count)
-    return float(gammas + size * count * math.log(2) / 2)
 
 
 class Relevance(Struct):
@@ -98,21 +92,10 @@ class Relevance(Struct):
 
     @kernel
     def draw(self, rng: Generator) -> None:
-        """Lambda^-1 ~ Wishart(power, (I + V'V)^-1), which is L^-T B B' L^-1 by Bartlett."""
+        """Lambda^-1 ~ Wishart(power, (I + V'V)^-1)."""
         if self.power == 0:
             return
-        root, count = self.root, len(self.root)
-        for i in range(count):
-            for j in range(count):
-                root[i, j] = draws.normal(rng) if j > i else 0.0
-            root[i, i] = math.sqrt(2.0 * draws.gamma(rng, 0.5 * (self.power - i)))
-            linalg.solve_upper(self.lower, root[i], count)
-        for i in range(count):
-            for j in range(i + 1):
-                value = 0.0
-                for k in range(count):
-                    value += root[k, i] * root[k, j]
-                self.precision[i, j] = self.precision[j, i] = value
+        draws.wishart(rng, self.power, self.lower, self.root[0], self.precision)
         self._set_slope()
 
     @kernel

@@ -23,7 +23,7 @@ from pplatent._families.family import (
     Symmetry,
 )
 from pplatent._families.ica.alignment import SignedPermutations
-from pplatent._families.ica.posterior import Relative, RelativeMatrix, SoftVariance
+from pplatent._families.ica.posterior import Relative, SoftVariance
 from pplatent._families.ica.shapes import SHAPES, Shape
 from pplatent._families.matrix_t import MatrixT
 from pplatent._families.reciprocal_wald import ReciprocalWald
@@ -180,7 +180,6 @@ class ICADefinition(ConjugateFamily):
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         intercept, mixing, _ = self.split(self.start)
-        relative, default = (RelativeMatrix, MatrixT) if self._is_tall else (Relative, None)
         vector, matrix, basis = intercept.shape, mixing.shape, self._basis
         parameters = {
             "intercept": Parameter(
@@ -191,9 +190,9 @@ class ICADefinition(ConjugateFamily):
                 matrix,
                 matrix,
                 pm.Normal,
-                relative(basis, mixing),
+                Relative(basis, mixing, joint=self._is_tall),
                 None,
-                default,
+                MatrixT if self._is_tall else None,
             ),
         }
         if (shape := self.noise_shape) is not None:

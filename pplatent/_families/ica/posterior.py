@@ -33,16 +33,8 @@ class Relative(Standardised):
         return self.centre + self.unit @ pt.as_tensor(value)
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.zeros_like(value) + np.linalg.slogdet(self.unit).logabsdet / len(self.unit)
-
-
-class RelativeMatrix(Relative):
-    """The same, for a prior with one density for the whole matrix."""
-
-    ndim_supp = 2
-
-    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return super().log_jac_det(value).sum(axis=(-2, -1))
+        each = np.linalg.slogdet(self.unit).logabsdet / len(self.unit)
+        return self._gathered(pt.zeros_like(value) + each)
 
 
 class SoftVariance(LogVariance):

@@ -10,6 +10,7 @@ from scipy.special import gammaln
 from pplatent._bridge.numba import kernel
 from pplatent._bridge.structs import Struct
 from pplatent._families.family import Hyperparameters
+from pplatent._families.matrix_t import log_constant
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import log_determinant
@@ -38,10 +39,9 @@ class CoefficientPrior(NamedTuple):
         size, count = mixing["sigma"].shape
         if "nu" not in mixing:
             return cls(mean, precision, np.zeros(size), 0.0, constant)
-        weights, halves = precision[:, 0].copy(), (mixing["nu"] - np.arange(count)) / 2
+        weights, nu = precision[:, 0].copy(), float(mixing["nu"])
         precision[:, :-1] = 0
-        constant += (gammaln(halves + size / 2) - gammaln(halves) + size * math.log(2) / 2).sum()
-        return cls(mean, precision, weights, float(mixing["nu"] + size), constant)
+        return cls(mean, precision, weights, nu + size, constant + log_constant(nu, size, count))
 
     def gram(self, mixing: Floats) -> Floats:
         """A' diag(w) A."""
@@ -181,19 +181,9 @@ class Prior(Struct):
 
     @kernel
     def draw_coupling(self, rng: Generator, parameters: Floats) -> None:
-        """C ~ Wishart(exponent, (I + A' diag(w) A)^-1), by the columns of Bartlett's triangle."""
-        row, count = self.row, len(self.row)
-        if self.exponent == 0 or not self._factorise(parameters):
-            return
-        linalg.fill(self.coupling, 0.0)
-        for k in range(count):
-            for i in range(count):
-                row[i] = draws.normal(rng) if i > k else 0.0
-            row[k] = math.sqrt(2.0 * draws.gamma(rng, 0.5 * (self.exponent - k)))
-            linalg.solve_upper(self.lower, row, count)
-            for i in range(count):
-                for j in range(count):
-                    self.coupling[i, j] += row[i] * row[j]
+        """C ~ Wishart(exponent, (I + A' diag(w) A)^-1)."""
+        if self.exponent != 0 and self._factorise(parameters):
+            draws.wishart(rng, self.exponent, self.lower, self.row, self.coupling)
 
     @kernel
     def curvature(self, d: int, i: int, j: int) -> float:

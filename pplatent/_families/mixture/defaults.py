@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from pplatent._families.family import Hyperparameters
 from pplatent._families.mixture.shape import Shape
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import batches
 from pplatent._tables.table import Table
 
 _MEAN_SPREAD = 2.0
 # Shares of a variance that keep matrices positive definite when columns are collinear.
 _RIDGE, _LEAST_VARIANCE = 1e-9, 1e-11
-_CELLS_AT_ONCE = 2**18
 
 
 def default_hyperparameters(shape: Shape, table: Table, within: Floats) -> Hyperparameters:
@@ -50,9 +50,9 @@ def default_hyperparameters(shape: Shape, table: Table, within: Floats) -> Hyper
 def _covariance(table: Table) -> Floats:
     """Off the diagonal a missing cell counts as its column's mean, which keeps it semidefinite."""
     _, mean, sd, _, _ = table.summary
-    total, step, weights = np.zeros((len(sd),) * 2), _CELLS_AT_ONCE // len(sd) + 1, table.weights
-    for start in range(0, len(weights), step):
-        rows = start + np.flatnonzero(weights[start : start + step])
+    total, weights = np.zeros((len(sd),) * 2), table.weights
+    for span in batches(len(weights), len(sd)):
+        rows = span.start + np.flatnonzero(weights[span])
         deviations = np.nan_to_num(table.values[rows] - mean) * np.sqrt(weights[rows, None])
         total += deviations.T @ deviations
     total /= table.total_weight

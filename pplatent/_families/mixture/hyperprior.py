@@ -107,23 +107,13 @@ class Hyperprior(Struct):
 
     @kernel
     def draw(self, rng: Generator) -> None:
-        """After `weigh`: scale = floor + X, where X = L^-T B B' L^-1 for Bartlett's triangle B."""
-        count, size, columns = len(self.scale), len(self.matrix), self.matrix
+        """After `weigh`: scale = floor + X."""
+        count, scratch = len(self.scale), self.matrix[0]
         for m in range(len(self.floor)):
             self._reset(m)
             first, stop = (count, count + 1) if rng.random() < self.shared[m] else (0, count)
             for g in range(first, stop):
-                for j in range(size):
-                    for i in range(size):
-                        columns[j, i] = draws.normal(rng) if i > j else 0.0
-                    columns[j, j] = math.sqrt(2.0 * draws.gamma(rng, 0.5 * (self._freedom(g) - j)))
-                    linalg.solve_upper(self.factors[g, m], columns[j], size)
-                for i in range(size):
-                    for j in range(i + 1):
-                        value = 0.0
-                        for d in range(size):
-                            value += columns[d, i] * columns[d, j]
-                        self.product[i, j] = value
+                draws.wishart(rng, self._freedom(g), self.factors[g, m], scratch, self.product)
                 self._add_product(g, m, 1.0)
 
     @kernel

@@ -18,7 +18,7 @@ from pplatent._families.matrix_t import MatrixT, log_polar_volume
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
-from pplatent._families.transforms import StandardisedMatrix
+from pplatent._families.transforms import Standardised
 from pplatent._numerics import linalg, padded
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, Maps, evaluate
@@ -125,7 +125,7 @@ class DynamicFactorFamily(StateSpaceFamily):
     def parameters(self) -> dict[str, Parameter]:
         parameters = super().parameters
         own = parameters["loadings"]
-        transform = StandardisedMatrix(own.transform.unit, own.transform.centre)
+        transform = Standardised(own.transform.unit, own.transform.centre, joint=True)
         return parameters | {"loadings": replace(own, transform=transform, default=MatrixT)}
 
     @cached_property

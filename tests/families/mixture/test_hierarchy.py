@@ -14,7 +14,7 @@ from pplatent._families.mixture.variational import MixtureApproximation
 from pplatent._numerics.tilted_wishart import tilted_wishart
 from tests.families.mixture import oracle
 from tests.families.mixture.test_gibbs import GAPS, refill
-from tests.harness import variational
+from tests.families.mixture.test_variational import check_climb_to_a_maximum
 from tests.harness.geweke import assert_geweke
 from tests.harness.planting import planted
 from tests.harness.running import UNCHECKED
@@ -99,16 +99,7 @@ def test_that_catches_a_constant_without_the_tilt():
 
 
 def check_maximum(kind):
-    truth, rng = truth_of(kind), np.random.default_rng(2)
-    approximation, q, elbo = variational.best_q(truth.model(TABLE))
-    prior = truth.parameters(rng, 20_000)
-    variational.assert_steps_climb(
-        approximation, approximation.family.layout.join(prior, (20_000,))[0]
-    )
-    others = (approximation.around(p) for p in approximation.draw(q, 8, rng)[0])
-    variational.assert_is_a_maximum(approximation, q, elbo, [other - q for other in others])
-    evidence = logsumexp(truth.log_likelihood(prior, TABLE), b=1 / 20_000)
-    assert evidence - 4 < elbo < evidence
+    check_climb_to_a_maximum(TABLE, truth_of(kind), most_below_evidence=4)
 
 
 @pytest.mark.parametrize("kind", oracle.KINDS)

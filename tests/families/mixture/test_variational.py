@@ -96,9 +96,8 @@ def test_that_catches_the_means_being_taken_as_certain():
         check_elbo_with_gaps("diag")
 
 
-@pytest.mark.parametrize("kind", oracle.KINDS)
-def test_steps_climb_to_a_maximum_below_the_evidence(kind):
-    (table, truth), rng = small(kind, 0.2, n_rows=8), np.random.default_rng(2)
+def check_climb_to_a_maximum(table, truth, *, most_below_evidence):
+    rng = np.random.default_rng(2)
     approximation, q, elbo = variational.best_q(truth.model(table))
     prior = truth.parameters(rng, 20_000)
     start = approximation.family.layout.join(prior, (20_000,))[0]
@@ -106,7 +105,12 @@ def test_steps_climb_to_a_maximum_below_the_evidence(kind):
     others = (approximation.around(p) for p in approximation.draw(q, 8, rng)[0])
     variational.assert_is_a_maximum(approximation, q, elbo, [other - q for other in others])
     evidence = logsumexp(truth.log_likelihood(prior, table), b=1 / 20_000)
-    assert evidence - 3 < elbo < evidence
+    assert evidence - most_below_evidence < elbo < evidence
+
+
+@pytest.mark.parametrize("kind", oracle.KINDS)
+def test_steps_climb_to_a_maximum_below_the_evidence(kind):
+    check_climb_to_a_maximum(*small(kind, 0.2, n_rows=8), most_below_evidence=3)
 
 
 @pytest.mark.parametrize("kind", oracle.KINDS)
