@@ -11,6 +11,7 @@ from benchmarks.measure import print_table, use_one_thread
 BENCHMARKS = {
     "imports": "time that importing pplatent adds to importing PyMC",
     "cores": "time of the default sampler on one core and on two",
+    "changed": "compilation and speed after a change of prior or an added term",
     "rate": "arithmetic in the mixture's pass, against a matrix product",
     "samplers": "each of our samplers on a plain PyMC model, against pm.Metropolis and nutpie",
     "iteration": "time of one EM iteration, against a peer library",

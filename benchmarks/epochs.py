@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.measure import Row, cpu_timed
 from benchmarks.workloads import Workload
-from pplatent._families.amortised import TrainingOptions
-from pplatent._families.reading import read_model
+from pplatent._model.amortised import TrainingOptions
 from pplatent._progress import Progress
+from pplatent._targets.reading import read_model
 
 SIZES = 2_000, 20_000, 200_000
 ROWS_TIMED = 200_000

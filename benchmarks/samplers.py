@@ -25,7 +25,7 @@ from benchmarks import draws
 from benchmarks.baselines.nuts import Sampler
 from benchmarks.measure import Row
 from benchmarks.workloads import Workload
-from pplatent._bridge.clock import Stopwatch
+from pplatent._jit.clock import Stopwatch
 
 SETTINGS = {"tune": 1000, "chains": 4, "cores": 1}
 QUIET = {"progressbar": False, "compute_convergence_checks": False}

@@ -14,7 +14,7 @@ from sklearn.mixture import BayesianGaussianMixture
 from benchmarks.iteration import LONG, seconds_per_pass
 from benchmarks.measure import Row, cpu_timed
 from benchmarks.workloads import Workload
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
 from pplatent._targets.target import Target
 
 
@@ -22,7 +22,7 @@ def rows(workload: Workload, seeds: range) -> Iterator[Row]:
     data = np.asarray(workload.load())
     family = Target(workload.model(data)).family
     assert family is not None
-    approximation, starts = family.approximation(), family.landscape(Objective.POSTERIOR).starts
+    approximation, starts = family.approximation(), family.objective(Goal.POSTERIOR).starts
 
     def our_seconds(seed: int) -> float:
         q = approximation.around(next(starts(np.random.default_rng(seed))))

@@ -8,10 +8,10 @@ from types import ModuleType
 from typing import Any
 
 import pplatent as ppl
+from pplatent._data.lattices import Dequantized
 from pplatent._families.factor.pca import PCA
+from pplatent._families.factor.table import FactorTable
 from pplatent._results.diagnosis import Report
-from pplatent._results.factor_table import FactorTable
-from pplatent._tables.lattices import Dequantized
 
 DOCS = Path(__file__).parent
 # Users get these from functions, and never make them.

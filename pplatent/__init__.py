@@ -5,33 +5,41 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pplatent import datasets, distributions, energy, montecarlo, plots
+    from pplatent._data.lattices import dequantize
     from pplatent._families.factor.model import factor_analysis, ppca
     from pplatent._families.factor.pca import pca
+    from pplatent._families.factor.table import factor_table
     from pplatent._families.ica.model import ica
     from pplatent._families.mixture.kmeans import kmeans
-    from pplatent._families.mixture.model import gaussian_mixture
+    from pplatent._families.mixture.model import gaussian_mixture, mixture
     from pplatent._families.neural.model import neural_latent
     from pplatent._families.statespace.model import dynamic_factor, state_space, structural
+    from pplatent._families.statespace.series_queries import (
+        forecast,
+        residuals,
+        state_covariances,
+        state_draws,
+    )
+    from pplatent._families.statespace.tracking import KalmanFilter
     from pplatent._findings import DiagnosticWarning
-    from pplatent._inference.align import align
-    from pplatent._inference.compare import compare_samplers
-    from pplatent._inference.em import em
-    from pplatent._inference.fit import fit
-    from pplatent._inference.sample import sample
-    from pplatent._inference.stream import fit_stream
+    from pplatent._fit.em import em
+    from pplatent._fit.fit import fit
+    from pplatent._fit.stream import fit_stream
+    from pplatent._mcmc.align import align
+    from pplatent._mcmc.compare import compare_samplers
+    from pplatent._mcmc.sample import sample
+    from pplatent._mcmc.samplers.gibbs import Gibbs
+    from pplatent._mcmc.samplers.langevin import Langevin
+    from pplatent._mcmc.samplers.metropolis import MetropolisHastings
+    from pplatent._mcmc.samplers.sir import SIR
     from pplatent._results.bound import e_step, elbo
     from pplatent._results.diagnosis import diagnose
-    from pplatent._results.factor_table import factor_table
     from pplatent._results.pointwise import log_likelihood
     from pplatent._results.queries import impute, latents, log_density, reconstruct, simulate
     from pplatent._results.rounding import discrete_bound
-    from pplatent._results.series import forecast, residuals, state_covariances, state_draws
     from pplatent._results.sizes import effective_components
     from pplatent._results.stored import model_from, unalign
-    from pplatent._results.tracking import KalmanFilter
     from pplatent._selection.select import select
-    from pplatent._steps.methods import SIR, Gibbs, Langevin, MetropolisHastings
-    from pplatent._tables.lattices import dequantize
 
 __all__ = [
     "SIR",
@@ -65,6 +73,7 @@ __all__ = [
     "latents",
     "log_density",
     "log_likelihood",
+    "mixture",
     "model_from",
     "montecarlo",
     "neural_latent",
@@ -89,29 +98,37 @@ _HOMES = {
     "_families.factor.pca": ["pca"],
     "_families.ica.model": ["ica"],
     "_families.mixture.kmeans": ["kmeans"],
-    "_families.mixture.model": ["gaussian_mixture"],
+    "_families.mixture.model": ["gaussian_mixture", "mixture"],
     "_families.neural.model": ["neural_latent"],
     "_families.statespace.model": ["dynamic_factor", "state_space", "structural"],
     "_findings": ["DiagnosticWarning"],
-    "_inference.align": ["align"],
-    "_inference.compare": ["compare_samplers"],
-    "_inference.em": ["em"],
-    "_inference.fit": ["fit"],
-    "_inference.sample": ["sample"],
-    "_inference.stream": ["fit_stream"],
+    "_mcmc.align": ["align"],
+    "_mcmc.compare": ["compare_samplers"],
+    "_fit.em": ["em"],
+    "_fit.fit": ["fit"],
+    "_mcmc.sample": ["sample"],
+    "_fit.stream": ["fit_stream"],
     "_results.bound": ["e_step", "elbo"],
     "_results.diagnosis": ["diagnose"],
-    "_results.factor_table": ["factor_table"],
+    "_families.factor.table": ["factor_table"],
     "_results.pointwise": ["log_likelihood"],
     "_results.queries": ["impute", "latents", "log_density", "reconstruct", "simulate"],
     "_results.rounding": ["discrete_bound"],
-    "_results.series": ["forecast", "residuals", "state_covariances", "state_draws"],
+    "_families.statespace.series_queries": [
+        "forecast",
+        "residuals",
+        "state_covariances",
+        "state_draws",
+    ],
     "_results.sizes": ["effective_components"],
     "_results.stored": ["model_from", "unalign"],
-    "_results.tracking": ["KalmanFilter"],
+    "_families.statespace.tracking": ["KalmanFilter"],
     "_selection.select": ["select"],
-    "_steps.methods": ["Gibbs", "Langevin", "MetropolisHastings", "SIR"],
-    "_tables.lattices": ["dequantize"],
+    "_mcmc.samplers.gibbs": ["Gibbs"],
+    "_mcmc.samplers.langevin": ["Langevin"],
+    "_mcmc.samplers.metropolis": ["MetropolisHastings"],
+    "_mcmc.samplers.sir": ["SIR"],
+    "_data.lattices": ["dequantize"],
 }
 
 

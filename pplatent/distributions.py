@@ -1,14 +1,16 @@
 """PyMC distributions for use in any model: the families' likelihoods, and their priors."""
 
+from pplatent._blocks.priors.inverse_wishart import InverseWishart
 from pplatent._families.factor.distribution import PPCA, FactorAnalysis
 from pplatent._families.ica.distribution import ICA, NoisyICA
-from pplatent._families.inverse_wishart import InverseWishart
 from pplatent._families.mixture.distribution import GaussianMixture
+from pplatent._families.mixture.emissions.categorical import Dirichlets
 from pplatent._families.statespace.distribution import StateSpace
 
 __all__ = [
     "ICA",
     "PPCA",
+    "Dirichlets",
     "FactorAnalysis",
     "GaussianMixture",
     "InverseWishart",

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import pplatent as ppl
-from pplatent._families.reading import FAMILIES
+from pplatent._families import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,7 +46,7 @@ def _scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
     plt.switch_backend("Agg")
-    with patch.dict(FAMILIES):
+    with patch.dict(registry._registered):
         yield
     plt.close("all")
 
@@ -76,7 +76,7 @@ def test_a_bad_example_fails(example, failure, tmp_path):
 @pytest.mark.parametrize(
     ("page", "old", "new"),
     [
-        ("add-a-family.md", "gamma(rng, power - 1,", "gamma(rng, power,"),
+        ("add-a-family.md", "shape, scale = -power - 1,", "shape, scale = -power,"),
         ("add-a-sampler.md", "lp, correction, position", "lp, 0.0, position"),
     ],
 )

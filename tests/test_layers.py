@@ -82,7 +82,7 @@ def test_no_files_import_each_other_in_a_circle(imports):
         "from pplatent._results import stored",
         "import pplatent",
         "def late():\n    from pplatent._families.factor.family import FactorFamily",
-        "if TYPE_CHECKING:\n    from pplatent._families.reading import Reading",
+        "if TYPE_CHECKING:\n    from pplatent._targets.reading import Reading",
     ],
 )
 def test_a_planted_import_is_noticed(source):

@@ -14,22 +14,22 @@ import numpy as np
 import pplatent as ppl
 from benchmarks.measure import Row, cpu_timed, print_table
 from benchmarks.real import models, tables
-from pplatent._families.family import Objective
-from pplatent._inference.fit import AGREEING_RUNS, MOST_PASSES
-from pplatent._optimise.search import Landscape, Search
+from pplatent._blocks.parameter import Goal
+from pplatent._fit.fit import AGREEING_RUNS, MOST_PASSES
+from pplatent._optimise.search import Objective, Search
 from pplatent._progress import Progress
 from pplatent._targets.target import Target
 
 FORMS = "full", "tied", "diag", "spherical"
 GROUPS = *FORMS, "factor_analysis", "ica", *models.SERIES_FAMILIES
-_STARTS, _SEEDS, _SAME_HEIGHT = 500, 3, 0.05
+_STARTS, _SEEDS, _SAME_VALUE = 500, 3, 0.05
 
 
-def height(landscape: Landscape, n_init: int | None, seed: int) -> float:
+def height(objective: Objective, n_init: int | None, seed: int) -> float:
     """Of the best sound maximum found."""
-    search = Search(landscape, 1e-8, MOST_PASSES, Progress("", False), agreeing_runs=AGREEING_RUNS)
+    search = Search(objective, 1e-8, MOST_PASSES, Progress("", False), agreeing_runs=AGREEING_RUNS)
     search.run(n_init, np.random.default_rng(seed))
-    sound = [top.objective for top in search.maxima if not landscape.is_spurious(top.position)]
+    sound = [top.value for top in search.maxima if not objective.is_spurious(top.position)]
     return max(sound, default=-np.inf)
 
 
@@ -42,25 +42,25 @@ def reached(group: str, cases: Iterable[models.Case]) -> Row:
             misses.append(f"{name} ({label}): refused")
             continue
         assert family is not None
-        landscape = family.landscape(Objective.LIKELIHOOD)
-        best = height(replace(landscape, repairs=lambda *_: ()), _STARTS, _SEEDS)
+        objective = family.objective(Goal.LIKELIHOOD)
+        best = height(replace(objective, moves_from=lambda *_: ()), _STARTS, _SEEDS)
         if best == -np.inf:
             misses.append(f"{name} ({label}): none is sound")
             continue
         heights, times = zip(
-            *(cpu_timed(height, landscape, None, seed) for seed in range(_SEEDS)), strict=True
+            *(cpu_timed(height, objective, None, seed) for seed in range(_SEEDS)), strict=True
         )
         runs.append(gaps := np.array(heights) - best)
         seconds += times
-        if gaps.min() < -_SAME_HEIGHT:
-            misses.append(f"{name} ({label}): {np.round(gaps[gaps < -_SAME_HEIGHT], 1)}")
+        if gaps.min() < -_SAME_VALUE:
+            misses.append(f"{name} ({label}): {np.round(gaps[gaps < -_SAME_VALUE], 1)}")
     gaps = np.array(runs)
     return {
         "Model": group,
         "Runs": gaps.size,
-        "Reach it": int((gaps >= -_SAME_HEIGHT).sum()),
-        "Pass it": int((gaps > _SAME_HEIGHT).sum()),
-        "Tables where all seeds agree": f"{(np.ptp(gaps, 1) < _SAME_HEIGHT).sum()} of {len(gaps)}",
+        "Reach it": int((gaps >= -_SAME_VALUE).sum()),
+        "Pass it": int((gaps > _SAME_VALUE).sum()),
+        "Tables where all seeds agree": f"{(np.ptp(gaps, 1) < _SAME_VALUE).sum()} of {len(gaps)}",
         "Median seconds": float(np.median(seconds)),
         "Most seconds": max(seconds),
         "Misses": "; ".join(misses),

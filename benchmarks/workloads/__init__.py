@@ -43,7 +43,7 @@ def priors_of(result: Any) -> dict[str, Any]:
 
 def _log_odds_of_sharing(priors: dict[str, Any]) -> float:
     """The ratio of the constants before the two terms of a mixture's hierarchical prior."""
-    hierarchy = importlib.import_module("pplatent._families.hierarchical").Hierarchy
+    hierarchy = importlib.import_module("pplatent._blocks.priors.hierarchical").Hierarchy
     numbers = (priors[f"covariances_{name}"] for name in ("df", "floor", "hyper_df", "hyper_scale"))
     shared, separate = hierarchy.of(True, *numbers).log_constants()[0]
     return float(shared - separate)

@@ -48,7 +48,7 @@ def _workload(
 
 
 WORKLOADS = [
-    _workload("holzinger", ppl.datasets.holzinger, 3, "suite", "spread"),
+    _workload("holzinger", ppl.datasets.holzinger, 3, "suite", "spread", "changed"),
     _workload("bfi, all rows", ppl.datasets.bfi, 5, "suite", "spread", "cores"),
     _workload("bfi, complete rows", _complete_bfi, 5, "suite", "aside"),
     _workload("PPCA on digits", _digits, 10, "suite", factory="ppca"),

@@ -56,8 +56,8 @@ def _simulated(kind: str, n_rows: int, *benchmarks: str) -> Workload:
 
 
 WORKLOADS = [
-    _workload("faithful", ppl.datasets.faithful, 2, "suite", "spread"),
-    _workload("penguins", _penguins, 3, "suite", "spread", "imports", "cores"),
+    _workload("faithful", ppl.datasets.faithful, 2, "suite", "spread", "changed"),
+    _workload("penguins", _penguins, 3, "suite", "spread", "imports", "cores", "changed"),
     _simulated("overlapping", 10_000, "suite", "spread", "cores", "rate"),
     _simulated("separated", 200_000, "fit"),
     _simulated("overlapping", 200_000, "iteration", "variational", "fit"),

@@ -6,28 +6,28 @@ FAULTS = [
     # Densities
     Fault(
         "No Jacobian for the log of the noise",
-        "_families/factor/prior.py",
-        "power -= 2",
-        "pass",
+        "_blocks/transforms/entrywise.py",
+        "[0.0, 1.0, 0.75, 0.0]",
+        "[0.0, 0.0, 0.75, 0.0]",
         "families/factor/test_model.py::test_compiled_density_is_the_models[ppca-0]",
     ),
     Fault(
         "A prior's constant dropped",
-        "_families/factor/prior.py",
-        "constant += (alpha * np.log(beta) - gammaln(alpha)).sum()",
-        "pass",
+        "_blocks/priors/kinds.py",
+        "alpha * np.log(beta) - gammaln(alpha)",
+        "alpha * np.log(beta)",
         "families/factor/test_model.py::test_compiled_density_is_the_models[ppca-0]",
     ),
     Fault(
         "A Cholesky Jacobian's powers off by one",
-        "_families/transforms.py",
+        "_blocks/transforms/cholesky.py",
         "size + 1.0 - rows",
         "size - rows",
         "families/mixture/test_model.py::test_compiled_density_is_the_models[full]",
     ),
     Fault(
         "A gamma prior's scale read as its rate",
-        "_families/priors.py",
+        "_blocks/priors/reading.py",
         'np.array(1 / found["beta"])',
         'np.array(found["beta"])',
         "families/statespace/test_model.py::test_compiled_density_is_the_models[spherical]",
@@ -35,7 +35,7 @@ FAULTS = [
     # Samplers
     Fault(
         "A covariance's degrees of freedom off by one",
-        "_families/mixture/dense.py",
+        "_families/mixture/emissions/dense.py",
         "prior.power[g, 0] - size - 1",
         "prior.power[g, 0] - size",
         "families/mixture/test_gibbs.py::test_geweke[full-gaps-0.0]",
@@ -55,11 +55,11 @@ FAULTS = [
         "families/factor/test_geweke.py::test_geweke[ppca-compressed-0.0]",
     ),
     Fault(
-        "An orbit's change in kinetic energy negated",
-        "_mcmc/orbit.py",
+        "A trajectory's change in kinetic energy negated",
+        "_mcmc/samplers/split_hamiltonian.py",
         "kinetic - 0.5 * squared_norm(momentum)",
         "0.5 * squared_norm(momentum) - kinetic",
-        "samplers/test_orbit.py::test_exact_draws_stay_exact[1]",
+        "samplers/test_split_hamiltonian.py::test_exact_draws_stay_exact[1]",
     ),
     Fault(
         "SIR's weights ignore the proposal",
@@ -70,10 +70,10 @@ FAULTS = [
     ),
     Fault(
         "The fitted mixture's proposal ratio swapped",
-        "_mcmc/tailored.py",
+        "_mcmc/samplers/mixture_proposal.py",
         "before / self._density(proposal)",
         "self._density(proposal) / before",
-        "samplers/test_tailored.py"
+        "samplers/test_mixture_proposal.py"
         "::test_a_poor_mixture_is_exact_and_a_fitted_one_is_accepted_more_often",
     ),
     Fault(
@@ -85,21 +85,21 @@ FAULTS = [
     ),
     Fault(
         "Langevin's way back uses the old gradient",
-        "_mcmc/langevin.py",
+        "_mcmc/samplers/langevin.py",
         "(force[i] + new_force[i])",
         "(force[i] + force[i])",
         "montecarlo/test_markov.py::test_a_skewed_bounded_density[langevin-options3]",
     ),
     Fault(
         "Langevin's step adapts after warm-up",
-        "_mcmc/langevin.py",
+        "_mcmc/samplers/langevin.py",
         "self._step.freeze()",
         "pass",
         "samplers/test_frozen.py::test_nothing_adapts_after_warm_up[langevin]",
     ),
     Fault(
         "Slice widths adapt after warm-up",
-        "_mcmc/learner.py",
+        "_mcmc/adaptation.py",
         'self._slicer.poke("adapting", False)',
         "pass",
         "samplers/test_frozen.py::test_nothing_adapts_after_warm_up[slice]",
@@ -113,14 +113,14 @@ FAULTS = [
     ),
     Fault(
         "Thinning hides NUTS's divergences",
-        "_inference/nuts.py",
+        "_mcmc/samplers/nuts.py",
         'groups["diverging"].any(axis=1)',
         'groups["diverging"][:, -1]',
         "inference/test_thinned_nuts.py::test_skipped_transitions_still_count",
     ),
     Fault(
         "Thinned NUTS stores consecutive draws",
-        "_inference/nuts.py",
+        "_mcmc/samplers/nuts.py",
         "positions[thin - 1 :: thin]",
         "positions[:length]",
         "inference/test_thinned_nuts.py::test_it_keeps_every_third_draw_of_the_same_chain",
@@ -181,7 +181,7 @@ FAULTS = [
     ),
     Fault(
         "An imputed variance has the wrong count of draws",
-        "_families/cells.py",
+        "_blocks/cells.py",
         "shifts**2 + variances) / len(draws)",
         "shifts**2 + variances) / len(kept)",
         "results/test_many_draws.py::test_imputed_moments_use_every_draw",

@@ -1,1 +1,1 @@
-"""Markov transitions, their adaptation, and the chains that run them. No PyMC, and no family."""
+"""Markov chain Monte Carlo: the samplers, one chain driver and one PyMC step adapter."""

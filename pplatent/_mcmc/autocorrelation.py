@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, total
-from pplatent._bridge.numba import kernel
+from pplatent._jit.lanes import LANES, load, spread, total
+from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._arguments import within_memory
-from pplatent._bridge.numba import kernel
+from pplatent._jit.numba import kernel
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.stats import LP, N_STATS
 from pplatent._numerics import linalg

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._mcmc.moves import Move
-from pplatent._mcmc.walker import Walker
+from pplatent._mcmc.state import ChainState
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Transition
@@ -25,20 +25,20 @@ from pplatent._numerics.overrelaxation import Overrelaxation
 class Probe(Struct):
     """The block's gradient at `reference`, and at that point displaced."""
 
-    walker: Walker
+    state: ChainState
     reference: Floats
     base: Floats
 
     @classmethod
-    def of(cls, walker: Walker, reference: Floats) -> "Probe":
-        return cls(walker, reference.copy(), np.zeros(len(reference)))
+    def of(cls, state: ChainState, reference: Floats) -> "Probe":
+        return cls(state, reference.copy(), np.zeros(len(reference)))
 
     @kernel
     def settle(self, position: Floats, stats: Floats) -> bool:
         """Take the other coordinates from `position`, and put the gradient in `base`."""
-        linalg.copy(position, self.walker.trial)
+        linalg.copy(position, self.state.trial)
         finite = self.displace(0, 1, self.base, 0.0, stats)
-        linalg.copy(self.walker.proposal_gradient, self.base)
+        linalg.copy(self.state.proposal_gradient, self.base)
         return finite
 
     @kernel
@@ -46,16 +46,16 @@ class Probe(Struct):
         self, first: int, stride: int, steps: Floats, factor: float, stats: Floats
     ) -> bool:
         """Evaluate with factor * steps added to every `stride`-th coordinate from `first`."""
-        proposal = self.walker.proposal
+        proposal = self.state.proposal
         linalg.copy(self.reference, proposal)
         for i in range(first, len(proposal) if factor else 0, stride):
             proposal[i] += factor * steps[i]
-        return self.walker.try_proposal(stats) > -math.inf
+        return self.state.try_proposal(stats) > -math.inf
 
     @kernel
     def fall(self, i: int) -> float:
         """How much the last displacement lowered the gradient."""
-        return float(self.base[i] - self.walker.proposal_gradient[i])
+        return float(self.base[i] - self.state.proposal_gradient[i])
 
 
 class GaussianForm(Struct):
@@ -133,9 +133,9 @@ class GammaForm(Struct):
         probe, sign = self.probe, self.sign
         valid = probe.settle(position, stats) and probe.displace(0, 1, self.ones, sign, stats)
         for i in range(len(self.shape)):
-            pull = sign * probe.fall(i) / (math.e - 1.0)
-            self.shape[i] = sign * probe.base[i] + pull
-            self.rate[i] = pull * math.exp(-sign * probe.reference[i])
+            scaled_rate = sign * probe.fall(i) / (math.e - 1.0)
+            self.shape[i] = sign * probe.base[i] + scaled_rate
+            self.rate[i] = scaled_rate * math.exp(-sign * probe.reference[i])
             valid &= self.shape[i] > 0 and self.rate[i] > 0
         return valid
 
@@ -212,22 +212,22 @@ class DirichletForm(Struct):
 
 
 class _Drawer(Struct):
-    walker: Walker
+    state: ChainState
     form: Any
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        walker, form = self.walker, self.form
-        walker.follow(position, stats)
+        state, form = self.state, self.form
+        state.follow(position, stats)
         if form.fit(position, stats):
-            form.draw(rng, walker.point, walker.proposal)
-            correction = form.log_density(walker.point) - form.log_density(walker.proposal)
-            walker.decide(rng, walker.try_proposal(stats), correction, position, stats)
-        return walker.lp
+            form.draw(rng, state.point, state.proposal)
+            correction = form.log_density(state.point) - form.log_density(state.proposal)
+            state.decide(rng, state.try_proposal(stats), correction, position, stats)
+        return state.lp
 
 
 class Conditional(Move):
     """`form` is a struct with the kernels `fit`, `log_density` and `draw`."""
 
-    def __init__(self, walker: Walker, form: Struct) -> None:
-        self.transition = Transition.bind(_Drawer.run, _Drawer(walker, form))
+    def __init__(self, state: ChainState, form: Struct) -> None:
+        self.transition = Transition.bind(_Drawer.run, _Drawer(state, form))

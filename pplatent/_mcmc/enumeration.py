@@ -4,11 +4,11 @@ import math
 
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._mcmc.moves import Move
+from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import EVALUATIONS
-from pplatent._mcmc.walker import Walker
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function, Transition, evaluate
@@ -17,31 +17,31 @@ from pplatent._numerics.callbacks import Function, Transition, evaluate
 class _Enumerator(Struct):
     """One entry at a time, by the Gumbel-max trick. Entry i has counts[i] values from lowest[i]."""
 
-    walker: Walker
+    state: ChainState
     lowest: Ints
     counts: Ints
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        walker = self.walker
-        walker.follow(position, stats)
+        state = self.state
+        state.follow(position, stats)
         for i in range(len(self.counts)):
-            current, best = walker.point[i], walker.lp + draws.gumbel(rng)
-            linalg.copy(walker.point, walker.proposal)
+            current, best = state.point[i], state.lp + draws.gumbel(rng)
+            linalg.copy(state.point, state.proposal)
             for value in range(self.lowest[i], self.lowest[i] + self.counts[i]):
                 if value != current:
-                    walker.proposal[i] = value
-                    lp = walker.try_proposal(stats)
+                    state.proposal[i] = value
+                    lp = state.try_proposal(stats)
                     perturbed = lp + draws.gumbel(rng)
                     if perturbed > best:
                         best = perturbed
-                        walker.accept(lp, position)
-        return walker.lp
+                        state.accept(lp, position)
+        return state.lp
 
 
 class Enumeration(Move):
-    def __init__(self, walker: Walker, lowest: Ints, counts: Ints) -> None:
-        self.transition = Transition.bind(_Enumerator.run, _Enumerator(walker, lowest, counts))
+    def __init__(self, state: ChainState, lowest: Ints, counts: Ints) -> None:
+        self.transition = Transition.bind(_Enumerator.run, _Enumerator(state, lowest, counts))
 
 
 class IndependentForm(Struct):

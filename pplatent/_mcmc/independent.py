@@ -1,19 +1,17 @@
-"""Moves that propose without regard to the current point: independence Metropolis, and SIR."""
+"""The fitted proposal that independence Metropolis-Hastings and SIR share."""
 
 import math
 
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._mcmc.gaussian import Gaussian, squared_norm
-from pplatent._mcmc.learner import Escorted, Learner
+from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import ACCEPTANCE, PROPOSALS, RESAMPLINGS, WEIGHT_ESS
-from pplatent._mcmc.walker import Walker
 from pplatent._numerics import draws
 from pplatent._numerics.arrays import Floats
-from pplatent._numerics.callbacks import Transition
 
 _CAUCHY_SHARE, _AXIS_SHARE = 0.1, 0.3
 FIRST_CANDIDATES = 16
@@ -21,7 +19,7 @@ _CANDIDATES = 8, 256
 _TOLERABLE_STAYING = 0.15
 
 
-class _HeavyTailed(Struct):
+class HeavyTailed(Struct):
     """The fitted Gaussian, widened into a mixture of three kinds of Student distribution.
 
     Most draws come from a light one, whose radii match the Gaussian's in any dimension. Others come
@@ -36,7 +34,7 @@ class _HeavyTailed(Struct):
     white: Floats
 
     @classmethod
-    def of(cls, gaussian: Gaussian) -> "_HeavyTailed":
+    def of(cls, gaussian: Gaussian) -> "HeavyTailed":
         def constant(nu: float, size: int) -> float:
             return math.lgamma((nu + size) / 2) - math.lgamma(nu / 2) - size * math.log(nu) / 2
 
@@ -81,19 +79,19 @@ class _HeavyTailed(Struct):
         return self._log_density_of_white()
 
 
-class _Proposer(Struct):
-    walker: Walker
-    proposal: _HeavyTailed
+class IndependentProposer(Struct):
+    state: ChainState
+    proposal: HeavyTailed
     n_candidates: int
 
     @kernel
     def metropolis(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        walker = self.walker
-        walker.follow(position, stats)
-        correction = self.proposal.log_density(walker.point)
-        correction -= self.proposal.draw(rng, walker.proposal)
-        walker.decide(rng, walker.try_proposal(stats), correction, position, stats)
-        return walker.lp
+        state = self.state
+        state.follow(position, stats)
+        correction = self.proposal.log_density(state.point)
+        correction -= self.proposal.draw(rng, state.proposal)
+        state.decide(rng, state.try_proposal(stats), correction, position, stats)
+        return state.lp
 
     @kernel
     def resample(self, rng: Generator, position: Floats, stats: Floats) -> float:
@@ -102,13 +100,13 @@ class _Proposer(Struct):
         Each candidate replaces the choice so far with the probability of its share of the weight
         so far. Weights are kept relative to the largest, `peak`.
         """
-        walker = self.walker
-        walker.follow(position, stats)
-        current = peak = walker.lp - self.proposal.log_density(walker.point)
+        state = self.state
+        state.follow(position, stats)
+        current = peak = state.lp - self.proposal.log_density(state.point)
         total, squares = 1.0, 1.0
         for _ in range(self.n_candidates - 1):
-            log_proposal = self.proposal.draw(rng, walker.proposal)
-            lp = walker.try_proposal(stats)
+            log_proposal = self.proposal.draw(rng, state.proposal)
+            lp = state.try_proposal(stats)
             log_weight = lp - log_proposal
             if not math.isfinite(log_weight):
                 continue
@@ -118,10 +116,10 @@ class _Proposer(Struct):
             weight = math.exp(log_weight - peak)
             total, squares = total + weight, squares + weight**2
             if rng.random() * total < weight:
-                walker.accept(lp, position)
+                state.accept(lp, position)
         staying = math.exp(current - peak) / total if peak > -math.inf else 1.0
         record_resampling(staying, total**2 / squares, stats)
-        return walker.lp
+        return state.lp
 
 
 @kernel
@@ -137,37 +135,3 @@ def candidates_needed(tried: int, stats: Floats) -> int:
     moving = np.clip(stats[:, ACCEPTANCE].sum() / stats[:, PROPOSALS].sum(), 1e-3, 1)
     odds = (1 - moving) / moving * (1 - _TOLERABLE_STAYING) / _TOLERABLE_STAYING
     return int(np.clip(1 + math.ceil((tried - 1) * min(odds, 4)), *_CANDIDATES))
-
-
-class Independence(Escorted):
-    def __init__(self, learner: Learner) -> None:
-        super().__init__(learner)
-        proposer = _Proposer(learner.walker, _HeavyTailed.of(learner.gaussian), 2)
-        self.transition = self.escort(Transition.bind(_Proposer.metropolis, proposer))
-
-
-class Resampling(Escorted):
-    """With no `n_candidates` given, warm-up finds how many keep the chain moving."""
-
-    def __init__(self, learner: Learner, n_candidates: int | None) -> None:
-        super().__init__(learner)
-        self._fixed, proposal = n_candidates is not None, _HeavyTailed.of(learner.gaussian)
-        self._proposer = _Proposer(learner.walker, proposal, n_candidates or FIRST_CANDIDATES)
-        self.transition = self.escort(Transition.bind(_Proposer.resample, self._proposer))
-
-    def learn(self, positions: Floats, stats: Floats) -> None:
-        super().learn(positions, stats)
-        self._count_candidates(stats)
-
-    def freeze(self, positions: Floats, stats: Floats) -> None:
-        super().freeze(positions, stats)
-        self._count_candidates(stats)
-
-    def _count_candidates(self, stats: Floats) -> None:
-        if len(stats) and not self._fixed:
-            tried = int(self._proposer.peek("n_candidates"))
-            self._proposer.poke("n_candidates", candidates_needed(tried, stats))
-
-    @property
-    def settings(self) -> dict[str, float]:
-        return {"n_candidates": int(self._proposer.peek("n_candidates"))}

@@ -1,16 +1,21 @@
 """Metropolis jumps between known modes, each described by a Gaussian."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._findings import note
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._mcmc.moves import Cycle, Move
-from pplatent._mcmc.walker import Walker
+from pplatent._mcmc.sampler import Plan, state
+from pplatent._mcmc.state import ChainState
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Transition
+from pplatent._targets.modes import ModeSearch
+from pplatent._targets.target import Target
 
 
 class Jumper(Struct):
@@ -22,7 +27,7 @@ class Jumper(Struct):
     are (M, P, P).
     """
 
-    walker: Walker
+    state: ChainState
     shares: Floats
     means: Floats
     roots: Floats
@@ -32,51 +37,51 @@ class Jumper(Struct):
     is_active: bool
 
     @classmethod
-    def of(cls, walker: Walker, shares: Floats, means: Floats, covariances: Floats) -> "Jumper":
+    def of(cls, state: ChainState, shares: Floats, means: Floats, covariances: Floats) -> "Jumper":
         roots, shares = np.linalg.cholesky(covariances), shares / shares.sum()
         log_peaks = np.log(shares) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
         inverses = np.ascontiguousarray(np.linalg.inv(roots))
-        return cls(walker, shares, means, roots, inverses, log_peaks, np.zeros_like(means), False)
+        return cls(state, shares, means, roots, inverses, log_peaks, np.zeros_like(means), False)
 
     @kernel
     def mode_of(self, point: Floats) -> int:
         """Also leaves L^-1 (point - mean) for each mode in `white`."""
         best, highest = 0, -math.inf
         for m in range(len(self.shares)):
-            height = self.log_peaks[m]
+            logp = self.log_peaks[m]
             for a in range(len(point)):
                 total = 0.0
                 for b in range(a + 1):
                     total += self.inverses[m, a, b] * (point[b] - self.means[m, b])
                 self.white[m, a] = total
-                height -= total * total / 2
-            if height > highest:
-                best, highest = m, height
+                logp -= total * total / 2
+            if logp > highest:
+                best, highest = m, logp
         return best
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
         if not self.is_active:
             return math.nan
-        walker, target, rest = self.walker, 0, rng.random() - self.shares[0]
+        state, target, rest = self.state, 0, rng.random() - self.shares[0]
         while rest > 0 and target < len(self.shares) - 1:
             target += 1
             rest -= self.shares[target]
         source = self.mode_of(position)
         if source == target:
             return math.nan
-        walker.follow(position, stats)
+        state.follow(position, stats)
         for a in range(len(position)):
             total = self.means[target, a]
             for b in range(a + 1):
                 total += self.roots[target, a, b] * self.white[source, b]
-            walker.proposal[a] = total
-        if self.mode_of(walker.proposal) == target:
-            lp = walker.try_proposal(stats)
-            log_ratio = lp - walker.lp + self.log_peaks[source] - self.log_peaks[target]
+            state.proposal[a] = total
+        if self.mode_of(state.proposal) == target:
+            lp = state.try_proposal(stats)
+            log_ratio = lp - state.lp + self.log_peaks[source] - self.log_peaks[target]
             if rng.random() < math.exp(min(log_ratio, 0.0)):
-                walker.accept(lp, position)
-        return walker.lp
+                state.accept(lp, position)
+        return state.lp
 
 
 class Jumping(Cycle):
@@ -90,3 +95,24 @@ class Jumping(Cycle):
     def freeze(self, positions: Floats, stats: Floats) -> None:
         super().freeze(positions, stats)
         self._jumper.poke("is_active", True)
+
+
+def with_jumps(plan: Plan, target: Target, search: ModeSearch) -> Plan:
+    """A jump moves every variable, so a plan for only some of them makes none."""
+    names, shares = tuple(target.space.layout.shapes), search.shares_to_jump_by
+    if not len(shares) or plan.updates.keys() != set(names):
+        return plan
+    gaussians = [mode.laplace for mode in search.modes[: len(shares)] if mode.laplace]
+    means = np.array([gaussian.mean for gaussian in gaussians])
+    covariances = np.array([gaussian.covariance for gaussian in gaussians])
+
+    def make() -> Jumping:
+        whole = state(target, names, gradient=False)
+        return Jumping(Jumper.of(whole, shares, means, covariances), plan.make())
+
+    text = (
+        f"The posterior has {len(shares)} separate modes, and the chains jump between them. A mean "
+        "or an interval may fall where there is no mass, so look at the densities."
+    )
+    description = f"{plan.description}, with jumps between {len(shares)} modes"
+    return replace(plan, make=make, description=description, findings=[*plan.findings, note(text)])

@@ -59,9 +59,9 @@ class Moments(NamedTuple):
         For a Gaussian posterior this is exact however little the draws have moved.
         """
         white = self._whiten(draws)
-        pulls = scores * self.root if self.root.ndim == 1 else scores @ self.root
+        white_scores = scores * self.root if self.root.ndim == 1 else scores @ self.root
         with np.errstate(all="ignore"):
-            variances = white.std(axis=0) / pulls.std(axis=0)
+            variances = white.std(axis=0) / white_scores.std(axis=0)
         usable = np.isfinite(variances) & (variances > 1e-30)
         n_distinct = 1 + np.count_nonzero(np.diff(draws, axis=0).any(axis=1))
         if n_distinct < 4:
@@ -69,7 +69,9 @@ class Moments(NamedTuple):
         if self.root.ndim == 1 or not usable.all() or n_distinct <= 2 * len(self.mean):
             return self._moved(white.mean(axis=0), np.where(usable, variances, 1.0))
         unit = np.sqrt(variances)
-        spread, stiffness = (np.atleast_2d(np.cov(x.T)) for x in (white / unit, pulls * unit))
+        spread, stiffness = (
+            np.atleast_2d(np.cov(x.T)) for x in (white / unit, white_scores * unit)
+        )
         half, inverse_half = _power(stiffness, 0.5), _power(stiffness, -0.5)
         matched = _power(inverse_half @ _power(half @ spread @ half, 0.5) @ inverse_half, 1.0)
         return self._moved(white.mean(axis=0), matched * np.outer(unit, unit))

@@ -1,15 +1,11 @@
 """A move is a transition with its warm-up rules; a cycle of moves is a move too."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import call_address, kernel
-from pplatent._bridge.structs import Struct
-from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Transition, move
+from pplatent._numerics.arrays import Floats
+from pplatent._numerics.callbacks import Schedule, Transition, move
 
 
 class Move:
@@ -40,33 +36,6 @@ class Move:
     def settings(self) -> dict[str, float]:
         """What warm-up chose, for the result."""
         return {}
-
-
-class Schedule(Struct):
-    """Compiled transitions in turn. Move i runs repeats[i] times on every period[i]-th visit."""
-
-    codes: Ints
-    states: Ints
-    repeats: Ints
-    periods: Ints
-    visits: int
-
-    @classmethod
-    def of(cls, transitions: Sequence[Transition]) -> "Schedule":
-        codes = np.array([transition.code for transition in transitions])
-        states = np.array([transition.state for transition in transitions])
-        schedule = cls(codes, states, np.ones_like(codes), np.ones_like(codes), 0)
-        schedule.owners = transitions  # keeps the addresses alive
-        return schedule
-
-    @kernel
-    def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        lp = math.nan
-        self.visits += 1
-        for i in range(len(self.codes)):
-            for _ in range(self.repeats[i] if self.visits % self.periods[i] == 0 else 0):
-                lp = call_address(self.codes[i], self.states[i], (rng, position, stats))
-        return lp
 
 
 class Cycle(Move):

@@ -2,9 +2,9 @@
 
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
-from pplatent._mcmc.langevin import Dynamics
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
+from pplatent._mcmc.samplers.langevin import Dynamics
 from pplatent._numerics.arrays import Floats
 
 

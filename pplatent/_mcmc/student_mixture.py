@@ -53,11 +53,11 @@ class StudentMixture:
         return np.linalg.inv(self.roots)
 
     @cached_property
-    def heights(self) -> Floats:
+    def peaks(self) -> Floats:
         """Each component's term at its own mean, up to a common factor."""
         widths = np.diagonal(self.roots, axis1=1, axis2=2)
-        heights: Floats = self.shares * (widths[-1] / widths).prod(axis=1)
-        return heights
+        peaks: Floats = self.shares * (widths[-1] / widths).prod(axis=1)
+        return peaks
 
     def draw(self, rng: Generator, count: int) -> Floats:
         stretch = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
@@ -70,7 +70,7 @@ class StudentMixture:
         """Each component's term at the points (K, n), and its 1 + distance^2 / freedom."""
         white = (points - self.means[:, None]) @ self.whiteners.mT
         remoteness = 1 + np.einsum("knp,knp->kn", white, white) / self.freedom
-        return self.heights[:, None] * remoteness**-self.power, remoteness
+        return self.peaks[:, None] * remoteness**-self.power, remoteness
 
     def weights(self, points: Floats, log_density: Floats) -> Floats:
         """p / q, relative to the largest."""
@@ -88,10 +88,12 @@ class StudentMixture:
         """A step of EM. `weights` are in effective draws; the old scales count for P + 2 more."""
         terms, remoteness = (part[:-1] for part in self.terms(points))
         counts = terms * (weights / (terms.sum(axis=0) + 1e-300))
-        pulls, totals = counts / remoteness * (2 * self.power / self.freedom), counts.sum(axis=1)
-        means = (pulls @ points + self.means[:-1]) / (pulls.sum(axis=1) + 1)[:, None]
+        weighted, totals = counts / remoteness * (2 * self.power / self.freedom), counts.sum(axis=1)
+        means = (weighted @ points + self.means[:-1]) / (weighted.sum(axis=1) + 1)[:, None]
         centred, held = points - means[:, None], points.shape[1] + 2
-        scatter = (centred.mT * pulls[:, None]) @ centred + held * (self.roots @ self.roots.mT)[:-1]
+        scatter = (centred.mT * weighted[:, None]) @ centred + held * (self.roots @ self.roots.mT)[
+            :-1
+        ]
         kept = totals >= _LEAST_SHARE * totals.max()
         scales = scatter / (totals + held)[:, None, None]
         return self.guarded(totals[kept], means[kept], scales[kept])

@@ -1,28 +1,37 @@
 """A family's Gibbs sweep, which works in the data's units, as a move on unconstrained vectors."""
 
 import math
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
-from pplatent._mcmc.moves import Move, Schedule
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
+from pplatent._mcmc.moves import Move
 from pplatent._mcmc.stats import EVALUATIONS
+from pplatent._model.capabilities import Sweeping
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Function, Maps, Transition, evaluate, move
+from pplatent._numerics.callbacks import Function, Terms, Transition, evaluate, move
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.spaces import FamilySpace
+from pplatent._targets.target import Target
 
 
 class _Sweeper(Struct):
-    """`parameters` are values[slots]; `owned` are the coordinates that the sweep changes."""
+    """`parameters` are values[slots]; `owned` are the coordinates that the sweep changes.
+
+    The log density is `rest` of the new position, plus the sweep's own value if that `counts`.
+    """
 
     sweep: Transition
     constrain: Function
     unconstrain: Function
     slots: Ints
     owned: Ints
-    knows_lp: bool
+    rest: Function
+    counts: bool
     repeats: int
     known: Floats
     values: Floats
@@ -42,36 +51,41 @@ class _Sweeper(Struct):
         stats[EVALUATIONS] += self.repeats
         for i in range(len(slots)):
             values[slots[i]] = parameters[i]
-        lp += evaluate(self.unconstrain, values, known)
+        evaluate(self.unconstrain, values, known)
         for at in self.owned:
             position[at] = known[at] if math.isfinite(lp) else math.nan
         linalg.copy(position, known)
-        return lp if self.knows_lp else math.nan
+        return evaluate(self.rest, position, position[:0]) + (lp if self.counts else 0.0)
 
 
 class ConjugateSweep(Move):
     learns_from_every_coordinate = False
 
-    def __init__(
-        self,
-        sweep: Transition,
-        maps: Maps,
-        sizes: tuple[int, int],
-        slots: Ints,
-        owned: Ints,
-        knows_lp: bool,
-        refresh: Move | None = None,
-    ) -> None:
-        """`sizes` are those of the position and of the model's values.
-
-        `refresh` supplies the log density after a sweep that does not come by it.
-        """
-        scratch = np.full(sizes[0], np.nan), np.zeros(sizes[1]), np.zeros(len(slots))
-        self._sweeper = _Sweeper(sweep, *maps, slots, owned, knows_lp, 1, *scratch)
+    def __init__(self, target: Target, names: tuple[str, ...], sweep: Transition) -> None:
+        """`sweep` changes the named parameters. It gives NaN for a changed model's density."""
+        family, space, counts = target.family, target.space, target.sweeps.returns_likelihood
+        assert family is not None
+        if isinstance(space, FamilySpace):
+            rest = space.with_prior(None, False) if counts else space.density(gradient=False)
+        else:
+            rest = Function.bind(Terms.add, Terms.of([], math.nan))
+        slots, owned = space.values.indices(family.parameters), space.layout.indices(names)
+        scratch = (
+            np.full(space.layout.size, np.nan),
+            np.zeros(space.values.size),
+            np.zeros(len(slots)),
+        )
+        self._sweeper = _Sweeper(sweep, *space.maps(), slots, owned, rest, counts, 1, *scratch)
         self.transition = Transition.bind(_Sweeper.run, self._sweeper)
-        if refresh is not None and refresh.transition is not None:
-            self._parts = [self.transition, refresh.transition]
-            self.transition = Transition.bind(Schedule.run, Schedule.of(self._parts))
+
+    @classmethod
+    def of(
+        cls, target: Target, names: tuple[str, ...], update: Overrelaxation | None = None
+    ) -> Self:
+        """The family's own sweep over some of its parameters."""
+        return cls(
+            target, names, Sweeping.of(target.family).sweep(names, update or Overrelaxation(0.0))
+        )
 
     def repeat(self, count: int) -> None:
         """Sweep that often in each transition, changing coordinates only once."""

@@ -77,8 +77,8 @@ class Gaussian(NamedTuple):
     def _squares(self, values: Floats) -> Floats:
         """Terms that sum to the squared Mahalanobis distance."""
         deviations, precision = values - self.mean, self.precision
-        pull = np.matvec(precision, deviations) if self._is_dense else precision * deviations
-        return deviations * pull
+        linear_term = np.matvec(precision, deviations) if self._is_dense else precision * deviations
+        return deviations * linear_term
 
     @property
     def log_volume(self) -> float:

@@ -4,9 +4,9 @@ import math
 
 from numpy.random import Generator
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES
-from pplatent._bridge.numba import kernel
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES
+from pplatent._jit.numba import kernel
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
 

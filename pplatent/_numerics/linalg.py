@@ -5,7 +5,7 @@ Each kernel works on the leading `size` x `size` block, so one workspace serves 
 
 import math
 
-from pplatent._bridge.numba import kernel
+from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats
 
 

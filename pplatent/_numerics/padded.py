@@ -4,9 +4,9 @@ A row of up to sixteen entries is then one operation, with no loop to set up. Ar
 `weights` are read one number at a time, and need no padding.
 """
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES
-from pplatent._bridge.numba import kernel
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES
+from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats, Ints
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from pplatent._bridge.numba import kernel
+from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats
 
 _NEGLIGIBLE = 1e-9

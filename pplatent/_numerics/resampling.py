@@ -25,3 +25,10 @@ def effective_size(weights: Floats | Ints) -> float:
     """Kish's (sum w)^2 / sum w^2."""
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))
+
+
+def choose(probabilities: Floats, rng: Generator) -> Ints:
+    """One categorical draw along the last axis."""
+    uniforms = rng.random((*probabilities.shape[:-1], 1))
+    labels: Ints = (probabilities[..., :-1].cumsum(axis=-1) <= uniforms).sum(axis=-1)
+    return labels

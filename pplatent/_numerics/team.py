@@ -12,11 +12,11 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from pplatent._bridge import atomics
-from pplatent._bridge.lanes import LANES
-from pplatent._bridge.numba import call_address, kernel
-from pplatent._bridge.sleep import sleep
-from pplatent._bridge.structs import Struct
+from pplatent._jit import atomics
+from pplatent._jit.lanes import LANES
+from pplatent._jit.numba import call_address, kernel
+from pplatent._jit.sleep import sleep
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.callbacks import Function

@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 import numba
 import numpy as np
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, evaluate
@@ -63,3 +63,18 @@ class _Differences(Struct):
 def with_differences(density: Function, size: int) -> Function:
     """The density with a gradient by central differences."""
     return Function.bind(_Differences.with_gradient, _Differences(density, *np.zeros((2, size))))
+
+
+class _Composed(Struct):
+    first: Function
+    second: Function
+    between: Floats
+
+    @kernel
+    def run(self, given: Floats, out: Floats) -> float:
+        return evaluate(self.first, given, self.between) + evaluate(self.second, self.between, out)
+
+
+def composed(first: Function, size: int, second: Function) -> Function:
+    """The second applied to the `size` outputs of the first. Their values are added."""
+    return Function.bind(_Composed.run, _Composed(first, second, np.zeros(size)))

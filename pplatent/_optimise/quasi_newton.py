@@ -8,7 +8,7 @@ import numpy as np
 import scipy.optimize
 
 from pplatent._numerics.arrays import Floats
-from pplatent._numerics.callbacks import Function
+from pplatent._numerics.callbacks import Function, Maps
 
 
 def maximise(
@@ -72,3 +72,20 @@ class Slope:
         bounds = np.minimum((self.lowest - start) / self.units, 0)
         found = maximise(gain, np.zeros_like(start), max_iter, tolerance / 100, gains, bounds)
         return position(found.x), [level + value for value in gains]
+
+
+@dataclass(frozen=True)
+class SlopeInCoordinates:
+    """A `slope` over unconstrained coordinates, for a search over the parameters."""
+
+    slope: Slope
+    maps: Maps
+
+    def maximise(
+        self, start: Floats, max_iter: int, tolerance: float
+    ) -> tuple[Floats, list[float]]:
+        position = self.maps.unconstrain.map(start, len(self.slope.units))[1]
+        if not np.isfinite(position).all():
+            return start, []
+        position, history = self.slope.maximise(position, max_iter, tolerance)
+        return self.maps.constrain.map(position, len(start))[1], history

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Dims
+from pplatent._data.reading import plain_labels, positions_of
+from pplatent._model.family import Dims
 from pplatent._results.building import SAMPLE_DIMS
-from pplatent._tables.reading import plain_labels, positions_of
 
 _WHOLE = "A result can be cut by chain and by draw, but by nothing else: cut the answer instead."
 

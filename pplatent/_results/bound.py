@@ -8,11 +8,13 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Family, LatentPosterior
-from pplatent._families.reading import read_model
+from pplatent._data.arrays import read_array
+from pplatent._model.capabilities import ExactLatents
+from pplatent._model.family import Family, LatentPosterior
+from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent._tables.arrays import read_array
+from pplatent._targets.reading import read_model
 
 
 def e_step(
@@ -81,7 +83,7 @@ def _point(
 ) -> tuple[Family, dict[str, Floats], LatentPosterior]:
     family, values, is_private, remedy = _known(at)
     family = family if data is None else family.with_data(data)
-    posterior_at = family.latent_posterior()
+    posterior_at = ExactLatents.of(family).latent_posterior()
     if not is_private and data is None:
         raise ValueError(
             f"Terms that you added depend on {quoted([family.latent_name])}, which changes its "
@@ -91,7 +93,9 @@ def _point(
     parameters = parameters.to_dataset() if isinstance(parameters, xr.DataTree) else parameters
     if not isinstance(parameters, Mapping):
         raise TypeError(f"`parameters` must be a dict of values for {quoted(family.parameters)}.")
-    if unknown := [n for n in parameters if n not in [*family.parameters, *family.derived_dims]]:
+    if unknown := [
+        n for n in parameters if n not in [*family.parameters, *Symmetric.of(family).derived_dims]
+    ]:
         raise ValueError(
             f"`parameters` names {quoted(unknown)}, but the parameters are "
             f"{quoted(family.parameters)}."

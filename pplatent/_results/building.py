@@ -11,16 +11,18 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from pplatent._bridge.clock import compiling
-from pplatent._bridge.pymc import constant_value, without_initvals
-from pplatent._families.family import OBSERVED, Alignment, Draws, Family
-from pplatent._families.priors import argument_dims
-from pplatent._families.reading import Reading
-from pplatent._families.summed import Summed
+from pplatent._blocks.priors.reading import argument_dims
+from pplatent._data.reading import plain_labels
+from pplatent._data.table import FEATURE
+from pplatent._jit.clock import compiling
+from pplatent._model.family import OBSERVED, Draws, Family
+from pplatent._model.series import TimeSeries
+from pplatent._model.summed import Summed
+from pplatent._model.symmetry import Alignment, Symmetric
 from pplatent._numerics.averaging import evenly_thinned
+from pplatent._pymc.bridge import constant_value, without_initvals
 from pplatent._results.summary import attach_summary
-from pplatent._tables.reading import plain_labels
-from pplatent._tables.table import FEATURE, OBS
+from pplatent._targets.reading import Reading
 from pplatent._targets.target import Target
 
 FORMAT_VERSION = 2
@@ -40,7 +42,7 @@ def build_result(
     model, reading = target.model, target.reading
     labeller = _Labeller(target)
     free = [variable.name for variable in model.free_RVs if variable.name in values]
-    own = reading.family.derived_dims if reading else {}
+    own = Symmetric.of(reading.family).derived_dims if reading else {}
     beside = [name for name in own if name in values]
     drawn = {n: values[n].reshape(n_chains, -1, *values[n].shape[1:]) for n in free + beside}
     posterior = labeller.dataset(drawn, SAMPLE_DIMS)
@@ -117,7 +119,7 @@ def _order(family: Family, labeller: "_Labeller") -> xr.Dataset:
     """The position of each column, and of each step of a series, for `FittedOrder` to restore."""
     table, rows = family.table, family.row_dim
     labeller.dims |= {COLUMN: (FEATURE,), STEP: (rows,)}
-    steps = None if rows == OBS else np.arange(len(table.values))
+    steps = np.arange(len(table.values)) if isinstance(family, TimeSeries) else None
     order = labeller.dataset({COLUMN: np.arange(len(table.columns)), STEP: steps})
     return order.assign_attrs(n_columns=len(table.columns))
 
@@ -131,7 +133,7 @@ class _Labeller:
         if target.family is not None:
             family, table, rows = target.family, target.family.table, target.family.row_dim
             self.dims |= {"row_weights": (rows,), OBSERVED: (rows, FEATURE)}
-            self.dims = family.constant_dims | family.derived_dims | self.dims
+            self.dims = family.constant_dims | Symmetric.of(family).derived_dims | self.dims
             self.dims |= {name: part.dims for name, part in family.parameters.items()}
             if table.rows is not None:
                 self._indexes[rows] = pd.Index(table.rows)

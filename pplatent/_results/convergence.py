@@ -199,7 +199,7 @@ def _seldom_accepted(stats: xr.Dataset) -> list[Finding]:
 
 def gaps(first: xr.Dataset, second: xr.Dataset) -> Floats:
     """How far two runs' means and outer deciles differ, in Monte Carlo errors, entry by entry."""
-    from pplatent._bridge.arviz import array_stats
+    from pplatent._pymc.arviz import array_stats
 
     found = []
     for name in first.data_vars:

@@ -9,9 +9,14 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Family
+from pplatent._data.digest import AbsentRows
+from pplatent._data.table import Table
 from pplatent._findings import Finding, note, problem
 from pplatent._findings import warn as raise_warning
+from pplatent._model.capabilities import MeanField
+from pplatent._model.family import Family
+from pplatent._model.series import TimeSeries
+from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.tails import MOST_PARETO_K
 from pplatent._results import convergence
 from pplatent._results.arranging import by_draw
@@ -27,8 +32,6 @@ from pplatent._results.stored import (
 )
 from pplatent._results.summary import stored_findings
 from pplatent._results.table_findings import table_findings
-from pplatent._tables.digest import AbsentRows
-from pplatent._tables.table import OBS, Table
 
 _FEWEST_NUMBERED = 20
 _STOPS = {
@@ -126,7 +129,10 @@ def diagnosed_draws(result: xr.DataTree) -> xr.Dataset:
 def _identified(result: xr.DataTree, fitted: _Fitted | None) -> xr.Dataset:
     if fitted is None:
         return posterior_of(result)
-    return fitted.family.identified(posterior_of(result, fitted.family), fitted.parameters)
+    family = fitted.family
+    kept = Symmetric.of(family).diagnosed(posterior_of(result, family), fitted.parameters)
+    # One row's label, for one, flips too rarely for R-hat to judge it.
+    return kept.drop_vars(family.latent_name, errors="ignore")
 
 
 def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
@@ -143,16 +149,16 @@ def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
     record = result["fit"].to_dataset() if "fit" in result.children else xr.Dataset()
     pareto_k = float(record.get("pareto_k", np.nan))
     if result.attrs.get("approximate"):
-        found.append(_approximation_finding(pareto_k))
+        found.append(_approximation_finding(pareto_k, bool(result.attrs.get("resampled"))))
     if fitted is not None:
         family, parameters = fitted
         used_prior = result.attrs["method"] != "em"
         if isinstance(family.table, AbsentRows):
             found += stored_findings(result)
-        elif result.attrs.get("approximate"):
-            found += family.approximate_findings(parameters)
         else:
-            found += family.findings(parameters, used_prior)
+            is_mean_field = result.attrs.get("approximate") and "resampled" not in result.attrs
+            own = MeanField.of(family).mean_field_findings(parameters) if is_mean_field else None
+            found += family.findings(parameters, used_prior) if own is None else own
         found += _row_findings(family, used_prior)
         found += table_findings(family, "fit" not in result.children)
         found += rounding_findings(family, parameters)
@@ -164,7 +170,7 @@ def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
     return Report(problems, notes, rhat, bulk, tail, pareto_k), table
 
 
-def _approximation_finding(pareto_k: float) -> Finding:
+def _approximation_finding(pareto_k: float, is_resampled: bool) -> Finding:
     start = "These draws come from a variational approximation"
     if np.isnan(pareto_k):
         return note(f"{start}, which was not checked: its intervals may be too narrow.")
@@ -172,8 +178,10 @@ def _approximation_finding(pareto_k: float) -> Finding:
     if pareto_k > MOST_PARETO_K:
         return problem(
             f"{start}. Above {MOST_PARETO_K}, it misses part of the posterior: its means are often "
-            "good, but its intervals are too narrow. For those, use `sample`."
+            "good, but its intervals may be too narrow. For those, use `sample`."
         )
+    if is_resampled:
+        return note(f"{start}. Resampling by those ratios has corrected it.")
     return note(
         f"{start}. That is below {MOST_PARETO_K}, yet its intervals may be a little narrow."
     )
@@ -183,8 +191,8 @@ def _chain_findings(
     result: xr.DataTree, posterior: xr.Dataset, table: xr.Dataset, fitted: _Fitted | None
 ) -> list[Finding]:
     disagreement, rivalry = "", " Give priors that rule one out, or report both."
-    if fitted is not None and fitted.family.symmetry is not None:
-        parts = fitted.family.parts_name
+    if fitted is not None and Symmetric.of(fitted.family).symmetry is not None:
+        parts = Symmetric.of(fitted.family).parts_name
         disagreement = f" If it persists, the data may not support this many {parts}."
         rivalry = f" Try another `n_{parts}`, or priors that rule one explanation out."
         if not result.attrs["aligned"]:
@@ -212,7 +220,7 @@ def _row_findings(family: Family, used_prior: bool) -> list[Finding]:
         count = table.digest.n_rows - table.digest.n_informative
     else:
         count = int(np.count_nonzero(~table.informative))
-        found += _row_numbers(table) if family.row_dim == OBS else []
+        found += _row_numbers(table) if not isinstance(family, TimeSeries) else []
     if count:
         rows = "1 row is" if count == 1 else f"{count:,} rows are"
         text = (

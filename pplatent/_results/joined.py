@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Draws
+from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Ints
 from pplatent._results.building import SAMPLE_DIMS
 

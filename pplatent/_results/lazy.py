@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pplatent._families.family import Family
+from pplatent._data.chunks import naming
+from pplatent._data.partitions import Partitions
+from pplatent._data.reading import is_dask
+from pplatent._data.table import OBS, Table
+from pplatent._model.family import Family
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
 from pplatent._results.summary import fitted_partitions
-from pplatent._tables.chunks import naming
-from pplatent._tables.partitions import Partitions
-from pplatent._tables.reading import is_dask
-from pplatent._tables.table import OBS, Table
 
 type Query = Callable[[Family, Vectors, bool], xr.Dataset]
 
@@ -37,7 +38,7 @@ def lazily(query: Query, family: Family, draws: Floats, partitions: Partitions) 
     import dask.array as da
     from dask import delayed
 
-    if family.row_dim != OBS:
+    if isinstance(family, TimeSeries):
         raise ValueError("A series needs all its steps in memory. Pass `data.compute()`.")
     lengths, data = partitions.lengths, partitions.data
     if not any(lengths or ()):

@@ -23,7 +23,7 @@ def rhat_and_ess(draws: Floats) -> Floats:
 def _of_batch(draws: Floats) -> Floats:
     from arviz_base import rcParams  # slow to import, and point fits never need it
 
-    from pplatent._bridge.arviz import array_stats
+    from pplatent._pymc.arviz import array_stats
 
     def rhat(scores: Floats) -> Floats:
         # One chain can still be compared with itself, half against half.

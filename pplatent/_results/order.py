@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pplatent._families.family import Dims
+from pplatent._data.table import FEATURE
+from pplatent._model.family import Dims
 from pplatent._results.arranging import arranged, taken
 from pplatent._results.building import COLUMN, STEP
-from pplatent._tables.table import FEATURE
 
 
 class FittedOrder:

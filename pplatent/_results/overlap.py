@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Family
+from pplatent._data.table import COMPONENT, FEATURE, Table
 from pplatent._findings import Finding
+from pplatent._model.family import Family
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.averaging import batches
-from pplatent._tables.table import COMPONENT, FEATURE, OBS, Table
 
 _MOST_COLUMNS, _MOST_LOADINGS = 3000, 1500
 
@@ -55,7 +56,9 @@ def _undetermined(family: Family, together: Pairs) -> Pairs:
     for part in family.parameters.values():
         if part.dims[-2:] == (FEATURE, FEATURE + "_"):
             undetermined |= ~together & (True if part.pattern is None else part.pattern.free)
-    if family.row_dim != OBS:  # a series' states carry one column's past to another's present
+    if isinstance(
+        family, TimeSeries
+    ):  # a series' states carry one column's past to another's present
         return undetermined
     loadings, count = family.parameters.get("loadings"), len(family.coords[COMPONENT])
     if loadings or count > 1 or "mixing" in family.parameters:

@@ -5,14 +5,16 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import Seed, within_memory
-from pplatent._bridge.clock import compiling
-from pplatent._bridge.pymc import without_initvals
-from pplatent._families.family import OBSERVED
+from pplatent._data.reading import plain_labels
 from pplatent._findings import Finding, note, problem
+from pplatent._jit.clock import compiling
+from pplatent._model.capabilities import Estimated
+from pplatent._model.family import OBSERVED
+from pplatent._model.series import TimeSeries
+from pplatent._pymc.bridge import without_initvals
 from pplatent._results.building import SAMPLE_DIMS
 from pplatent._results.stored import posterior_of, stored_family, stored_parameters
 from pplatent._results.summary import SUMMARY
-from pplatent._tables.reading import plain_labels
 
 MOST_STORED_VALUES = 25_000_000
 
@@ -71,7 +73,8 @@ def attach(result: xr.DataTree, model: pm.Model, wanted: bool | None) -> list[Fi
 
 
 def _family_rows(result: xr.DataTree, progressbar: bool, random_seed: Seed = None) -> xr.Dataset:
-    family, posterior = stored_family(result).seeded(random_seed), posterior_of(result)
+    family, posterior = stored_family(result), posterior_of(result)
+    Estimated.of(family).reseed(random_seed)
     table, parameters = family.table, stored_parameters(result, family)
     kept = np.flatnonzero(table.informative)
     within_memory(
@@ -80,7 +83,12 @@ def _family_rows(result: xr.DataTree, progressbar: bool, random_seed: Seed = Non
         "Use fewer draws, as in result.isel(draw=slice(None, None, 10)).",
     )
     values, done = np.empty((len(parameters), len(kept))), 0
-    for batch in family.left_out_log_densities(parameters, progressbar):
+    left_out = (
+        family.left_out_log_densities
+        if isinstance(family, TimeSeries)
+        else family.row_log_densities
+    )
+    for batch in left_out(parameters, progressbar):
         values[done : done + len(batch)] = (
             batch if len(kept) == len(table.values) else batch[:, kept]
         )
@@ -91,7 +99,7 @@ def _family_rows(result: xr.DataTree, progressbar: bool, random_seed: Seed = Non
     rows = xr.Coordinates(family.row_coords).to_dataset().isel({family.row_dim: kept})
     by_draw = values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
     attrs: dict[str, float] = {"rows_left_out": len(table.values) - len(kept)}
-    if (errors := family.row_log_density_error(parameters)) is not None:
+    if (errors := Estimated.of(family).row_log_density_error(parameters)) is not None:
         attrs["standard_error"] = float(np.linalg.norm((errors * table.weights)[kept]))
     return xr.Dataset(
         {OBSERVED: ((*SAMPLE_DIMS, family.row_dim), by_draw)}, coords | dict(rows.coords), attrs

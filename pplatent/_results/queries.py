@@ -16,8 +16,11 @@ from pplatent._arguments import (
     whole_number,
     within_memory,
 )
-from pplatent._families.cells import draws_for
-from pplatent._families.family import OBSERVED, Estimator, Family
+from pplatent._blocks.cells import draws_for
+from pplatent._data.table import FEATURE, OBS
+from pplatent._model.capabilities import Estimated, Separable
+from pplatent._model.family import OBSERVED, Estimator, Family
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.averaging import Vectors
 from pplatent._results.lazy import Query, lazily, partitions_for
 from pplatent._results.stored import parameters_for_latents, stored_family, stored_parameters
@@ -52,8 +55,10 @@ def _answer(
 ) -> xr.Dataset:
     if (partitions := partitions_for(result, data)) is None:
         family, parameters = subject_of(result, data, read)
-        return query(family.seeded(random_seed), parameters, progressbar)
-    family = stored_family(result).seeded(random_seed)
+        Estimated.of(family).reseed(random_seed)
+        return query(family, parameters, progressbar)
+    family = stored_family(result)
+    Estimated.of(family).reseed(random_seed)
     parameters = read(result, family)
     # Every partition must use the same draws, so they are thinned as for the largest.
     cells = max(partitions.lengths or ()) * len(family.table.columns)
@@ -121,7 +126,7 @@ def _log_density(
     density = family.predictive_density(parameters, progressbar, estimator)
     if (
         "standard_error" in density.coords
-        or (errors := family.row_log_density_error(parameters)) is None
+        or (errors := Estimated.of(family).row_log_density_error(parameters)) is None
     ):
         return density.to_dataset()
     return density.assign_coords(standard_error=(family.row_dim, errors)).to_dataset()
@@ -144,7 +149,7 @@ def impute(
     The interval is solved for exactly over at most 500 evenly spaced draws. With many cells the
     moments too use fewer draws, never under 100, which the attribute `n_draws` records.
 
-    For the discrete columns of `neural_latent` there are also `probability` (obs, category) and
+    For discrete columns there are also `probability` (obs, category) and
     `most_likely` (obs, discrete). A binary column's `mean` is its second level's probability.
     """
     query = partial(_predict, False, ci_prob)
@@ -174,7 +179,7 @@ def _reconstruct(
     exclude: Any, ci_prob: float, family: Family, parameters: Vectors, progressbar: bool
 ) -> xr.Dataset:
     if exclude is not None:
-        family = family.without_components(exclude)
+        family = Separable.of(family).without_components(exclude)
     return _predict(True, ci_prob, family, parameters, progressbar)
 
 
@@ -194,7 +199,8 @@ def simulate(
     fitted one. Unless an initial state was given, they set out from where that one did.
     """
     family, size = stored_family(result), whole_number("size", size)
-    coords = family.simulated_coords
+    rows = {OBS: np.arange(1), FEATURE: family.table.columns}
+    coords = family.simulated_coords if isinstance(family, TimeSeries) else rows
     each = math.prod(map(len, coords.values()))
     within_memory(f"A simulation of size {size:,}", 4 * size * each, "Ask for a smaller `size`.")
     parameters, rng = stored_parameters(result, family), np.random.default_rng(random_seed)

@@ -10,19 +10,21 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import Seed, quoted, whole_number
-from pplatent._families.conjugate import ConjugateFamily
-from pplatent._families.family import Family
+from pplatent._data.digest import AbsentRows
+from pplatent._data.lattices import lattice_of, step_of
+from pplatent._data.table import Table
 from pplatent._findings import Finding, problem
+from pplatent._model.capabilities import Collapsing
+from pplatent._model.family import Family
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
-from pplatent._optimise.climb import Climb, Stop
-from pplatent._optimise.search import Landscape, Search
+from pplatent._optimise.search import Objective, Search
+from pplatent._optimise.squarem import Optimiser, Stop
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent._tables.digest import AbsentRows
-from pplatent._tables.lattices import lattice_of, step_of
-from pplatent._tables.table import OBS, Table
-from pplatent._tables.wild import wild_findings
+from pplatent._results.table_findings import wild_cells
 
 _ROWS, _MOST_COLUMNS, _MOST_CELLS = 200, 32, 2_000_000
 # Half a step from its centre, a Gaussian whose sd is a quarter of the step loses this many nats.
@@ -54,7 +56,7 @@ def _coarse_columns(table: Table) -> tuple[Ints, Ints, Floats]:
     return rows, columns[steps > 0], steps[steps > 0]
 
 
-def collapse_advice(family: ConjugateFamily, search: Search) -> str:
+def collapse_advice(family: MarginalFamily, search: Search) -> str:
     """Sentences on why starts collapsed, if many did, from where a few more of them end."""
     table = family.table
     if isinstance(table, AbsentRows) or (
@@ -62,20 +64,19 @@ def collapse_advice(family: ConjugateFamily, search: Search) -> str:
     ):
         return ""
     # Without a result, no diagnosis will name a wild cell.
-    is_unseen = family.row_dim == OBS and not search.maxima
-    wild = wild_findings(table, family.has_one_scale) if is_unseen else []
+    wild = [] if search.maxima else wild_cells(family, table)
     if texts := [finding.text for finding in wild if finding.is_problem]:
         return " " + " ".join(texts)
-    columns = family.collapsed_columns(_collapsed_points(search.landscape))
+    columns = Collapsing.of(family).collapsed_columns(_collapsed_points(search.objective))
     return "".join(f" {sentence}" for sentence in _remedies(table, columns))
 
 
-def _collapsed_points(landscape: Landscape) -> Iterator[Floats]:
-    for start in itertools.islice(landscape.starts(np.random.default_rng(0)), _STARTS_TRACED):
-        climb = Climb(landscape.ascent, start)
-        climb.advance(*_TRACING_CLIMB)
-        if climb.stop is Stop.COLLAPSED and math.isfinite(climb.objective):
-            yield climb.following
+def _collapsed_points(objective: Objective) -> Iterator[Floats]:
+    for start in itertools.islice(objective.starts(np.random.default_rng(0)), _STARTS_TRACED):
+        optimiser = Optimiser(objective.ascent, start)
+        optimiser.advance(*_TRACING_CLIMB)
+        if optimiser.stop is Stop.COLLAPSED and math.isfinite(optimiser.value):
+            yield optimiser.following
 
 
 def _remedies(table: Table, columns: Ints) -> list[str]:
@@ -114,15 +115,18 @@ def rounding_findings(family: Family, parameters: Vectors) -> list[Finding]:
     if not len(columns):
         return []
     last = parameters[len(parameters) - 1]
-    narrow = family.least_sd(last)[columns] < _NARROW * steps
+    narrow = (
+        np.full(len(family.table.columns), Collapsing.of(family).least_sd(last))[columns]
+        < _NARROW * steps
+    )
     if not narrow.any():
         return []
     columns, steps, width = columns[narrow], steps[narrow], len(family.table.columns)
     nudges = np.zeros((len(columns), width))
     nudges[np.arange(len(columns)), columns] = steps / 2
-    heights = _nudged(family, last, rows, np.vstack([np.zeros(width), nudges, -nudges]))
+    logps = _nudged(family, last, rows, np.vstack([np.zeros(width), nudges, -nudges]))
     with np.errstate(invalid="ignore"):
-        spiked = heights[0] - np.maximum(*np.split(heights[1:], 2)) > _DROP
+        spiked = logps[0] - np.maximum(*np.split(logps[1:], 2)) > _DROP
     faulty = spiked.sum(axis=1) >= max(_LEAST_SHARE * spiked.shape[1], _FEWEST_ROWS)
     if not faulty.any():
         return []
@@ -146,7 +150,7 @@ def _nudged(family: Family, parameters: Floats, rows: Ints, nudges: Floats) -> F
             next(family.with_table(other).row_log_densities(parameters[None], False))[0]
         )
 
-    if family.row_dim == OBS:
+    if not isinstance(family, TimeSeries):
         moved = (table.values[rows] + nudges[:, None]).reshape(-1, len(table.columns))
         return densities(Table(moved, table.columns)).reshape(len(nudges), -1)
     chosen = np.arange(len(table.values)) % _STRIDE == _STRIDE - 1
@@ -185,13 +189,13 @@ def discrete_bound(
         )
     family = family.with_data(data)
     table = family.table
-    heights = np.empty((n_samples, len(table.values)))
+    logps = np.empty((n_samples, len(table.values)))
     with Progress("Redrawing the noise", progressbar) as progress:
         for done in range(n_samples):
             moved = family.with_table(replace(table, values=lattice.redrawn(table.values, rng)))
-            heights[done] = moved.predictive_density(parameters, False).values
+            logps[done] = moved.predictive_density(parameters, False).values
             progress.update(done + 1, n_samples)
-    errors = family.row_dim, heights.std(axis=0, ddof=1) / np.sqrt(n_samples)
-    bounds = heights.mean(axis=0) + lattice.log_volumes(table.values)
+    errors = family.row_dim, logps.std(axis=0, ddof=1) / np.sqrt(n_samples)
+    bounds = logps.mean(axis=0) + lattice.log_volumes(table.values)
     coords = family.row_coords | {"standard_error": errors}
     return xr.DataArray(bounds, coords, (family.row_dim,), "discrete_bound")

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pplatent._model.capabilities import Sparse
 from pplatent._numerics.averaging import batches
 from pplatent._results.stored import stored_family, stored_parameters
 
@@ -18,7 +19,7 @@ def effective_components(result: xr.DataTree) -> pd.Series:
     family = stored_family(result)
     parameters = stored_parameters(result, family)
     spans = batches(len(parameters), parameters.shape[1])
-    sizes = np.concatenate([family.effective_sizes(parameters[span]) for span in spans])
+    sizes = np.concatenate([Sparse.of(family).effective_sizes(parameters[span]) for span in spans])
     counts, frequencies = np.unique(sizes, return_counts=True)
     index = pd.Index(counts, name="n_components")
     return pd.Series(frequencies / len(sizes), index, name="probability")

@@ -11,11 +11,18 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import quoted
-from pplatent._families.building import build_model
-from pplatent._families.family import OBSERVED, Draws, Family, Hyperparameters
-from pplatent._families.priors import argument_dims, argument_names
-from pplatent._families.reading import FAMILIES
+from pplatent._blocks.parameter import Hyperparameters
+from pplatent._blocks.priors.reading import argument_dims, argument_names
+from pplatent._data.digest import AbsentRows
+from pplatent._data.reading import plain_labels, row_labels
+from pplatent._data.table import FEATURE, Table
+from pplatent._families.registry import family_named
 from pplatent._findings import Finding
+from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.building import build_model
+from pplatent._model.family import OBSERVED, Draws, Family
+from pplatent._model.series import TimeSeries
+from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
 from pplatent._results.arranging import arranged, by_draw, same_draws
@@ -24,9 +31,6 @@ from pplatent._results.joined import disagreement, first_runs, run_of_each_chain
 from pplatent._results.migrations import migrated
 from pplatent._results.order import FittedOrder
 from pplatent._results.summary import SUMMARY, stored_digest
-from pplatent._tables.digest import AbsentRows
-from pplatent._tables.reading import plain_labels, row_labels
-from pplatent._tables.table import FEATURE, Table
 
 
 def posterior_of(result: xr.DataTree, family: Family | None = None) -> xr.Dataset:
@@ -55,7 +59,11 @@ def _in_order(group: xr.Dataset, name: str, family: Family) -> xr.Dataset:
 
 
 def _dims(family: Family) -> dict[str, tuple[str, ...]]:
-    dims = family.constant_dims | family.derived_dims | {family.latent_name: family.latent_dims}
+    dims = (
+        family.constant_dims
+        | Symmetric.of(family).derived_dims
+        | {family.latent_name: family.latent_dims}
+    )
     return dims | {name: parameter.dims for name, parameter in family.parameters.items()}
 
 
@@ -79,8 +87,10 @@ def _group(result: xr.DataTree, name: str) -> xr.Dataset:
 def stored_family(result: xr.DataTree) -> Family:
     """The family that queries of a result's draws need."""
     family = _factorys_family(result)
-    family = family.informed_by(partial(stored_group, result, family))
-    return family.reporting(list(map(str, result["posterior"].data_vars)))
+    if isinstance(family, AmortisedFamily):
+        return family.informed_by(partial(stored_group, result, family))
+    names = list(map(str, result["posterior"].data_vars))
+    return family.reporting(names) if isinstance(family, TimeSeries) else family
 
 
 def _factorys_family(result: xr.DataTree) -> Family:
@@ -92,7 +102,7 @@ def _factorys_family(result: xr.DataTree) -> Family:
             "your own, use PyMC's posterior predictive instead."
         )
     result = migrated(result)
-    kind, options = FAMILIES[result.attrs["family"]], json.loads(result.attrs["options"])
+    kind, options = family_named(result.attrs["family"]), json.loads(result.attrs["options"])
     source = SUMMARY if SUMMARY in result.children else "observed_data"
     if source not in result.children:
         raise ValueError("This result has lost its group `observed_data`, which queries need.")
@@ -233,8 +243,9 @@ def unchecked_parameters(result: xr.DataTree, family: Family) -> StoredParameter
 
 def parameters_for_latents(result: xr.DataTree, family: Family) -> StoredParameters:
     """Each vector is followed by those of the family's `latent_axes` that the result has."""
-    names = [name for name in family.latent_axes if name in result["posterior"].data_vars]
-    shapes = {n: tuple(len(family.coords[dim]) for dim in family.derived_dims[n]) for n in names}
+    own = Symmetric.of(family)
+    names = [name for name in own.latent_axes if name in result["posterior"].data_vars]
+    shapes = {n: tuple(len(family.coords[dim]) for dim in own.derived_dims[n]) for n in names}
     wider = shallow_copy(family)
     wider.layout = Layout(family.layout.shapes | shapes)
     return stored_parameters(result, wider)
@@ -287,7 +298,7 @@ def unalign(result: xr.DataTree) -> xr.DataTree:
     if "alignment" not in result.children:
         return copy
     family = _factorys_family(result)
-    posterior, symmetry = posterior_of(result, family), family.symmetry
+    posterior, symmetry = posterior_of(result, family), Symmetric.of(family).symmetry
     assert symmetry is not None
     alignment = same_draws(stored_group(result, family, "alignment"), posterior, "`alignment`")
     applied = flat_draws(alignment, [symmetry.name])[symmetry.name]

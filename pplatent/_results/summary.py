@@ -8,16 +8,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xarray as xr
 
-from pplatent._families.summed import Summed
+from pplatent._data.digest import Digest
+from pplatent._data.held import Held
+from pplatent._data.partitions import Partitions
+from pplatent._data.reading import plain_labels
+from pplatent._data.table import FEATURE, ColumnSummary, Table
 from pplatent._findings import Finding
+from pplatent._model.summed import Summed
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
 from pplatent._results.table_findings import table_findings
-from pplatent._tables.digest import Digest
-from pplatent._tables.held import Held
-from pplatent._tables.partitions import Partitions
-from pplatent._tables.reading import plain_labels
-from pplatent._tables.table import FEATURE, ColumnSummary, Table
 
 SUMMARY, STATISTICS = "data_summary", "statistics"
 _FITS = ("em", "map", "vb")

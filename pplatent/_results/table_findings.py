@@ -1,21 +1,29 @@
 """What a table's own values say against any fit to them."""
 
-from pplatent._families.family import Family
+from dataclasses import replace
+
+from pplatent._data.digest import AbsentRows
+from pplatent._data.table import Table
+from pplatent._data.wild import wild_findings
 from pplatent._findings import Finding
+from pplatent._model.capabilities import Collapsing
+from pplatent._model.family import Family
 from pplatent._results.overlap import overlap_findings
-from pplatent._tables.digest import AbsentRows
-from pplatent._tables.table import OBS
-from pplatent._tables.wild import wild_findings
 
 
 def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
     """Rows that are not in memory are judged by their sample, which favours the far ones."""
     table = family.table
     if not isinstance(table, AbsentRows):
-        wild = wild_findings(table, family.has_one_scale) if family.row_dim == OBS else []
-        return wild + overlap_findings(family, table, is_sampled)
+        return wild_cells(family, table) + overlap_findings(family, table, is_sampled)
     if table.digest.sample is None:
         return []
     sample = table.digest.sample.weighted(table.total_weight)
-    wild = wild_findings(sample, family.has_one_scale, names_rows=False)
-    return wild + overlap_findings(family, sample, is_sampled)
+    return wild_cells(family, sample, False) + overlap_findings(family, sample, is_sampled)
+
+
+def wild_cells(family: Family, table: Table, names_rows: bool = True) -> list[Finding]:
+    own = Collapsing.of(family)
+    if (kept := own.light_tailed_columns()) is not None:
+        table = replace(table, values=table.values[:, kept].copy("C"), columns=table.columns[kept])
+    return wild_findings(table, own.has_one_scale, names_rows) if len(table.columns) else []

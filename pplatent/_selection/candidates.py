@@ -15,8 +15,8 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import quoted, whole_number
-from pplatent._families.family import Family
-from pplatent._families.reading import read_model
+from pplatent._model.family import Family
+from pplatent._targets.reading import read_model
 
 SIZES = ("n_components", "n_states")
 MOST_CANDIDATES = 1000

@@ -12,10 +12,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._arguments import one_of, quoted
-from pplatent._families.amortised import AmortisedFamily
-from pplatent._families.family import OBSERVED, Family
-from pplatent._inference.fit import fit
-from pplatent._inference.sample import sample
+from pplatent._data.folds import Fold
+from pplatent._fit.fit import fit
+from pplatent._mcmc.sample import sample
+from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.family import OBSERVED, Family
 from pplatent._numerics.arrays import Floats
 from pplatent._results import convergence
 from pplatent._results.building import SAMPLE_DIMS
@@ -23,7 +24,6 @@ from pplatent._results.diagnosis import diagnose
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._selection.candidates import Candidate
 from pplatent._selection.parts import model_of_part
-from pplatent._tables.folds import Fold
 from pplatent._warning_filters import thread_filter
 
 # The methods of `fit` that each criterion can use, the default first. LOO samples instead.
@@ -159,16 +159,16 @@ def _bic(result: xr.DataTree, family: Family, scored: NDArray[np.bool_]) -> Scor
     if np.array_equal(scored, table.informative):
         return Score(record["bic"].item(), log_likelihood=record["log_likelihood"].item())
     weights = table.weights[scored]
-    height = float(weights @ _densities(result, family)[scored])
+    logp = float(weights @ _densities(result, family)[scored])
     penalty = record["n_parameters"].item() * math.log(weights.sum())
-    return Score(penalty - 2 * height, log_likelihood=height)
+    return Score(penalty - 2 * logp, log_likelihood=logp)
 
 
 def _loo(candidate: Candidate, result: xr.DataTree, scored: NDArray[np.bool_]) -> Score:
     """A row of weight w stands for w rows, of which one is left out."""
     from arviz_stats import loo  # slow to import
 
-    from pplatent._bridge.arviz import relative_efficiency
+    from pplatent._pymc.arviz import relative_efficiency
 
     table = candidate.family.table
     weights = table.weights[scored]

@@ -7,11 +7,11 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Family
+from pplatent._data.folds import Fold
+from pplatent._model.family import Family
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
 from pplatent._selection.candidates import Candidate
-from pplatent._tables.folds import Fold
-from pplatent._tables.table import OBS
 
 
 def fittable(fold: Fold, candidate: Candidate) -> Fold:
@@ -67,7 +67,7 @@ def model_of_part(candidate: Candidate, weights: Floats) -> pm.Model:
 
 def _with_gaps(family: Family, weights: Floats) -> tuple[Family, Floats]:
     """A series cannot close up over the steps that a fold skips, so they become missing."""
-    if family.row_dim == OBS:
+    if not isinstance(family, TimeSeries):
         return family, weights
     each = np.split(weights, np.cumsum(family.constants["lengths"][:-1]).astype(int))
     spanned = np.concatenate([np.maximum.accumulate(part[::-1])[::-1] for part in each])

@@ -10,14 +10,15 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._arguments import Seed, quoted, whole_number, within_memory
+from pplatent._data.folds import Fold, random_folds
 from pplatent._findings import warn, without_diagnostic_warnings
-from pplatent._inference.result_tables import with_results
+from pplatent._model.series import TimeSeries
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
+from pplatent._results.tables import with_results
 from pplatent._selection.candidates import MOST_CANDIDATES, Candidate, candidates_of, needs_sizes
 from pplatent._selection.criteria import Criterion, Score
 from pplatent._selection.parts import fittable
-from pplatent._tables.folds import Fold
 
 _FIRST_SIZES = range(1, 7)
 # One size can lose by bad luck in its fit, while the next still wins.
@@ -78,7 +79,11 @@ def select(
     judge, dealer, parts = judge.suited_to(family, fit_options), rng.spawn(1)[0], []
     if criterion == "heldout":
         within_memory("The folds", 2 * folds * len(family.table.values), "Lower `folds`.")
-        parts = family.folds(folds, dealer)
+        parts = (
+            family.folds(folds)
+            if isinstance(family, TimeSeries)
+            else random_folds(family.table, folds, dealer)
+        )
         _check_comparable(_alive(candidates), criterion)
         for candidate in _alive(candidates):
             parts = [fittable(part, candidate) for part in parts]
@@ -192,7 +197,10 @@ def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool
     for candidate in candidates:
         assert candidate.result is not None
         family = stored_family(candidate.result)
-        wide.append(family.wide_start_rows(stored_parameters(candidate.result, family)[0]))
+        if isinstance(family, TimeSeries):
+            wide.append(family.wide_start_rows(stored_parameters(candidate.result, family)[0]))
+        else:
+            wide.append(np.zeros(len(family.table.values), bool))
     scored: NDArray[np.bool_] = informative & ~np.any(wide, axis=0)
     if not scored.any():
         raise ValueError(

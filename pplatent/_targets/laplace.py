@@ -62,14 +62,14 @@ def laplace(density: Function, position: Floats) -> Laplace | None:
             volume = np.log(unit).sum() + 0.5 * (
                 size * math.log(2 * math.pi) - np.log(values).sum()
             )
-            height = lp + gain
-            return Laplace(position + newton, hessian, roots @ roots.T, height, height + volume)
+            logp = lp + gain
+            return Laplace(position + newton, hessian, roots @ roots.T, logp, logp + volume)
         trials = position + 0.5 ** np.arange(12)[:, None] * newton
-        heights, gradients = density.map(trials, size)
-        best = np.argmax(np.where(np.isfinite(heights), heights, -np.inf))
-        if not heights[best] > lp:
+        logps, gradients = density.map(trials, size)
+        best = np.argmax(np.where(np.isfinite(logps), logps, -np.inf))
+        if not logps[best] > lp:
             return None
-        position, lp, gradient = trials[best], heights[best], gradients[best]
+        position, lp, gradient = trials[best], logps[best], gradients[best]
     return None
 
 
@@ -77,8 +77,8 @@ def _curvature(
     density: Function, position: Floats, gradient: Floats, steps: Floats
 ) -> tuple[Floats, Floats]:
     """Minus the Hessian by forward differences, and steps that suit the scales it reveals."""
-    heights, gradients = density.map(position + np.diag(steps), len(position))
-    hessian = np.where(np.isfinite(heights)[:, None], gradient - gradients, np.nan) / steps[:, None]
+    logps, gradients = density.map(position + np.diag(steps), len(position))
+    hessian = np.where(np.isfinite(logps)[:, None], gradient - gradients, np.nan) / steps[:, None]
     diagonal = np.abs(np.diag(hessian))
     usable = diagonal > 0
     better = np.where(usable, 1e-3 / np.sqrt(np.where(usable, diagonal, 1)), steps / 100)

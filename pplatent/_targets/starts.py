@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pplatent._arguments import name_of, quoted
-from pplatent._bridge.pymc import parents
-from pplatent._families.family import Draws
+from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Floats
+from pplatent._pymc.bridge import parents
 from pplatent._targets.spaces import Space
 from pplatent._targets.target import Target
 

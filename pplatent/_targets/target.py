@@ -1,43 +1,35 @@
 """A model, read once for one run."""
 
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 
-from pplatent._families.conjugate import ConjugateFamily
-from pplatent._families.family import Dims, Draws, Family, Symmetry
-from pplatent._families.reading import read_model
-from pplatent._mcmc.sweep import ConjugateSweep
-from pplatent._mcmc.walker import Refresh, Walker
+from pplatent._blocks.transforms.identified import IdentifiedLoadings
+from pplatent._data.digest import AbsentRows
+from pplatent._model.capabilities import Estimated, Sweeping, Sweeps
+from pplatent._model.family import Dims, Draws, Family
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.symmetry import Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent._numerics.callbacks import Transition
-from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._tables.digest import AbsentRows
-from pplatent._targets.spaces import FamilySpace, ModelSpace, Space, model_space
+from pplatent._targets.changed_space import ChangedSpace
+from pplatent._targets.model_space import ModelSpace
+from pplatent._targets.reading import read_model
+from pplatent._targets.spaces import FamilySpace, Space
 
 _PROBES = 10
+_MODELS_REMEMBERED = 4
 
 
 class Target:
-    def __init__(
-        self,
-        model: pm.Model,
-        own_coordinates: bool = False,
-        whole: bool = False,
-        on_slice: bool = False,
-        may_be_known: bool = False,
-        straightened: bool = False,
-    ) -> None:
-        """With `own_coordinates`, positions are the model's value variables, as a step needs.
-
-        With `whole`, the density is the PyMC model's even where a family's would equal it.
-        With `on_slice`, positions leave out a family's continuous symmetry, whatever else is asked.
-        With `straightened`, a family whose sweeps crawl has coordinates that suit a Gaussian.
-        """
+    def __init__(self, model: pm.Model, may_be_known: bool = False) -> None:
+        """With `may_be_known`, a factory's model need have nothing to learn."""
         self.model = model
         self.reading = read_model(model)
         if not (model.free_RVs or (may_be_known and self.reading is not None)):
@@ -45,92 +37,107 @@ class Target:
             raise ValueError(
                 f"The model has no free variables, so there is nothing to infer.{hint}"
             )
-        reading, family = self.reading, self.conjugate
-        self.compiled = bool(reading and family and reading.unchanged and not whole)
-        if reading is not None and own_coordinates:
-            explicit = reading.family.has_explicit_latents
-            self.compiled &= reading.has_own_transforms and not explicit
-        flat = family is not None and self.compiled and family.has_flat_directions
-        self.is_on_slice = on_slice and flat
-        crawls = family is not None and self.compiled and family.sweeps_crawl
-        self.is_straightened = straightened and crawls
+        # Whether the family's kernels give the whole density.
+        self.compiled = bool(self.reading and self.marginal and self.reading.unchanged)
+        self.is_identified = self.is_in_roots = False
+
+    def with_coordinates(
+        self,
+        *,
+        models: bool = False,
+        whole: bool = False,
+        identified: bool = False,
+        roots: bool = False,
+    ) -> Self:
+        """Choose the positions, before `space` is first used.
+
+        models       they must be the model's value variables, as a PyMC step needs
+        whole        they must hold every variable, explicit latents included, as users' moves need
+        identified   they leave out a family's continuous symmetry, whatever `models` says
+        roots        they take fourth roots of the variances that may be zero
+        """
+        assert "space" not in vars(self)
+        self.compiled &= not whole
+        if self.reading is not None and models:
+            explicit = self.reading.family.has_explicit_latents
+            self.compiled &= self.reading.has_own_transforms and not explicit
+        self.is_identified = identified and self.compiled and self._identified(None) is not None
+        self.is_in_roots = roots and self.compiled
+        return self
+
+    def _identified(self, mode: Floats | None) -> IdentifiedLoadings | None:
+        family = Symmetric.of(self.family)
+        return family.identified_loadings(mode) if family.has_flat_directions else None
 
     @property
     def family(self) -> Family | None:
         return None if self.reading is None else self.reading.family
 
     @property
-    def conjugate(self) -> ConjugateFamily | None:
+    def marginal(self) -> MarginalFamily | None:
         """The family, if it has kernels of its own."""
-        return self.family if isinstance(self.family, ConjugateFamily) else None
+        return self.family if isinstance(self.family, MarginalFamily) else None
+
+    @cached_property
+    def sweeps(self) -> Sweeps:
+        return Sweeping.of(self.family).sweeps
 
     @cached_property
     def space(self) -> Space:
         if self.reading is None:
-            return model_space(self.model, {})
-        if self.compiled and (family := self.conjugate):
-            family = family.straightened() if self.is_straightened else family
-            return FamilySpace(family.without_flat_directions() if self.is_on_slice else family)
+            return _remembered(self.model, lambda: ModelSpace(self.model, {}))
+        if self.compiled:
+            return self._family_space(None)
         if isinstance(self.reading.family.table, AbsentRows):
             reason = self.reading.changes or "it evaluates the PyMC model itself"
             raise ValueError(
                 f"This needs the rows in memory, because {reason}. With Dask data, keep to "
                 "conjugate priors and add no terms; or give the factory `data.compute()`."
             )
-        return model_space(self.model, self.reading.fixed)
+        model, reading = self.model, self.reading
+        if self.marginal is None:
+            return _remembered(model, lambda: ModelSpace(model, reading.fixed))
+        return _remembered(model, lambda: ChangedSpace(model, reading))
+
+    def _family_space(self, mode: Floats | None) -> FamilySpace:
+        assert self.marginal is not None
+        own = self.marginal.parameterisation
+        own = replace(own, identified=self._identified(mode)) if self.is_identified else own
+        return FamilySpace(
+            self.marginal, own.in_roots(self.marginal.prior) if self.is_in_roots else own
+        )
 
     def check_density(self, user: str) -> None:
         """Refuse a method that needs the exact density, if the family can only estimate it."""
-        if self.conjugate is not None and (reason := self.conjugate.density_obstacle):
+        if reason := Estimated.of(self.family).why_estimated:
             remedy = '`sample` with the method "gibbs" or "auto", fit(model, "vb")'
-            if obstacle := self.conjugate.gibbs_obstacle:
+            if obstacle := self.sweeps.unavailable:
                 reason, remedy = f"{reason}; and {obstacle}", 'fit(model, "vb")'
             raise ValueError(
                 f"{user} needs the exact likelihood, but {reason}. Use {remedy}, or a smaller "
                 "`n_components`."
             )
 
-    def centre_slice(self, mode: Floats) -> None:
-        """Take the slice through a mode's parameters. Earlier positions then mean nothing."""
-        if self.is_on_slice and self.conjugate is not None:
-            self.space = FamilySpace(self.conjugate.without_flat_directions(mode))
+    def centre_on(self, mode: Floats) -> None:
+        """Make identified coordinates regular at a mode. Earlier positions then mean nothing."""
+        if self.is_identified:
+            self.space = self._family_space(mode)
 
     @property
     def draws_latents_afterwards(self) -> bool:
         """Whether explicit latents are left out of the chains, and drawn given each draw."""
-        return self.compiled and self.conjugate is not None and self.conjugate.has_explicit_latents
+        return self.compiled and self.marginal is not None and self.marginal.has_explicit_latents
 
     @property
     def values_in_a_draw(self) -> int:
         latents = (
-            self.conjugate.latent_size if self.conjugate and self.draws_latents_afterwards else 0
+            self.marginal.latent_size if self.marginal and self.draws_latents_afterwards else 0
         )
         return self.space.values.size + latents
 
     @property
     def dims(self) -> Dims:
         return self.model.named_vars_to_dims
-
-    def sweep(self, names: tuple[str, ...], update: Overrelaxation | None = None) -> ConjugateSweep:
-        """The family's Gibbs sweep over some of its parameters."""
-        assert self.conjugate is not None
-        return self.as_move(self.conjugate.sweep(names, update or Overrelaxation(0.0)), names)
-
-    def as_move(self, sweep: Transition, names: tuple[str, ...]) -> ConjugateSweep:
-        family, space = self.conjugate, self.space
-        assert family is not None
-        size, refresh = space.layout.size, None
-        if self.compiled and not family.sweep_returns_logp:
-            refresh = Refresh(Walker.of(space.density(gradient=False), np.arange(0), size))
-        return ConjugateSweep(
-            sweep,
-            space.maps(),
-            (size, space.values.size),
-            space.values.indices(family.parameters),
-            space.layout.indices(names),
-            knows_lp=self.compiled,
-            refresh=refresh,
-        )
 
     def transformed(self, values: Draws, transformations: NDArray[Any]) -> Draws:
         """Apply the family's symmetry to the draws, leaving fixed parameters as they are."""
@@ -140,15 +147,14 @@ class Target:
 
     def relabelled(self, parameters: Floats) -> Floats:
         """A family's parameter vector under each generator of its symmetry."""
-        assert self.family is not None and self.family.symmetry is not None
-        layout, generators = self.family.layout, self.family.symmetry.generators()
+        assert self.family is not None
+        layout, generators = self.family.layout, self.symmetries()[0].generators()
         copies = layout.split(np.tile(parameters, (len(generators), 1)))
         return layout.join(self.transformed(copies, generators), (len(generators),))
 
     def symmetries(self) -> list[Symmetry]:
         """The family's, then each smaller one that the model may have kept."""
-        assert self.family is not None
-        symmetry = self.family.symmetry
+        symmetry = Symmetric.of(self.family).symmetry
         return [] if symmetry is None else [symmetry, *symmetry.subgroups()]
 
     def asymmetry(
@@ -160,9 +166,10 @@ class Target:
         all of them under their own `transformations`.
         """
         assert self.reading is not None
-        family, space = self.reading.family, self.space
         if self.reading.unchanged:
-            return None if family.prior_respects(symmetry) else "the priors tell them apart"
+            is_kept = Symmetric.of(self.family).prior_respects(symmetry)
+            return None if is_kept else "the priors tell them apart"
+        space = self.space
         assert isinstance(space, ModelSpace)
         n_draws = len(next(iter(values.values())))
         probes = evenly_thinned(np.arange(n_draws), _PROBES)
@@ -179,5 +186,17 @@ class Target:
         return f"the model's density depends on their {symmetry.extent} ({self.reading.changes})"
 
     def signature(self, position: Floats) -> Floats:
-        assert self.conjugate is not None
-        return self.conjugate.signature(self.conjugate.layout.join(self.space.to_values(position)))
+        assert self.marginal is not None
+        return self.marginal.signature(self.marginal.layout.join(self.space.to_values(position)))
+
+
+_recent: deque[ModelSpace] = deque(maxlen=_MODELS_REMEMBERED)
+
+
+def _remembered(model: pm.Model, make: Callable[[], ModelSpace]) -> ModelSpace:
+    """Compiling takes seconds, so runs and steps share a space until their model changes."""
+    for space in list(_recent):
+        if space.model is model and space.snapshot.is_current():
+            return space
+    _recent.appendleft(space := make())
+    return space

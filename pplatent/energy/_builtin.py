@@ -9,8 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pplatent._arguments import Seed, whole_number, within_memory
+from pplatent._data.reading import read_table
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import read_table
 from pplatent.energy._chains import Reference
 from pplatent.energy._model import EnergyModel
 from pplatent.energy._rows import gaussian_of

@@ -8,9 +8,9 @@ import scipy.linalg
 from numpy.random import Generator
 
 from pplatent._mcmc.gaussian import Gaussian
-from pplatent._mcmc.langevin import Dynamics
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.population import Population
+from pplatent._mcmc.samplers.langevin import Dynamics
 from pplatent._mcmc.step_size import StepSize
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.resampling import resample
@@ -91,8 +91,10 @@ class Chains:
     def _tempered(self, points: Floats, lp: Floats, scores: Floats) -> tuple[Floats, Floats]:
         if self.beta == 1:
             return lp, scores
-        base, pull = self.reference.density(points)
-        return self.beta * lp + (1 - self.beta) * base, self.beta * scores + (1 - self.beta) * pull
+        base, base_scores = self.reference.density(points)
+        return self.beta * lp + (1 - self.beta) * base, self.beta * scores + (
+            1 - self.beta
+        ) * base_scores
 
     @np.errstate(all="ignore")
     def diffuse(self) -> Floats:

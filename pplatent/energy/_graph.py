@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pplatent._bridge.batches import batch_function
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
+from pplatent._pymc.batches import batch_function
 
 type Energy = Callable[[Any, Any], Any]
 

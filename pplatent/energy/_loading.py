@@ -6,9 +6,9 @@ from os import PathLike
 import numpy as np
 import xarray as xr
 
+from pplatent._data.reading import plain_labels
+from pplatent._data.table import FEATURE
 from pplatent._findings import Finding
-from pplatent._tables.reading import plain_labels
-from pplatent._tables.table import FEATURE
 from pplatent.energy._builtin import built_in
 from pplatent.energy._chains import Reference
 from pplatent.energy._graph import Energy

@@ -13,11 +13,11 @@ import numpy as np
 import xarray as xr
 
 from pplatent._arguments import Seed, number_between, one_of, quoted, whole_number
+from pplatent._data.lattices import lattice_of
+from pplatent._data.reading import read_new_rows, read_table
+from pplatent._data.table import FEATURE, OBS, Table
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
-from pplatent._tables.lattices import lattice_of
-from pplatent._tables.reading import read_new_rows, read_table
-from pplatent._tables.table import FEATURE, OBS, Table
 from pplatent.energy import _sampling
 from pplatent.energy._chains import Reference
 from pplatent.energy._graph import Energy, Graph

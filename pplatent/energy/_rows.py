@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pplatent._arguments import quoted
-from pplatent._tables.table import Table
+from pplatent._data.table import Table
 from pplatent.energy._chains import Reference
 
 MOST_FEATURES = 1000

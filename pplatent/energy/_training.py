@@ -10,11 +10,11 @@ import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import quoted
+from pplatent._data.lattices import Lattice
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._optimise.stochastic import Adam, cosine_decay, one_pass
 from pplatent._progress import Progress
-from pplatent._tables.lattices import Lattice
 from pplatent.energy._chains import Chains, Reference, escapes
 from pplatent.energy._graph import Graph
 from pplatent.energy._penalty import FIRMEST, HELD_OUT_SHARE, PENALTIES, Scores, best_penalty
@@ -136,11 +136,11 @@ class Training:
         """Make each update, and yield how many are done."""
         settings, adam = self._settings, Adam(len(self._free))
         batches = _batches(self._rng, len(self._rows), settings.batch_size)
-        pull = settings.penalty / len(self._rows)
+        shrinkage = settings.penalty / len(self._rows)
         last = max(round(_LAST_SHARE * settings.updates), _FEWEST_TO_JUDGE)
         for update, batch in enumerate(itertools.islice(batches, settings.updates)):
             gradient = self._gradient(self._lattice.redrawn(self._rows[batch], self._rng))
-            gradient += pull * (self.vector - self._initial)[self._free]
+            gradient += shrinkage * (self.vector - self._initial)[self._free]
             decay = cosine_decay(update, settings.updates)
             self.vector[self._free] -= settings.learning_rate * decay * adam.direction(gradient)
             if update >= settings.updates - last:

@@ -164,14 +164,14 @@ def _by_chain(values: Floats, chains: int) -> Floats:
 
 
 def _autocorrelation_times(by_chain: Floats) -> Floats:
-    from pplatent._bridge.arviz import array_stats  # slow to import
+    from pplatent._pymc.arviz import array_stats  # slow to import
 
     times: Floats = by_chain[0].size / array_stats.ess(by_chain, method="mean")
     return times
 
 
 def _disagreement(by_chain: Floats) -> list[Finding]:
-    from pplatent._bridge.arviz import array_stats
+    from pplatent._pymc.arviz import array_stats
 
     if by_chain.shape[1] == 1:
         by_chain = by_chain[..., : by_chain.shape[2] // 2 * 2].reshape(len(by_chain), 2, -1)

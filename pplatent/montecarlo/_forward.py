@@ -15,7 +15,7 @@ from pplatent.montecarlo._draws import Draws, announced
 from pplatent.montecarlo._weights import weigh
 
 if TYPE_CHECKING:
-    from pplatent._bridge.forward import Forward
+    from pplatent._pymc.forward import Forward
 
 _REMEDY = (
     "The evidence is too unlikely under the prior for forward draws to find it. Raise `size`, or "
@@ -107,13 +107,13 @@ def likelihood_weighting(
 
 
 def _graph(model: Any, evidence: dict[str, Any], clamp: bool, weighted: bool) -> "Forward":
-    from pplatent._bridge.forward import Forward  # only these two samplers need PyMC
+    from pplatent._pymc.forward import Forward  # only these two samplers need PyMC
 
     return Forward(model, evidence, clamp, weighted)
 
 
 def _labels(model: Any) -> dict[str, Any]:
-    from pplatent._tables.reading import plain_labels
+    from pplatent._data.reading import plain_labels
 
     coords = {dim: plain_labels(x) for dim, x in model.coords.items() if x is not None}
     dims = {name: tuple(own) for name, own in model.named_vars_to_dims.items()}

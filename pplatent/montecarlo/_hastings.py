@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._mcmc.moves import Move
-from pplatent._mcmc.walker import Walker
+from pplatent._mcmc.state import ChainState
 from pplatent._numerics.arrays import Floats
 from pplatent.montecarlo._densities import Proposal, shown
 
@@ -20,28 +20,28 @@ class FromFunction(Move):
 
     def __init__(
         self,
-        walker: Walker,
+        state: ChainState,
         shape: tuple[int, ...],
         propose: Callable[..., Any],
         logp: Callable[..., Any] | None,
     ) -> None:
-        self._walker, self._shape, self._propose, self._logp = walker, shape, propose, logp
+        self._walker, self._shape, self._propose, self._logp = state, shape, propose, logp
 
     def _shaped(self, flat: Floats) -> Any:
         return flat.copy().reshape(self._shape)[()]
 
     def apply(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        walker = self._walker
-        walker.follow(position, stats)
+        state = self._walker
+        state.follow(position, stats)
         proposed = np.asarray(self._propose(self._shaped(position), rng), np.float64)
         if proposed.shape != self._shape:
             raise ValueError(
                 f"`proposal` must return a point of the shape {self._shape}, not {proposed.shape}."
             )
-        walker.proposal[:] = proposed.ravel()
-        lp, correction = walker.try_proposal(stats), 0.0
+        state.proposal[:] = proposed.ravel()
+        lp, correction = state.try_proposal(stats), 0.0
         if self._logp is not None and lp > -math.inf:
-            new, old = self._shaped(walker.proposal), self._shaped(position)
+            new, old = self._shaped(state.proposal), self._shaped(position)
             forward = float(np.sum(self._logp(new, old)))
             if not math.isfinite(forward):
                 raise ValueError(
@@ -49,15 +49,15 @@ class FromFunction(Move):
                     "must take (new, old), in that order, and return log q(new | old)."
                 )
             correction = float(np.sum(self._logp(old, new))) - forward
-        walker.decide(rng, lp, correction, position, stats)
-        return walker.peek("lp")
+        state.decide(rng, lp, correction, position, stats)
+        return state.peek("lp")
 
 
 class FromDistribution(Move):
     """Proposals ignore the current point, so SciPy can draw them in blocks."""
 
-    def __init__(self, walker: Walker, proposal: Proposal) -> None:
-        self._walker, self._proposal = walker, proposal
+    def __init__(self, state: ChainState, proposal: Proposal) -> None:
+        self._walker, self._proposal = state, proposal
 
     def _stream(self, rng: Generator) -> Iterator[tuple[Any, float]]:
         while True:
@@ -73,12 +73,10 @@ class FromDistribution(Move):
             )
 
     def apply(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        walker, (point, log_proposal) = self._walker, next(self._candidates)
-        walker.follow(position, stats)
-        walker.proposal[:] = np.ravel(point)
-        walker.decide(
-            rng, walker.try_proposal(stats), self._current - log_proposal, position, stats
-        )
-        if (position == walker.proposal).all():
+        state, (point, log_proposal) = self._walker, next(self._candidates)
+        state.follow(position, stats)
+        state.proposal[:] = np.ravel(point)
+        state.decide(rng, state.try_proposal(stats), self._current - log_proposal, position, stats)
+        if (position == state.proposal).all():
             self._current = log_proposal
-        return walker.peek("lp")
+        return state.peek("lp")

@@ -10,22 +10,21 @@ from numpy.random import Generator
 
 from pplatent._arguments import MOST_CHAINS, Seed, number_between, one_of, run_lengths, whole_number
 from pplatent._findings import Finding, note, problem
-from pplatent._inference.driver import (
+from pplatent._mcmc.adaptation import GaussianAdaptation
+from pplatent._mcmc.chain import Chain
+from pplatent._mcmc.driver import (
     ChainRunner,
     available_cores,
     drive,
     single_threaded_blas,
     warm_up,
 )
-from pplatent._mcmc.chain import Chain
-from pplatent._mcmc.independent import Independence
-from pplatent._mcmc.langevin import Langevin
-from pplatent._mcmc.learner import Learner
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Move
-from pplatent._mcmc.random_walk import RandomWalk
+from pplatent._mcmc.samplers.langevin import LangevinMove
+from pplatent._mcmc.samplers.metropolis import Independence, RandomWalk
+from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import N_STATS
-from pplatent._mcmc.walker import Walker
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.wrapped import with_differences
 from pplatent._progress import Progress
@@ -115,13 +114,13 @@ def metropolis(
     def make(rng: Generator, start: Floats) -> Move:
         if is_function:
             logp = None if proposal_logp == _SYMMETRIC else proposal_logp
-            return FromFunction(run.walker(gradient=False), shape, proposal, logp)
+            return FromFunction(run.state(gradient=False), shape, proposal, logp)
         if not isinstance(proposal, str):
-            return FromDistribution(run.walker(gradient=False), source)
-        learner = run.learner(rng, start, tune > 0, False, len(start) <= _MOST_DENSE)
+            return FromDistribution(run.state(gradient=False), source)
+        adaptation = run.adaptation(rng, start, tune > 0, False, len(start) <= _MOST_DENSE)
         if proposal == "independence":
-            return Independence(learner)
-        return RandomWalk(learner, target_accept)
+            return Independence(adaptation)
+        return RandomWalk(adaptation, target_accept)
 
     method = f"Metropolis-Hastings, {kind} proposal"
     return run.sample(method, make, draws, tune, thin, cores, progressbar, findings)
@@ -170,8 +169,8 @@ def langevin(
     dense = {"dense": True, "diag": False}.get(preconditioner, run.density.size <= _MOST_DENSE)
 
     def make(rng: Generator, start: Floats) -> Move:
-        learner = run.learner(rng, start, tune > 0, True, dense)
-        return Langevin(learner, shaped, adjusted, step_size, target_accept, tamed=adjusted)
+        adaptation = run.adaptation(rng, start, tune > 0, True, dense)
+        return LangevinMove(adaptation, shaped, adjusted, step_size, target_accept, tamed=adjusted)
 
     method = "Metropolis-adjusted Langevin" if adjusted else "unadjusted Langevin (biased)"
     findings = [] if gradient else [note("The gradient was taken by central differences.")]
@@ -206,32 +205,34 @@ class _Run:
                 )
         return cls(density, [start.ravel() for start in starts], rngs)
 
-    def walker(self, gradient: bool) -> Walker:
+    def state(self, gradient: bool) -> ChainState:
         function, size = self.density.function(), self.density.size
         if gradient and not self.density.has_gradient:
             function = with_differences(function, size)
-        return Walker.of(function, np.arange(size), size)
+        return ChainState.of(function, np.arange(size), size)
 
-    def learner(
+    def adaptation(
         self, rng: Generator, start: Floats, may_move: bool, gradient: bool, dense: bool
-    ) -> Learner:
+    ) -> GaussianAdaptation:
         """Slice towards the mass, moving `start`, and take the curvature there if it is sound.
 
         Gradients at the draws are not used, as they are for a model: a plain density may end at a
         wall, where they say nothing about its spread.
         """
-        Learner(self.walker(gradient=False), None, None, False).begin(rng, start, may_move)
+        GaussianAdaptation(self.state(gradient=False), None, None, False).begin(
+            rng, start, may_move
+        )
         at_mode = None
         most = _MOST_DENSE if self.density.has_gradient else _MOST_FOR_NESTED_DIFFERENCES
         if len(start) <= most:
-            function = self.walker(gradient=True).density
+            function = self.state(gradient=True).density
             with np.errstate(all="ignore"):
                 found = laplace(function, start)
             if found is not None and found.fits(self.density.function(), rng):
                 covariance = found.covariance
                 root = np.linalg.cholesky(covariance) if dense else np.sqrt(np.diag(covariance))
                 at_mode = Moments(found.mean, root)
-        return Learner(self.walker(gradient), at_mode, None, dense)
+        return GaussianAdaptation(self.state(gradient), at_mode, None, dense)
 
     def check_proposal(self, source: Proposal) -> list[Finding]:
         if source.shape != self.density.shape:

@@ -4,8 +4,8 @@ import math
 
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 
 

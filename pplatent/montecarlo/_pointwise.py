@@ -9,8 +9,8 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from pplatent._bridge.structs import Struct
 from pplatent._findings import Finding, problem
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.wrapped import in_python

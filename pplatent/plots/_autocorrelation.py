@@ -65,7 +65,7 @@ def autocorrelation(
 
 
 def _slowness(draws: list[Floats]) -> Floats:
-    from pplatent._bridge.arviz import array_stats  # slow to import
+    from pplatent._pymc.arviz import array_stats  # slow to import
 
     with np.errstate(all="ignore"):
         sizes = [np.where(np.ptp(run, axis=(1, 2)), array_stats.ess(run), 0) for run in draws]

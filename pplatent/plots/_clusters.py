@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
+from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent._tables.table import Table
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._marginals import Marginal, column_positions, marginal, stored_mixture
 

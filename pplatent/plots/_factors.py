@@ -11,8 +11,8 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from pplatent._arguments import whole_number
 from pplatent._families.factor.family import FactorFamily
-from pplatent._families.family import ROTATION
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
+from pplatent._model.symmetry import ROTATION
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.layout import Layout

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
-from pplatent._results import series as queries
+from pplatent._families.statespace import series_queries as queries
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._factors import listed
 from pplatent.plots._timeline import Timeline, draw_dots

@@ -10,9 +10,9 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
 from pplatent._arguments import quoted
+from pplatent._data.reading import in_order_of_rows
+from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import in_order_of_rows
-from pplatent._tables.table import Table
 from pplatent.plots import _canvas as canvas
 
 _MOST_GROUPS = 20

@@ -9,12 +9,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
-from pplatent._families.family import Family
+from pplatent._data.reading import label_text, plain_labels
 from pplatent._families.mixture.family import GaussianMixtureFamily
 from pplatent._families.statespace.family import StateSpaceFamily
+from pplatent._model.family import Family
 from pplatent._numerics.arrays import Floats
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent._tables.reading import label_text, plain_labels
 
 
 class Marginal(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._arguments import whole_number, within_memory
+from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.table import Table
 from pplatent.plots._factors import Factors
 
 _WORK, _FEWEST_REPLICATES = 3e10, 20

@@ -11,9 +11,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
 from pplatent._arguments import whole_number
+from pplatent._data.reading import read_new_rows
 from pplatent._families.factor.pca import PCA
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import read_new_rows
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._arrows import draw_arrows
 from pplatent.plots._factors import Factors, chosen_columns, chosen_components

@@ -9,8 +9,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between
-from pplatent._families.family import Family
 from pplatent._families.ica.family import ICAFamily
+from pplatent._model.family import Family
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._results.queries import subject_of
 from pplatent._results.stored import stored_family, stored_parameters

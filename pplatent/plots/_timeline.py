@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from pplatent._arguments import number_between, quoted
+from pplatent._data.calendars import Calendar
+from pplatent._families.statespace.series_queries import series_subject
 from pplatent._numerics.arrays import Floats
-from pplatent._results.series import series_subject
-from pplatent._tables.calendars import Calendar
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._factors import listed
 from pplatent.plots._marginals import column_positions

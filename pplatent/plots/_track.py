@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
-from pplatent._results.series import state_covariances
+from pplatent._families.statespace.series_queries import state_covariances
 from pplatent.plots import _canvas as canvas
 from pplatent.plots._timeline import Timeline, draw_dots
 

@@ -6,18 +6,18 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from pplatent._bridge import pymc as bridge
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.priors import _ARGUMENTS
+from pplatent._blocks.priors.kinds import KINDS
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._pymc import bridge
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
 EXAMPLES = {"a": [2.0, 3.0], "mu": 1.5, "sigma": 2.5, "alpha": 3.5, "beta": 4.5, "nu": 5.5}
 
 
-@pytest.mark.parametrize("kind", _ARGUMENTS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_conjugate_priors_numbers_come_back_in_order(kind):
-    given = {name: EXAMPLES.get(name, 2 * np.eye(2)) for name in _ARGUMENTS[kind]}
+    given = {name: EXAMPLES.get(name, 2 * np.eye(2)) for name in KINDS[kind].arguments}
     prior = kind.dist(**given | ({"sigma": np.array(2.5, ndmin=2)} if kind is MatrixT else {}))
     if kind is pm.Gamma:  # its Op holds the scale
         given["beta"] = 1 / given["beta"]

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import pplatent as ppl
 from pplatent import montecarlo as mc
-from pplatent._bridge.batches import loops_in_python
+from pplatent._pymc.batches import loops_in_python
 from pplatent.energy import EnergyModel, _chains, _sampling
 from tests.harness.planting import planted
 from tests.montecarlo.checks import QUIET, calibrated, estimates

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from pplatent._mcmc.stats import EVALUATIONS, N_STATS
+from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._targets.target import Target
 
@@ -73,7 +74,7 @@ def _chain(factory, simulator, refill, overrelax, steps, rng):
     target = Target(factory(simulator.data(rng, current)[0]))
     family, space, names = target.family, target.space, tuple(current)
     assert target.compiled and set(target.reading.conjugate) == set(names)
-    sweep, stats = target.sweep(names, Overrelaxation(overrelax)), np.zeros(N_STATS)
+    sweep, stats = ConjugateSweep.of(target, names, Overrelaxation(overrelax)), np.zeros(N_STATS)
     position = space.to_positions(current, (1,))[0]
     positions, tables = [], []
     for _ in range(steps):
@@ -83,7 +84,7 @@ def _chain(factory, simulator, refill, overrelax, steps, rng):
         for _ in range(_SWEEPS):
             sweep.apply(rng, position, stats)
         positions.append(position.copy())
-    passes = _SWEEPS * (1 if family.sweep_returns_logp else 2) + 1
+    passes = _SWEEPS + 1
     assert stats[EVALUATIONS] == steps * passes, "the compiled kernel did not run"
     values = space.to_values(np.array(positions))
     return {name: values[name] for name in names}, np.array(tables)

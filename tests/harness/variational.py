@@ -13,7 +13,7 @@ def best_q(model):
     """The approximation, its best q, and that one's ELBO."""
     approximation = Target(model).family.approximation()
     search = approximation.search(None, 1e-9, 2000, np.random.default_rng(0), Progress("", False))
-    return approximation, search.maxima[0].position, search.maxima[0].objective
+    return approximation, search.maxima[0].position, search.maxima[0].value
 
 
 def model_logp(model, draws):

@@ -109,7 +109,7 @@ def pull(draws):
 
 def test_an_added_term_and_a_fixed_parameter(pulled):
     result = sample(pulled, draws=2000)
-    assert result.attrs["aligned"] and result.attrs["method"] == "nuts"
+    assert result.attrs["aligned"] and result.attrs["method"] == "auto"
     halves = np.array([0.5, 0.5])
     assert_agree(result, truth(stats.norm(0, 2), halves, pull, ordered=True))
     with pytest.raises(AssertionError, match="differ"):

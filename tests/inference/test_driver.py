@@ -56,7 +56,7 @@ def interrupt_after(monkeypatch, iterations):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Progress, "update", update)
-    monkeypatch.setattr("pplatent._inference.driver._SLICE_SECONDS", 0.002)
+    monkeypatch.setattr("pplatent._mcmc.driver._SLICE_SECONDS", 0.002)
     monkeypatch.setattr("pplatent._mcmc.chain._BATCH_SECONDS", 0.001)
 
 

@@ -17,9 +17,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pplatent as ppl
-from pplatent._bridge.clock import compiling
 from pplatent._findings import warn, without_diagnostic_warnings
-from pplatent._inference import driver
+from pplatent._jit.clock import compiling
+from pplatent._mcmc import driver
 from pplatent._warning_filters import thread_filter
 from tests.families.mixture import oracle
 from tests.harness.running import QUIET, sample

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import pplatent as ppl
+from pplatent._data.tiles import TILE
 from pplatent._families.ica import noise_free
 from pplatent._families.mixture import shared
-from pplatent._families.mixture.passes import Mixture
 from pplatent._numerics import team
 from pplatent._numerics.callbacks import move
 from pplatent._numerics.wrapped import in_python
-from pplatent._tables.tiles import TILE
 from pplatent._targets.target import Target
 from tests.harness.running import UNCHECKED, draws_of, sample
 
@@ -75,11 +74,11 @@ def test_shared_labels_are_independent_draws():
     """Two parts with the same rows and the same uniforms would double the variance."""
     half = CLUSTERS[: 35 * TILE]
     model = ppl.gaussian_mixture(np.vstack([half, half, GAPPED[np.isnan(GAPPED).any(axis=1)]]), 2)
-    point, family = ppl.fit(model, n_init=1, **UNCHECKED), Target(model).conjugate
+    point, family = ppl.fit(model, n_init=1, **UNCHECKED), Target(model).marginal
     chances = ppl.latents(point, progressbar=False)["membership"].values[:, 0]
     parameters = family.layout.join(draws_of(point), (1,))[0]
-    mixture, rng, counts = Mixture.of(family.shape, family._tiles), np.random.default_rng(2), []
-    draw = shared.shared_draw(family.shape, mixture)
+    mixture, rng, counts = family.workspace(), np.random.default_rng(2), []
+    draw = shared.shared_draw(family.emissions, mixture)
     for _ in range(2000):
         move(draw, rng, parameters, np.zeros(0))
         counts.append(mixture.counts[0])

@@ -14,9 +14,9 @@ import pytest
 import xarray as xr
 
 import pplatent as ppl
+from pplatent._data import partitions
 from pplatent._families.factor.summed import _FactorConditional
-from pplatent._families.summed import _Worker
-from pplatent._tables import partitions
+from pplatent._model.summed import _Worker
 from tests.harness.agreement import assert_agree
 from tests.harness.planting import planted
 from tests.harness.running import QUIET, UNCHECKED, fit, reopened, sample
@@ -231,7 +231,7 @@ NEEDY = {
     "logp": lambda model: model.logp(),
     "prior predictive": lambda model: pm.sample_prior_predictive(model=model),
     "added term": lambda model: ppl.sample(with_term(model)),
-    "ADVI": lambda model: ppl.fit(with_term(model), "vb"),
+    "a Gaussian q": lambda model: ppl.fit(with_term(model), "vb"),
     "fixed": lambda model: ppl.fit(pm.do(model, {"weights": np.ones(3) / 3}), "map"),
     "fractions": lambda _: ppl.sample(ppl.gaussian_mixture(ROWS, 2, row_weights=ROWS[:, 0])),
     "explicit": lambda _: ppl.ppca(ROWS, 1, explicit_latents=True),

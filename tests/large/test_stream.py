@@ -12,8 +12,8 @@ import xarray as xr
 import pplatent as ppl
 from pplatent._families.factor.summed import FactorSums
 from pplatent._families.mixture.summed import MixtureSums
-from pplatent._families.reading import read_model
-from pplatent._inference.online import Online
+from pplatent._fit.online import Online
+from pplatent._targets.reading import read_model
 from tests.harness.planting import planted
 from tests.harness.running import QUIET, UNCHECKED, draws_of, fit, reopened, sample
 from tests.large.cases import MODELS, assert_same_parameters, clusters, factors, height, partitioned

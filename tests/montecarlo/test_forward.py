@@ -8,7 +8,7 @@ from scipy import stats
 
 import pplatent as ppl
 from pplatent import montecarlo as mc
-from pplatent._bridge import forward
+from pplatent._pymc import forward
 from tests.harness.planting import planted
 from tests.harness.running import reopened
 from tests.montecarlo.checks import QUIET, STRICT, estimates, has_evidence

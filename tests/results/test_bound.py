@@ -231,7 +231,7 @@ def test_other_subjects_are_refused():
         ppl.e_step(model)
     with pytest.raises(TypeError, match="not DataFrame"):
         ppl.e_step(table())
-    with pytest.raises(ValueError, match="not `structural`"):
+    with pytest.raises(ValueError, match="not this model"):
         ppl.e_step(ppl.structural(ppl.datasets.nile()))
     with ppl.gaussian_mixture(table(), K, explicit_latents=True) as model:
         pm.Potential("known", -1.0 * model["labels"][0])

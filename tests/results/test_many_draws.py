@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pplatent as ppl
-from pplatent._families import cells
+from pplatent._blocks import cells
 from pplatent._numerics import averaging
 from tests.families.factor import oracle
 from tests.harness.running import draws_of, sample

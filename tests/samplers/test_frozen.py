@@ -3,25 +3,25 @@
 import numpy as np
 import pytest
 
+from pplatent._mcmc.adaptation import GaussianAdaptation, Slice
 from pplatent._mcmc.chain import Chain
-from pplatent._mcmc.independent import Independence, Resampling
-from pplatent._mcmc.langevin import Langevin
-from pplatent._mcmc.learner import Learner, Slice
 from pplatent._mcmc.moves import Cycle
-from pplatent._mcmc.random_walk import IntegerWalk, RandomWalk
+from pplatent._mcmc.samplers.langevin import LangevinMove
+from pplatent._mcmc.samplers.metropolis import Independence, IntegerWalk, RandomWalk
+from pplatent._mcmc.samplers.sir import Resampling
 from pplatent._mcmc.slice import IntegerSlice
+from pplatent._mcmc.state import ChainState, Refresh
 from pplatent._mcmc.stats import N_STATS
-from pplatent._mcmc.walker import Refresh, Walker
 from pplatent._numerics.wrapped import in_python
 
 MOVES = {
-    "random walk": lambda learner: RandomWalk(learner, None),
-    "integer walk": lambda learner: IntegerWalk(learner.walker),
-    "langevin": lambda learner: Langevin(learner, True, True, None, 0.574),
+    "random walk": lambda adaptation: RandomWalk(adaptation, None),
+    "integer walk": lambda adaptation: IntegerWalk(adaptation.state),
+    "langevin": lambda adaptation: LangevinMove(adaptation, True, True, None, 0.574),
     "independence": Independence,
-    "sir": lambda learner: Resampling(learner, None),
+    "sir": lambda adaptation: Resampling(adaptation, None),
     "slice": Slice,
-    "integer slice": lambda learner: IntegerSlice(learner.walker),
+    "integer slice": lambda adaptation: IntegerSlice(adaptation.state),
 }
 
 
@@ -33,8 +33,8 @@ def wide_gaussian(point, gradient):
 @pytest.mark.parametrize("make", MOVES.values(), ids=MOVES)
 def test_nothing_adapts_after_warm_up(make):
     """The same start and random numbers then give the same path, whatever ran in between."""
-    first, second = (Walker.of(in_python(wide_gaussian), np.arange(2), 2) for _ in range(2))
-    move = Cycle([Refresh(first), make(Learner(second, None, None, dense=True))])
+    first, second = (ChainState.of(in_python(wide_gaussian), np.arange(2), 2) for _ in range(2))
+    move = Cycle([Refresh(first), make(GaussianAdaptation(second, None, None, dense=True))])
     rng = np.random.default_rng(0)
     chain = Chain(move, np.zeros(2), rng, tune=100, thin=1)
     while chain.warmup_left:

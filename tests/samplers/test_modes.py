@@ -8,10 +8,10 @@ from scipy import special, stats
 
 import pplatent as ppl
 from pplatent._mcmc.jump import Jumper
+from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import N_STATS
-from pplatent._mcmc.walker import Walker
 from pplatent._numerics.wrapped import in_python
-from pplatent._targets.survey import Survey
+from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 from tests.harness.running import QUIET, pymc_sample
 
@@ -63,9 +63,9 @@ def p_value_after_jumps(jumper_of):
             np.log(0.3) + parts[0].logpdf(point[0]), np.log(0.7) + parts[1].logpdf(point[0])
         )
 
-    walker, rng = Walker.of(in_python(log_density), np.arange(1), 1), np.random.default_rng(0)
+    state, rng = ChainState.of(in_python(log_density), np.arange(1), 1), np.random.default_rng(0)
     rough = np.array([0.6, 0.4]), np.array([[-2.8], [2.0]]), np.array([[[0.05]], [[1.5]]])
-    jumper = jumper_of(walker, *rough)
+    jumper = jumper_of(state, *rough)
     jumper.poke("is_active", True)
     before = np.r_[parts[0].rvs(600, random_state=rng), parts[1].rvs(1400, random_state=rng)]
     after = before[:, None].copy()
@@ -76,8 +76,8 @@ def p_value_after_jumps(jumper_of):
 
 
 def test_a_jump_leaves_the_distribution_as_it_is():
-    def without_volumes(walker, shares, *gaussians):
-        jumper = Jumper.of(walker, shares, *gaussians)
+    def without_volumes(state, shares, *gaussians):
+        jumper = Jumper.of(state, shares, *gaussians)
         jumper.log_peaks[:] = np.log(shares)
         return jumper
 
@@ -100,4 +100,4 @@ def test_a_familys_chains_start_in_each_rival_mode():
 def test_another_turn_of_an_angle_is_no_rival():
     with pm.Model() as model:
         pm.Potential("near the cut", 50 * pm.math.cos(pm.VonMises("angle", 0, 1) - 3))
-    assert len(Survey(Target(model), np.random.default_rng(0), False).modes) == 1
+    assert len(ModeSearch(Target(model), np.random.default_rng(0), False).modes) == 1

@@ -13,10 +13,10 @@ from sklearn.mixture import GaussianMixture
 
 import pplatent as ppl
 from benchmarks import selection as simulated
+from pplatent._data.folds import random_folds
+from pplatent._data.reading import read_table
 from pplatent._selection import criteria
 from pplatent._selection.select import _ranked
-from pplatent._tables.folds import random_folds
-from pplatent._tables.reading import read_table
 from tests.harness.planting import planted
 from tests.harness.running import QUIET
 

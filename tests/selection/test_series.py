@@ -8,8 +8,8 @@ import pytest
 
 import pplatent as ppl
 from benchmarks import selection as simulated
-from pplatent._tables.folds import forward_folds
-from pplatent._tables.reading import read_table
+from pplatent._data.folds import forward_folds
+from pplatent._data.reading import read_table
 from tests.harness.planting import planted
 from tests.harness.running import QUIET, fit
 

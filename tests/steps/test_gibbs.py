@@ -47,7 +47,7 @@ def test_worker_processes_give_the_same_draws(model, start):
 
 def test_a_pickled_step_keeps_the_compiled_density(model):
     step = cloudpickle.loads(cloudpickle.dumps(ppl.Gibbs(model=model)))
-    assert Target(step._model, own_coordinates=True).compiled
+    assert Target(step._model).with_coordinates(models=True).compiled
 
 
 def test_pymcs_progress_bar(model, capsys):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pplatent as ppl
-from pplatent._tables.reading import read_table
+from pplatent._data.reading import read_table
 
 TESTS = ppl.datasets.holzinger()
 MATRIX = TESTS.corr()

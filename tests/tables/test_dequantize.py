@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._tables.lattices import Lattice
+from pplatent._data.lattices import Lattice
 from tests.families.neural.oracle import trained
 from tests.harness.planting import planted
 from tests.harness.running import QUIET, UNCHECKED, draws_of

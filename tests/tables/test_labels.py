@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pplatent as ppl
-from pplatent._families.reading import read_model
-from pplatent._tables.reading import read_table
-from pplatent._tables.series import future_exog, read_panel
+from pplatent._data.reading import read_table
+from pplatent._data.series import future_exog, read_panel
+from pplatent._targets.reading import read_model
 from tests.families.statespace.test_input import ahead, known, series
 from tests.harness.running import fit, reopened
 from tests.results.test_edited import saved

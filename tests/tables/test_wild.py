@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._tables import wild
-from pplatent._tables.reading import read_table
+from pplatent._data import wild
+from pplatent._data.reading import read_table
 from tests.harness.planting import planted
 from tests.harness.running import UNCHECKED, fit, sample
 

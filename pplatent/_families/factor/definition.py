@@ -7,37 +7,30 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import within_memory
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.conjugate import ConjugateFamily
+from pplatent._blocks.parameter import Hyperparameters, Parameter
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
+from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
+from pplatent._data.table import COMPONENT, FEATURE, OBS
 from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.prior import default_hyperparameters
 from pplatent._families.factor.residual import without_gaps_in_residual
 from pplatent._families.factor.rows import Rows
-from pplatent._families.family import (
-    OBSERVED,
-    ROTATION,
-    SIGN,
-    Alignment,
-    Draws,
-    GraphReading,
-    Hyperparameters,
-    Parameter,
-    Symmetry,
-)
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.reciprocal_wald import ReciprocalWald
-from pplatent._families.rotations import Rotations, signal_ratios
-from pplatent._families.transforms import LogVariance, Standardised
+from pplatent._model.capabilities import Collapsing, Sparse
+from pplatent._model.family import OBSERVED, Draws, GraphReading
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.rotations import Rotations, signal_ratios
+from pplatent._model.symmetry import ROTATION, SIGN, Alignment, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.table import COMPONENT, FEATURE, OBS
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 SCORES = "scores"
 _DEFAULT_ROTATIONS = {True: "principal", False: "varimax"}  # by whether the noise is isotropic
 _RIDING_ALONG = "rotation", "kaiser", "sparse"
 
 
-class FactorDefinition(ConjugateFamily):
+class FactorDefinition(MarginalFamily, Symmetric, Sparse, Collapsing):
     latent_name = SCORES
     latent_dims = (OBS, COMPONENT)
     derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {
@@ -126,12 +119,17 @@ class FactorDefinition(ConjugateFamily):
         scaled = Standardised(unit[:, None], joint=True)
         logged = LogVariance(unit[0] if self.isotropic else unit)
         return {
-            "intercept": Parameter((FEATURE,), vector, vector, pm.Normal, Standardised(unit, mean)),
+            "intercept": Parameter((FEATURE,), vector, pm.Normal, Standardised(unit, mean)),
             "loadings": Parameter(
-                (FEATURE, COMPONENT), matrix, matrix, pm.Normal, scaled, default=MatrixT
+                (FEATURE, COMPONENT),
+                matrix,
+                pm.Normal,
+                scaled,
+                default=MatrixT,
+                polar_mode=not self.is_sparse,
             ),
             "noise_variance": Parameter(
-                noise_dims, noise, noise, pm.InverseGamma, logged, default=ReciprocalWald
+                noise_dims, noise, pm.InverseGamma, logged, default=ReciprocalWald
             ),
         }
 

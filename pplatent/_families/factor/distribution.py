@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
-from pplatent._bridge.pymc import (
+from pplatent._blocks.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.priors.inverse_wishart import log_diagonal
+from pplatent._pymc.bridge import (
     Continuous,
     RVWithOptions,
     Tensor,
@@ -17,8 +19,6 @@ from pplatent._bridge.pymc import (
     register_support_point,
     rv_size_is_none,
 )
-from pplatent._families.inverse_wishart import log_diagonal
-from pplatent._families.likelihoods import checked_parameters, observed_cells
 
 _LOG_TAU = math.log(2 * math.pi)
 
@@ -151,7 +151,7 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _posterior(
-    pulls: Tensor, loadings: Tensor, noise: Tensor, seen: np.ndarray | None
+    linear_terms: Tensor, loadings: Tensor, noise: Tensor, seen: np.ndarray | None
 ) -> tuple[Tensor, Tensor]:
     """The mean of z given each row, and half the log determinant of its precision."""
     count, pattern = loadings.shape[-1], None
@@ -168,4 +168,4 @@ def _posterior(
     covariance, log_roots = whitener.mT @ whitener, log_diagonal(lower)
     if pattern is not None:
         covariance, log_roots = covariance[pattern], log_roots[pattern]
-    return _times(covariance, _times(loadings.mT, pulls)), log_roots
+    return _times(covariance, _times(loadings.mT, linear_terms)), log_roots

@@ -12,13 +12,13 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.lanes import LANES, load, spread, store, total
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._blocks.priors.relevance import Relevance
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
-from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import padded
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
 

@@ -1,48 +1,44 @@
 """The factor models' kernels, put together for inference and queries."""
 
-import copy
 from collections.abc import Collection, Iterator
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
 
-from pplatent._bridge.pymc import Tensor
+from pplatent._blocks.parameter import Goal
+from pplatent._blocks.priors.relevance import Relevance
+from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._families.factor import findings
-from pplatent._families.factor.coordinates import Coordinates
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.distribution import PPCA, FactorAnalysis
 from pplatent._families.factor.exchanges import MOST_COLUMNS, anchored, exchanges
 from pplatent._families.factor.expansion import Expansion
-from pplatent._families.factor.expected import Density, Gradient, Maximiser
+from pplatent._families.factor.expected import Gradient, Maximiser
 from pplatent._families.factor.gibbs import Sweep
 from pplatent._families.factor.latents import Latents
 from pplatent._families.factor.passes import Statistics
-from pplatent._families.factor.prior import Prior, kernel_prior
+from pplatent._families.factor.prior import Prior, flat_prior, kernel_prior
 from pplatent._families.factor.queries import RowQueries, WithBases
 from pplatent._families.factor.regression import Regression
-from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.score_posterior import ScorePosterior
 from pplatent._families.factor.scores import Scores
 from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
-from pplatent._families.family import Objective
-from pplatent._families.matrix_t import log_polar_volume
 from pplatent._findings import Finding, note, size_findings
+from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, Sweeps
+from pplatent._model.density import posterior
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
-from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._optimise.climb import Ascent
 from pplatent._optimise.quasi_newton import Slope
-from pplatent._optimise.search import Landscape
+from pplatent._optimise.search import Objective
+from pplatent._optimise.squarem import Ascent
 
 # The least noise variance of a likelihood's maximum, as a share of the variance.
 _HEYWOOD_FLOOR, _COLLAPSED_NOISE = 1e-7, 1e-13
@@ -51,13 +47,9 @@ _WORK_FOR_STARTS = 4e6
 _LOOSE_LOG_NOISE = 0.1
 
 
-class FactorFamily(FactorDefinition):
-    overrelaxes_latents = True
-    _slice_axes: Floats | None = None
-
-    @cached_property
-    def _priors(self) -> dict[Objective, Prior]:
-        return {goal: kernel_prior(self._rows, self.prior, goal) for goal in Objective}
+class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents):
+    def _prior(self, goal: Goal | None = None) -> Prior:
+        return kernel_prior(self._rows, self.parameters["noise_variance"], self.prior, goal)
 
     def _relevance(self, statistics: Statistics, polar: bool = False) -> Relevance:
         return Relevance.of(
@@ -74,20 +66,12 @@ class FactorFamily(FactorDefinition):
 
     @property
     def has_flat_directions(self) -> bool:
-        return self.count > 1 and self.prior_is_symmetric and self._slice_axes is None
+        return self.count > 1 and self.prior_is_symmetric
 
-    def without_flat_directions(self, mode: Floats | None = None) -> Self:
-        if not self.has_flat_directions:
-            return self
-        self.axes, self._priors  # noqa: B018  # computed once, for both
-        sliced = copy.copy(self)
-        sliced._slice_axes = self.axes.directions
-        if mode is not None:
-            loadings = self.layout.split(mode)["loadings"] / self._unit[:, None]
-            sliced._slice_axes = np.linalg.svd(loadings, full_matrices=False)[0]
-        entries = len(self._unit) * self.count - self.count * (self.count - 1) // 2
-        sliced.free_layout = Layout(self.layout.shapes | {"loadings": (entries,)})
-        return sliced
+    def identified_loadings(self, mode: Floats | None) -> IdentifiedLoadings:
+        shape = self.layout.shapes["loadings"]
+        around = np.eye(shape[0], shape[1]) if mode is None else self.layout.split(mode)["loadings"]
+        return IdentifiedLoadings(self._unit, around)
 
     def _statistics(self) -> Statistics:
         return Statistics.of(Scores.of(self._rows, self.count, self.isotropic))
@@ -95,23 +79,26 @@ class FactorFamily(FactorDefinition):
     def _pass(self, statistics: Statistics) -> Function:
         return Function.bind(Statistics.expect, statistics)
 
-    def _gradient(self, statistics: Statistics, prior: Prior, relevance: Relevance) -> Function:
-        gradient = Gradient(statistics, self._pass(statistics), prior, relevance)
-        return Function.bind(Gradient.of_parameters, gradient)
+    def likelihood(self, gradient: bool) -> Function:
+        statistics = self._statistics()
+        if not gradient:
+            return self._pass(statistics)
+        flat = flat_prior(self._rows, self.count, self.width)
+        return Function.bind(Gradient.run, Gradient(statistics, self._pass(statistics), flat))
 
-    def landscape(self, objective: Objective) -> Landscape:
+    def objective(self, goal: Goal) -> Objective:
         statistics, unit = self._statistics(), self._unit
-        prior = kernel_prior(self._rows, self.prior, objective, for_mode=True)
-        # A sparse prior's mode has no volume to keep the spare factors from vanishing.
-        relevance = self._relevance(statistics, polar=not self.is_sparse)
+        prior, penalty = self._prior(goal), self.penalty(goal)
+        relevance = self._relevance(statistics, self.parameters["loadings"].polar_mode)
         floor, closed_form = 0.0, self.isotropic and not self._rows.has_gaps.any()
-        if objective is Objective.LIKELIHOOD:
+        if goal is Goal.LIKELIHOOD:
             floor = _COLLAPSED_NOISE if self.isotropic else _HEYWOOD_FLOOR
             relevance = Relevance.of(statistics.scores.coefficients, unit, None)
         maximiser = Maximiser(
             self._pass(statistics),
             Regression.of(statistics, prior, relevance, loadings=True, intercept=True),
             Expansion.of(statistics, prior, relevance, intercept=True, sampling=False),
+            penalty,
             floor,
         )
         step = Function.bind(Maximiser.step, maximiser)
@@ -120,39 +107,31 @@ class FactorFamily(FactorDefinition):
             {"intercept": unit, "loadings": unit[:, None], "noise_variance": variances}
         )
         lowest = np.where(np.arange(len(units)) < len(units) - self.width, -np.inf, floor * units)
-        most = 24 if objective is Objective.LIKELIHOOD or not self.prior_is_symmetric else 6
+        most = 24 if goal is Goal.LIKELIHOOD or not self.prior_is_symmetric else 6
         n_starts = int(np.clip(_WORK_FOR_STARTS / self.pass_cost, 1 if self.isotropic else 2, most))
-        return Landscape(
+        return Objective(
             Ascent(step, units),
             self._starts,
             self.signature,
             self.pass_cost,
-            self._repairs,
+            self._moves_from,
             default_starts=1 if closed_form and self.prior_is_symmetric else n_starts,
             slope=Slope(
-                self._gradient(statistics, prior, relevance),
+                posterior(self.likelihood(True), penalty),
                 units / self._rows.counts.sum() ** 0.5,
                 lowest,
             ),
         )
 
-    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
-        terms, loadings = [], self.given_prior.get("loadings", {})
-        if "nu" in loadings and not self.is_sparse:
-            terms.append(log_polar_volume(model["loadings"], loadings["sigma"]))
-        if "sigma" in self.given_prior.get("noise_variance", {}):
-            terms.append(pt.log(model["noise_variance"] / self._unit[: self.width] ** 2).sum())
-        return sum(terms) if terms else None
-
-    def has_long_tail(self, variances: Floats) -> bool:
+    def has_long_tail(self, variances: dict[str, Floats]) -> bool:
         """The default prior lets a loosely measured noise variance wander down to zero."""
-        loose = variances[-self.width :].max() > _LOOSE_LOG_NOISE**2
+        loose = np.max(variances.get("noise_variance", 0)) > _LOOSE_LOG_NOISE**2
         return bool(loose and self.width > 1 and "sigma" in self.prior["noise_variance"])
 
     def _starts(self, rng: Generator) -> Iterator[Floats]:
         """Probabilistic PCA's closed form, then anchored factors and random ones in turn."""
         axes, unit = self.axes, self._unit
-        # A factor of exactly zero would stay so, and has no place on the slice.
+        # A factor of exactly zero would stay so, and has no identified coordinates.
         loadings = np.where(axes.loadings.any(axis=0), axes.loadings, 1e-7 * axes.directions)
         noise = np.full(self.width, max(axes.residual, 1e-15))
         if not self.isotropic:
@@ -172,7 +151,7 @@ class FactorFamily(FactorDefinition):
             noise = rng.uniform(0.02, 1, self.width) * (axes.variances[-1] if self.isotropic else 1)
             yield start(loadings, noise)
 
-    def _repairs(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+    def _moves_from(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
         rows, unit = self._rows, self._unit
         if self.isotropic or len(unit) > MOST_COLUMNS:
             return
@@ -183,29 +162,20 @@ class FactorFamily(FactorDefinition):
 
     def approximation(self) -> FactorApproximation:
         kind = ScaledApproximation if self.learns_scales else FactorApproximation
-        return kind(self, self._statistics(), self._priors[Objective.POSTERIOR])
+        return kind(self, self._statistics(), self._prior())
 
     def log_likelihoods(self, parameters: Vectors) -> Floats:
         return Function.bind(Statistics.expect, self._statistics()).map(parameters[:], 0)[0]
 
-    def _coordinates(self) -> Coordinates:
-        return Coordinates.of(self.table.summary.mean, self._unit, self.count, self._slice_axes)
-
-    def density(self, gradient: bool = True) -> Function:
-        statistics, prior = self._statistics(), self._priors[Objective.UNCONSTRAINED]
-        objective = self._gradient(statistics, prior, self._relevance(statistics))
-        density = Density(self._coordinates(), objective, *np.zeros((2, self.layout.size)))
-        return Function.bind(Density.with_gradient, density)
-
     @property
-    def gibbs_obstacle(self) -> str | None:
+    def sweeps(self) -> Sweeps:
         zeros = self._rows.zeros
-        if ((zeros > self.count - 1) | ((zeros >= 0) & (zeros % 1 == 0))).all():
-            return None
-        return "rows whose weights are fractional and few have no factors to draw"
+        is_exact = ((zeros > self.count - 1) | ((zeros >= 0) & (zeros % 1 == 0))).all()
+        reason = "rows whose weights are fractional and few have no factors to draw"
+        return Sweeps(None if is_exact else reason, overrelaxes_latents=True)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
-        statistics, prior = self._statistics(), self._priors[Objective.POSTERIOR]
+        statistics, prior = self._statistics(), self._prior()
         relevance = self._relevance(statistics)
         sweep = Sweep(
             Latents.of(statistics),
@@ -214,7 +184,6 @@ class FactorFamily(FactorDefinition):
             Uniqueness.of(statistics.scores, prior),
             update,
             Overrelaxation(0.0),
-            self._priors[Objective.UNCONSTRAINED],
             update_noise="noise_variance" in names,
             turns=not self.prior_is_symmetric,
             known=np.full(self.layout.size, np.nan),

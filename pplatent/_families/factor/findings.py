@@ -3,11 +3,11 @@
 import numpy as np
 
 from pplatent._arguments import quoted
+from pplatent._data.digest import Part
 from pplatent._families.factor.definition import FactorDefinition
-from pplatent._families.family import Draws
-from pplatent._families.rotations import signal_ratios
 from pplatent._findings import Finding, note, problem
-from pplatent._tables.digest import Part
+from pplatent._model.family import Draws
+from pplatent._model.rotations import signal_ratios
 
 _HEYWOOD_UNIQUENESS = 1e-4
 

@@ -4,14 +4,14 @@ import math
 
 from numpy.random import Generator
 
-from pplatent._bridge.lanes import LANES, load, store, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._blocks.updates import overrelax_variance
 from pplatent._families.factor.expansion import STRETCH_FREEDOM, Expansion
 from pplatent._families.factor.latents import Latents
-from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.regression import Regression
 from pplatent._families.factor.uniqueness import Uniqueness
+from pplatent._jit.lanes import LANES, load, store, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
@@ -30,7 +30,6 @@ class Sweep(Struct):
     uniqueness: Uniqueness
     update: Overrelaxation
     afresh: Overrelaxation
-    reported_prior: Prior
     update_noise: bool
     turns: bool
     known: Floats
@@ -41,7 +40,6 @@ class Sweep(Struct):
         if not linalg.equal(parameters, self.known):
             statistics.scores.read(parameters)
             latents.draw(rng, self.afresh)
-            self.log_prior()
         self._draw_coefficients(rng)
         if self.update_noise:
             self._draw_noise(rng)
@@ -54,18 +52,13 @@ class Sweep(Struct):
         log_likelihood = latents.draw(rng, self.update)
         statistics.scores.write(parameters)
         linalg.copy(parameters, self.known)
-        return log_likelihood + self.log_prior()
-
-    @kernel
-    def log_prior(self) -> float:
-        """It also prepares the next draw of the factors' scales."""
-        own = self.latents.statistics.log_prior(self.reported_prior)
-        return own + self.regression.relevance.log_prior()
+        return log_likelihood
 
     @kernel
     def _draw_coefficients(self, rng: Generator) -> None:
         noise, correlation = self.regression.noise, self.update.correlation
         seen = self.latents.statistics.scores.rows.seen
+        self.regression.relevance.log_prior()
         self.regression.relevance.draw(rng)
         draws.fill_normal(rng, math.sqrt(1.0 - correlation**2), noise)
         last = len(seen) - LANES
@@ -77,15 +70,13 @@ class Sweep(Struct):
 
     @kernel
     def _draw_noise(self, rng: Generator) -> None:
-        """psi ~ InverseGamma(power / 2 - 1, scale / 2), and a test on exp(-rate psi / 2)."""
         statistics, scores = self.latents.statistics, self.latents.statistics.scores
         for c in range(scores.width):
             power, scale = statistics.pooled(self.regression.prior, c)
-            current = 0.5 * scale * scores.precision[c]
-            variance = 0.5 * scale / self.update.gamma(rng, 0.5 * power - 1.0, current)
-            loss = 0.5 * self.regression.prior.rate[c] * (variance - scores.noise[c])
-            if loss > 0 and rng.random() > math.exp(-loss):
-                continue
+            rate = self.regression.prior.rate[c]
+            variance = overrelax_variance(
+                rng, self.update, 0.5 * power - 1.0, 0.5 * scale, 0.5 * rate, scores.noise[c]
+            )
             for d in range(c, len(scores.rows.centre), scores.width):
                 scores.noise[d] = variance
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.lanes import LANES, load, spread, store, total
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.passes import Statistics
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.overrelaxation import Overrelaxation

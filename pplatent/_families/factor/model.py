@@ -6,9 +6,9 @@ from typing import Any, Literal
 import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
-from pplatent._families.building import build_model, check_sparse
 from pplatent._families.factor.summed import SummedFactorAnalysis, SummedPPCA
-from pplatent._families.rotations import OBLIQUE, ROTATIONS
+from pplatent._model.building import build_model, check_sparse
+from pplatent._model.rotations import OBLIQUE, ROTATIONS
 
 type Rotation = Literal["varimax", "promax", "oblimin", "principal", "none"] | None
 

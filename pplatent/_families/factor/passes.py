@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, store, total
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.rows import padded
 from pplatent._families.factor.scores import Scores, dot
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
@@ -102,19 +102,6 @@ class Statistics(Struct):
         for k in range(len(scores.white)):
             value += self.gram[k * (k + 3) // 2]
         return self.constant - 0.5 * value
-
-    @kernel
-    def log_prior(self, prior: Prior) -> float:
-        scores, running = self.scores, spread(0.0)
-        for k in range(len(scores.coefficients)):
-            for d in range(0, len(self.squares), LANES):
-                deviation = load(scores.coefficients, (k, d)) - load(prior.mean, (k, d))
-                running += load(prior.precision, (k, d)) * deviation * deviation
-        value = float(total(running))
-        for d in range(scores.width):
-            value += prior.power[d] * scores.log_noise[d] + prior.scale[d] * scores.precision[d]
-            value += prior.rate[d] * scores.noise[d]
-        return prior.constant - 0.5 * value
 
     @kernel
     def pooled(self, prior: Prior, c: int) -> tuple[float, float]:

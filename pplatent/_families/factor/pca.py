@@ -8,10 +8,10 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted, whole_number
+from pplatent._data.reading import read_new_rows, read_table
+from pplatent._data.table import Table
+from pplatent._data.wild import warn_of_wild_cells
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.reading import read_new_rows, read_table
-from pplatent._tables.table import Table
-from pplatent._tables.wild import warn_of_wild_cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,14 +1,14 @@
-"""The default priors, and the one form in which the kernels use them and the conjugate ones."""
+"""The default priors, and the one form in which the updates use them and the conjugate ones."""
 
 import math
 
 import numpy as np
-from scipy.special import gammaln
 
-from pplatent._bridge.structs import Struct
+from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
+from pplatent._blocks.priors.kinds import GIG
 from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.rows import Rows
-from pplatent._families.family import Hyperparameters, Objective
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
 # Of the priors of an intercept and of the noise's standard deviation, in the column's own.
@@ -21,7 +21,7 @@ _SPARE_SHARE = 0.1
 
 
 class Prior(Struct):
-    """log p = constant - sum precision (coefficient - mean)^2 / 2
+    """log p = const - sum precision (coefficient - mean)^2 / 2
                - sum (power log noise + scale / noise + rate noise) / 2,   all in the rows' units.
 
     `mean` and `precision` are (K + 1, padded D), the intercept last. Matrix t loadings have no
@@ -34,46 +34,34 @@ class Prior(Struct):
     power: Floats
     scale: Floats
     rate: Floats
-    constant: float
 
 
 def flat_prior(rows: Rows, count: int, width: int) -> Prior:
     mean, precision = (aligned_zeros(count + 1, len(rows.seen)) for _ in range(2))
     precision[:, len(rows.centre) :] = 1  # keeps the padding's coefficients at zero
     power, scale, rate = np.zeros((3, width))
-    return Prior(mean, precision, power, scale, rate, 0.0)
+    return Prior(mean, precision, power, scale, rate)
 
 
 def kernel_prior(
-    rows: Rows, given: Hyperparameters, objective: Objective, for_mode: bool = False
+    rows: Rows, noise: Parameter, given: Hyperparameters, goal: Goal | None = None
 ) -> Prior:
-    """`for_mode` takes the default noise on the log scale, where its density has no spike."""
+    """For the updates that climb towards a `goal`, or else for draws."""
     centre, unit, size = rows.centre, rows.unit, len(rows.centre)
-    loadings, intercept, noise = given["loadings"], given["intercept"], given["noise_variance"]
-    sigma = np.vstack([loadings["sigma"].T, intercept["sigma"]])
-    prior = flat_prior(rows, len(sigma) - 1, noise["beta"].size)
-    if objective is Objective.LIKELIHOOD:
+    loadings, intercept, numbers = given["loadings"], given["intercept"], given["noise_variance"]
+    prior = flat_prior(rows, loadings["sigma"].shape[1], numbers["beta"].size)
+    if goal is Goal.LIKELIHOOD:
         return prior
     prior.mean[-1, :size] = (intercept["mu"] - centre) / unit
-    prior.precision[-1, :size] = (unit / sigma[-1]) ** 2
+    prior.precision[-1, :size] = (unit / intercept["sigma"]) ** 2
     if "mu" in loadings:
         prior.mean[:-1, :size] = loadings["mu"].T / unit
-        prior.precision[:-1, :size] = (unit / sigma[:-1]) ** 2
-    variance = unit[: len(prior.power)] ** 2
-    beta = noise["beta"] / variance
-    constant = np.log(unit / sigma).sum() - 0.5 * sigma.size * math.log(2 * math.pi)
-    if "alpha" in noise:
-        alpha, rate = noise["alpha"], 0 * beta
-        constant += (alpha * np.log(beta) - gammaln(alpha)).sum()
-    else:
-        alpha, rate = np.array(-0.5), variance / noise["sigma"] ** 2
-        constant += (np.sqrt(2 * beta * rate) + np.log(rate / (2 * math.pi)) / 2).sum()
-    power = 2 * (alpha + 1) * np.ones_like(beta)
-    if objective is Objective.UNCONSTRAINED or (for_mode and "alpha" not in noise):
-        power -= 2
-    if objective is Objective.POSTERIOR:
-        constant -= len(sigma) * np.log(unit).sum() + np.log(variance).sum()
-    return Prior(prior.mean, prior.precision, power, 2 * beta, rate, constant)
+        prior.precision[:-1, :size] = (unit / loadings["sigma"].T) ** 2
+    own, variance = GIG.of(noise, numbers), unit[: len(prior.power)] ** 2
+    in_logs = goal is Goal.UNCONSTRAINED or (goal is Goal.POSTERIOR and "sigma" in numbers)
+    prior.power[:] = -2 * (own.power + in_logs)
+    prior.scale[:], prior.rate[:] = 2 * own.scale / variance, 2 * own.rate * variance
+    return prior
 
 
 def default_hyperparameters(

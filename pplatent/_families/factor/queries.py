@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, store
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.scores import Scores
+from pplatent._jit.lanes import LANES, load, spread, store
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
@@ -75,7 +75,7 @@ class RowQueries(Struct):
             for first in range(rows.starts[group], rows.starts[group + 1], LANES):
                 for lane in range(self._means(group, first)):
                     scores.explain(first + lane, lane, 1.0)
-                    out[rows.source[first + lane]] = -0.5 * (constant + scores.misfit(lane))
+                    out[rows.source[first + lane]] = -0.5 * (constant + scores.squared_error(lane))
         return 0.0
 
     @kernel

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, sqrt, store
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._blocks.priors.relevance import Relevance
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
-from pplatent._families.factor.relevance import Relevance
+from pplatent._jit.lanes import LANES, load, spread, sqrt, store
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
 
@@ -89,8 +89,8 @@ class Regression(Struct):
         """shift = L^-T (reach L^-1 gradient + noise)."""
         lower, shift, prior, scores = self.lower, self.shift, self.prior, self.statistics.scores
         for i in range(len(shift)):
-            pull = load(prior.mean, (i, d)) - load(scores.coefficients, (i, d))
-            value = load(prior.precision, (i, d)) * pull + load(self.relevance.slope, (i, d))
+            linear_term = load(prior.mean, (i, d)) - load(scores.coefficients, (i, d))
+            value = load(prior.precision, (i, d)) * linear_term + load(self.relevance.slope, (i, d))
             value += load(scores.precision, (d,)) * load(self.statistics.cross, (i, d))
             for k in range(i):
                 value -= load(lower, (i, k, 0)) * load(shift, (k, 0))

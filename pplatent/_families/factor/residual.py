@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from pplatent._blocks.priors.relevance import Relevance
 from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.expected import Maximiser
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import flat_prior
 from pplatent._families.factor.regression import Regression
-from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.scores import Scores
-from pplatent._numerics.callbacks import Function
+from pplatent._numerics.callbacks import Function, Terms
 
 _MOST_STEPS = 50
 _SETTLED = 0.97
@@ -37,6 +37,7 @@ def without_gaps_in_residual(rows: Rows, axes: Axes) -> Axes:
         Function.bind(Statistics.expect, statistics),
         Regression.of(statistics, *flat, loadings=True, intercept=True),
         Expansion.of(statistics, *flat, intercept=True, sampling=False),
+        Terms.of([]),
         _LEAST_NOISE,
     )
     step = Function.bind(Maximiser.step, maximiser)

@@ -8,10 +8,10 @@ need not be stored. That is why a sweep over complete data does not depend on N.
 import numpy as np
 from numpy.typing import NDArray
 
-from pplatent._bridge.lanes import LANES
-from pplatent._bridge.structs import Struct
+from pplatent._data.table import Table
+from pplatent._jit.lanes import LANES
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
-from pplatent._tables.table import Table
 
 _VALUES_AT_ONCE = 2**16
 

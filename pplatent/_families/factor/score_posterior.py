@@ -9,10 +9,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import within_memory
+from pplatent._data.arrays import cholesky_roots, read_array, refuse
+from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import batches
-from pplatent._tables.arrays import cholesky_roots, read_array, refuse
-from pplatent._tables.table import COMPONENT, FEATURE, OBS, Table
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -87,10 +87,10 @@ class ScorePosterior:
         expected, kl = np.empty((2, len(means)))
         for block in self._blocks():
             mean, root, upper = means[block.rows], roots[block.rows], block.upper
-            misfit = _squares(block.errors - mean @ block.loadings.T)
-            misfit += _squares(block.loadings @ root) + block.log_noise
+            squared_error = _squares(block.errors - mean @ block.loadings.T)
+            squared_error += _squares(block.loadings @ root) + block.log_noise
             prior = _squares(mean) + _squares(root) + count * _LOG_TWO_PI
-            expected[block.rows] = -(misfit + prior) / 2
+            expected[block.rows] = -(squared_error + prior) / 2
             distance = _squares(upper @ root) + _squares((mean - block.means) @ upper.T)
             kl[block.rows] = (distance - count) / 2 - _log_determinant(upper)
         return expected, count * (1 + _LOG_TWO_PI) / 2 + log_volume, kl - log_volume

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, log, spread, store, total, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.rows import Rows, padded
+from pplatent._jit.lanes import LANES, load, log, spread, store, total, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
@@ -159,8 +159,10 @@ class Scores(Struct):
             self.score[count, lane] = constant = self.rows.constants[first + lane]
             for d in range(0, len(values), LANES):
                 x = load(values, (d,))
-                pull = (x - constant * load(coefficients, (count, d))) * load(precision, (d,))
-                store(weighted, (d,), where_less(x, math.inf, pull, 0.0))
+                linear_term = (x - constant * load(coefficients, (count, d))) * load(
+                    precision, (d,)
+                )
+                store(weighted, (d,), where_less(x, math.inf, linear_term, 0.0))
             for k in range(count):
                 white[k, lane] = dot(weighted, coefficients[k])
         for i in range(count - 1, -1, -1):
@@ -203,7 +205,7 @@ class Scores(Struct):
         return variance
 
     @kernel
-    def misfit(self, lane: int) -> float:
+    def squared_error(self, lane: int) -> float:
         """residual' Psi^-1 residual + z' z."""
         running = spread(0.0)
         for d in range(0, len(self.residual), LANES):

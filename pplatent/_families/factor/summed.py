@@ -8,6 +8,10 @@ import numpy as np
 import scipy.linalg
 from numpy.random import Generator
 
+from pplatent._blocks.parameter import Hyperparameters
+from pplatent._data.digest import rows_at, stacked
+from pplatent._data.held import Held
+from pplatent._data.table import Table
 from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.family import FactorAnalysisFamily, FactorFamily, PPCAFamily
 from pplatent._families.factor.gibbs import Sweep
@@ -15,16 +19,12 @@ from pplatent._families.factor.latents import Latents
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.rows import Rows, rotated
 from pplatent._families.factor.variational import FactorApproximation
-from pplatent._families.family import Hyperparameters
-from pplatent._families.summed import Summed
-from pplatent._families.sums import Conditional, Sums
+from pplatent._model.summed import Summed
+from pplatent._model.sums import Conditional, Sums
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._tables.digest import rows_at, stacked
-from pplatent._tables.held import Held
-from pplatent._tables.table import Table
 
 
 def condensed(table: Table) -> Table:
@@ -117,17 +117,14 @@ class FactorSums(Sums):
             return value
         coefficients, noise = self._approximation.split(position)
         grams = self._unpacked(self.layout.split(self.read())["by_column"])
-        doubt = (noise.mean_precision * coefficients.covariance * grams).sum()
-        return float(value - (doubt + (grams[:, -1, -1] * noise.log_excess).sum()) / 2)
+        uncertainty = (noise.mean_precision * coefficients.covariance * grams).sum()
+        return float(value - (uncertainty + (grams[:, -1, -1] * noise.log_excess).sum()) / 2)
 
 
 class _FactorConditional(Conditional):
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._statistics = sweep, sweep.latents.statistics
         self.sums = FactorSums(self._statistics)
-
-    def _log_prior(self, parameters: Floats) -> float:
-        return self._sweep.log_prior()
 
     def draw(self, rng: Generator, out: Floats) -> None:
         self._sweep._draw_coefficients(rng)
@@ -146,7 +143,7 @@ class SummedFactors(Summed, FactorFamily):
         return FactorSums(approximation.statistics, approximation)
 
     def conditional(self, update: Overrelaxation) -> Conditional:
-        sweep = self.plain.sweep(self, self.parameters, update).owner  # type: ignore[attr-defined]
+        sweep = self.plain.sweep(self, self.parameters, update).owner
         return _FactorConditional(sweep)
 
     def holding(self, held: Held) -> Self:

@@ -4,23 +4,23 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, store
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.passes import Statistics
+from pplatent._jit.lanes import LANES, load, spread, store
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, aligned_zeros
 
 
 class UncertainPass(Struct):
-    """Each observed cell adds s' C s / psi to a row's misfit, where C is its column's covariance.
+    """Each observed cell adds s' C s / psi to a row's squared error, for its column's covariance C.
 
-    doubts (D, padded triangle of K + 1)   C / psi for each column
-    doubt (the same triangle)              their sum over a group's observed columns
+    uncertainties (D, padded triangle)     C / psi for each column
+    uncertainty (the same triangle)        their sum over a group's observed columns
     """
 
     statistics: Statistics
-    doubts: Floats
-    doubt: Floats
+    uncertainties: Floats
+    uncertainty: Floats
 
     @classmethod
     def of(cls, statistics: Statistics) -> "UncertainPass":
@@ -40,7 +40,7 @@ class UncertainPass(Struct):
             self._sum_doubts(rows.values[rows.starts[group]])
             scores.sum_precisions(group)
             for at in range(last):
-                scores.packed[at] += self.doubt[at]
+                scores.packed[at] += self.uncertainty[at]
             value -= rows.counts[group] * (scores.invert() - 0.5 * count)
             stop, end = rows.starts[group + 1], rows.starts[group + 1] + count
             for first in range(rows.starts[group], end, LANES):
@@ -48,7 +48,7 @@ class UncertainPass(Struct):
                 for i in range(count):
                     drag = 0.0
                     for k in range(i + 1):
-                        drag += scores.whitener[i, k] * self.doubt[last + k]
+                        drag += scores.whitener[i, k] * self.uncertainty[last + k]
                     store(
                         white, (i, 0), load(white, (i, 0)) - drag * load(scores.score, (count, 0))
                     )
@@ -58,15 +58,17 @@ class UncertainPass(Struct):
             at = 0
             for i in range(count + 1):
                 for j in range(i + 1):
-                    value -= (1.0 if j < i else 0.5) * self.doubt[at] * statistics.group_gram[at]
+                    value -= (
+                        (1.0 if j < i else 0.5) * self.uncertainty[at] * statistics.group_gram[at]
+                    )
                     at += 1
             statistics.close_group(group)
         return value + statistics.log_joint()
 
     @kernel
     def _sum_doubts(self, row: Floats) -> None:
-        for at in range(0, len(self.doubt), LANES):
+        for at in range(0, len(self.uncertainty), LANES):
             running = spread(0.0)
-            for d in range(len(self.doubts)):
-                running += (1.0 - np.isnan(row[d])) * load(self.doubts, (d, at))
-            store(self.doubt, (at,), running)
+            for d in range(len(self.uncertainties)):
+                running += (1.0 - np.isnan(row[d])) * load(self.uncertainties, (d, at))
+            store(self.uncertainty, (at,), running)

@@ -10,11 +10,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.lanes import LANES, load, spread, store
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.scores import Scores
+from pplatent._jit.lanes import LANES, load, spread, store
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
 

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._blocks.variational_noise import NoiseFactor
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.uncertain import UncertainPass
-from pplatent._families.variational import Approximation
-from pplatent._families.variational_noise import NoiseFactor
+from pplatent._model.variational import Approximation
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Gaussian, InverseWishart, inverse
 from pplatent._numerics.layout import Layout
@@ -70,7 +70,7 @@ class FactorApproximation(Approximation[FactorDefinition]):
         )
         size, (i, j) = len(coefficients), self._triangle
         scores.coefficients[:, :size], scores.noise[:size] = coefficients.T, noise
-        self._pass.doubts[:, : len(i)] = spread[:, i, j] / noise[:, None]
+        self._pass.uncertainties[:, : len(i)] = spread[:, i, j] / noise[:, None]
         return self._pass.expect() - float(self._seen @ self.split(q)[1].log_excess) / 2
 
     def _unpacked(self, packed: Floats) -> Floats:
@@ -92,8 +92,8 @@ class FactorApproximation(Approximation[FactorDefinition]):
         )
         cross = statistics.cross[:, :size].T
         spread = inverse(precision * gram + tightness)
-        pull = np.matvec(tightness, self._coefficients.mean - old.mean)
-        shift = np.matvec(spread, precision[:, 0] * cross + pull)
+        linear_term = np.matvec(tightness, self._coefficients.mean - old.mean)
+        shift = np.matvec(spread, precision[:, 0] * cross + linear_term)
         squares = statistics.squares[:size] + (gram * spread).sum(axis=(1, 2))
         squares += np.vecdot(shift, np.matvec(gram, shift) - 2 * cross)
         variances = self._noise.best(self._pooled(squares))
@@ -173,5 +173,5 @@ class FactorApproximation(Approximation[FactorDefinition]):
 def loadings_scatter(coefficients: Gaussian, weights: Floats) -> Floats:
     """E sum_d weight_d w_d w_d', (K, K)."""
     loadings = coefficients.mean[:, :-1]
-    doubt = np.tensordot(weights, coefficients.covariance[:, :-1, :-1], 1)
-    return (loadings.T * weights) @ loadings + doubt
+    uncertainty = np.tensordot(weights, coefficients.covariance[:, :-1, :-1], 1)
+    return (loadings.T * weights) @ loadings + uncertainty

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._blocks.priors.relevance import Relevance
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.passes import Statistics
 from pplatent._families.factor.prior import Prior
-from pplatent._families.factor.relevance import Relevance
 from pplatent._families.factor.variational import FactorApproximation, loadings_scatter
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Gaussian, inverse, log_determinant

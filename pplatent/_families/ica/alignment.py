@@ -7,10 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from pplatent._families.family import ORDER_AND_SIGN, SIGN, Dims, Draws
+from pplatent._data.table import COMPONENT
+from pplatent._model.family import Dims, Draws
+from pplatent._model.symmetry import ORDER_AND_SIGN, SIGN
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.matching import assign
-from pplatent._tables.table import COMPONENT
 
 _MOST_ROUNDS = 20
 

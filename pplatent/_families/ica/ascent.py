@@ -85,17 +85,17 @@ class QuasiNewton:
         value = self._objective(parameters, slopes)
         if not (to_beat < value < math.inf and np.isfinite(slopes).all()):
             return None
-        (matrix, noise), (pulls, noise_slopes) = self._split(parameters), self._split(slopes)
+        (matrix, noise), (linear_terms, noise_slopes) = self._split(parameters), self._split(slopes)
         mixing, gradient = matrix[:, :-1], np.zeros(self._moves.size)
         along, across, logs = self._moves.split(gradient).values()
-        along[:], curvature = mixing.T @ pulls, self._curvature()
+        along[:], curvature = mixing.T @ linear_terms, self._curvature()
         information = np.full(len(noise), (self._size - self._count) / 2)
         if len(noise):
             logs[:] = np.where((noise <= self._floor) & (noise_slopes < 0), 0, noise * noise_slopes)
             sd = np.sqrt(noise)[:, None]
             axes, sizes, _ = np.linalg.svd(mixing / sd, full_matrices=False)
             if len(across):
-                across[:] = sd * pulls - axes @ (axes.T @ (sd * pulls))
+                across[:] = sd * linear_terms - axes @ (axes.T @ (sd * linear_terms))
             if len(noise) == self._size:
                 unexplained = 1 - axes**2 @ (sizes**2 / (1 + sizes**2))
                 information = unexplained**2 / 2 + 1 / self._weight

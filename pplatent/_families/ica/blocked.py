@@ -5,29 +5,29 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES, load, spread, store, total, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
-from pplatent._families.ica.prior import Prior
-from pplatent._families.ica.shears import Shears
+from pplatent._blocks.updates import gaussian_step, overrelax_variance
+from pplatent._data.tiles import TILE
+from pplatent._families.ica.group_moves import GroupMoves
 from pplatent._families.ica.states import States
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES, load, spread, store, total, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._tables.tiles import TILE
 
 # Where states are not enumerated, a chain's first sources come from this many updates.
 _SETTLING = 20
 
 
 class Sources(Struct):
-    """sources, precision, pull (K, padded N) are those of `Shears`."""
+    """sources, precision, linear_term (K, padded N) are those of `GroupMoves`."""
 
     states: States
     sources: Floats
     precision: Floats
-    pull: Floats
+    linear_term: Floats
     noise: Floats
 
     @kernel
@@ -53,7 +53,7 @@ class Sources(Struct):
             value += weight * states.log_mass()
             for k in range(len(states.sizes)):
                 store(self.precision, (k, first), weight * load(states.current, (k, 0, 0)))
-                store(self.pull, (k, first), weight * load(states.current, (k, 1, 0)))
+                store(self.linear_term, (k, first), weight * load(states.current, (k, 1, 0)))
         return float(total(value))
 
     @kernel
@@ -63,7 +63,7 @@ class Sources(Struct):
         states.read(parameters)
         for first in range(0, states.rows.length, LANES):
             states.take(parameters, first)
-            states.hold(self.precision, self.pull, first)
+            states.hold(self.precision, self.linear_term, first)
             states.eliminate()
             self._given_state(rng, first)
 
@@ -92,9 +92,9 @@ class Sources(Struct):
 
 
 class BlockedSweep(Struct):
-    """Shears; each column's coefficients and noise given the sources; then the sources again.
+    """Group moves; each column's coefficients and noise given the sources; then the sources.
 
-    A regression alone would crawl where the noise is small, and shears alone where it is large.
+    A regression alone would crawl where the noise is small, and group moves where it is large.
     The next sweep reuses the sources, unless the parameters are no longer the `known` ones. It
     `keeps_states` even then, if whatever moved the parameters did so given those.
 
@@ -102,9 +102,8 @@ class BlockedSweep(Struct):
     """
 
     latents: Sources
-    shears: Shears
+    group_moves: GroupMoves
     update: Overrelaxation
-    reported_prior: Prior
     moves_noise: bool
     keeps_states: bool
     known: Floats
@@ -114,7 +113,7 @@ class BlockedSweep(Struct):
     cross: Floats
     shift: Floats
     residuals: Floats
-    scratch: Floats
+    white: Floats
 
     @kernel
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
@@ -123,8 +122,8 @@ class BlockedSweep(Struct):
                 self.latents.redraw(rng, parameters)
             else:
                 self.latents.draw(rng, parameters, True)
-        self.shears.run(rng, parameters)
-        sources, weights = self.shears.sources, self.shears.weights
+        self.group_moves.run(rng, parameters)
+        sources, weights = self.group_moves.sources, self.group_moves.weights
         for i in range(len(sources)):
             for j in range(i + 1):
                 self.shared[i, j] = _weighted_product(weights, sources[i], sources[j])
@@ -132,14 +131,14 @@ class BlockedSweep(Struct):
             self._regress(rng, parameters, d)
         log_likelihood = self.latents.draw(rng, parameters, False)
         linalg.copy(parameters, self.known)
-        return log_likelihood + self.reported_prior.add_to(parameters, self.scratch)
+        return log_likelihood
 
     @kernel
     def _gather(self, parameters: Floats, d: int) -> float:
         """Fill `gram` and `cross` for a column's residuals, and return their sum of squares."""
-        rows, shears, gram = self.latents.states.rows, self.shears, self.gram
-        sources, residuals, count = shears.sources, self.residuals, len(gram) - 1
-        mixing = parameters[shears.prior.position(d, 0) :]
+        rows, group_moves, gram = self.latents.states.rows, self.group_moves, self.gram
+        sources, residuals, count = group_moves.sources, self.residuals, len(gram) - 1
+        mixing = parameters[group_moves.prior.position(d, 0) :]
         for i in range(count + 1):
             linalg.copy(self.shared[i], gram[i])
         for first in range(0, rows.length, LANES):
@@ -155,26 +154,30 @@ class BlockedSweep(Struct):
                             for j in range(i + 1):
                                 gram[i, j] -= sources[i, n] * sources[j, n]
         for k in range(count + 1):
-            self.cross[k] = _weighted_product(shears.weights, residuals, sources[k])
-        return _weighted_product(shears.weights, residuals, residuals)
+            self.cross[k] = _weighted_product(group_moves.weights, residuals, sources[k])
+        return _weighted_product(group_moves.weights, residuals, residuals)
 
     @kernel
     def _regress(self, rng: Generator, parameters: Floats, d: int) -> None:
-        squares, shears, prior = self._gather(parameters, d), self.shears, self.shears.prior
+        squares, group_moves, prior = (
+            self._gather(parameters, d),
+            self.group_moves,
+            self.group_moves.prior,
+        )
         gram, lower, shift, size = self.gram, self.lower, self.shift, len(self.gram)
         slot, alpha = len(prior.mean) + d, self.update.correlation
         noise = parameters[slot]
         # The intercept is last, so that it or the mixing matrix alone is one block.
-        low, high = 0 if shears.moves_mixing else size - 1, size - 1 + shears.moves_intercept
+        low, high = (
+            0 if group_moves.moves_mixing else size - 1,
+            size - 1 + group_moves.moves_intercept,
+        )
         for i in range(low, high):
             for j in range(low, i + 1):
                 lower[i - low, j - low] = gram[i, j] / noise + prior.curvature(d, i, j)
             shift[i - low] = self.cross[i] / noise + prior.slope(parameters, d, i)
-        linalg.cholesky(lower, lower, high - low)
-        linalg.solve_lower(lower, shift, high - low)
-        for i in range(high - low):
-            shift[i] = (1.0 - alpha) * shift[i] + math.sqrt(1.0 - alpha**2) * draws.normal(rng)
-        linalg.solve_upper(lower, shift, high - low)
+            self.white[i - low] = math.sqrt(1.0 - alpha**2) * draws.normal(rng)
+        gaussian_step(lower, shift, high - low, 1.0 - alpha, self.white)
         for i in range(low, high):
             parameters[prior.position(d, i)] += shift[i - low]
             slope = 0.5 * gram[i, i] * shift[i - low] - self.cross[i]
@@ -182,13 +185,11 @@ class BlockedSweep(Struct):
                 slope += gram[i, j] * shift[j - low]
             squares += 2.0 * shift[i - low] * slope
         if self.moves_noise:
-            shape = prior.power[d] - 1.0 + 0.5 * gram[size - 1, size - 1]
+            shape = 0.5 * gram[size - 1, size - 1] - prior.power[d] - 1.0
             scale = prior.scale[d] + 0.5 * max(squares, 0.0)
-            # An inverse gamma is the conditional but for exp(-rate noise), which Metropolis tests.
-            proposal = scale / self.update.gamma(rng, shape, scale / noise)
-            loss = prior.rate[d] * (proposal - noise)
-            if loss <= 0 or rng.random() < math.exp(-loss):
-                parameters[slot] = proposal
+            parameters[slot] = overrelax_variance(
+                rng, self.update, shape, scale, prior.rate[d], noise
+            )
 
 
 @kernel

@@ -9,26 +9,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pymc as pm
 
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.conjugate import ConjugateFamily
-from pplatent._families.family import (
-    OBSERVED,
-    SIGN,
-    Alignment,
-    Draws,
-    GraphReading,
-    Hyperparameters,
-    Parameter,
-    Symmetry,
-)
+from pplatent._blocks.parameter import Hyperparameters, Parameter
+from pplatent._blocks.priors.kinds import GIG
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
+from pplatent._blocks.transforms.entrywise import SoftVariance
+from pplatent._blocks.transforms.linear import Relative
+from pplatent._data.table import COMPONENT, FEATURE, OBS
 from pplatent._families.ica.alignment import SignedPermutations
-from pplatent._families.ica.posterior import Relative, SoftVariance
 from pplatent._families.ica.shapes import SHAPES, Shape
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.reciprocal_wald import ReciprocalWald
+from pplatent._model.capabilities import Collapsing
+from pplatent._model.family import OBSERVED, Draws, GraphReading
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.symmetry import SIGN, Alignment, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import COMPONENT, FEATURE, OBS
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 SOURCES = "sources"
 MOST_COLUMNS = 1000
@@ -44,7 +40,7 @@ _CUT_OFF, _ROUNDING = 1e-6, 5e-11
 _NOISE_SHAPE, _NOISE_SHARE = 1.0, 0.25
 
 
-class ICADefinition(ConjugateFamily):
+class ICADefinition(MarginalFamily, Symmetric, Collapsing):
     """The option `source` fixes the sources' shapes. The constant `start` holds the parameters of a
     first separation, about which the coordinates lie.
     """
@@ -182,12 +178,9 @@ class ICADefinition(ConjugateFamily):
         intercept, mixing, _ = self.split(self.start)
         vector, matrix, basis = intercept.shape, mixing.shape, self._basis
         parameters = {
-            "intercept": Parameter(
-                (FEATURE,), vector, vector, pm.Normal, Relative(basis, intercept)
-            ),
+            "intercept": Parameter((FEATURE,), vector, pm.Normal, Relative(basis, intercept)),
             "mixing": Parameter(
                 (FEATURE, COMPONENT),
-                matrix,
                 matrix,
                 pm.Normal,
                 Relative(basis, mixing, joint=self._is_tall),
@@ -199,7 +192,7 @@ class ICADefinition(ConjugateFamily):
             soft, dims = self._soft.reshape(3, *shape), (FEATURE,) * len(shape)
             transform, kind = SoftVariance(soft[:2], soft[2]), ReciprocalWald if shape else None
             parameters["noise_variance"] = Parameter(
-                dims, shape, shape, pm.InverseGamma, transform, default=kind
+                dims, shape, pm.InverseGamma, transform, default=kind
             )
         return parameters
 
@@ -245,6 +238,14 @@ class ICADefinition(ConjugateFamily):
         return not np.any(mean) and (
             symmetry.extent == SIGN or (sigma == sigma[:, first_alike]).all()
         )
+
+    @property
+    def noise_prior(self) -> GIG:
+        """As vectors, which are empty if there is no noise."""
+        if self.noise_shape is None:
+            return GIG(*np.zeros((4, 0)))
+        own = GIG.of(self.parameters["noise_variance"], self.prior["noise_variance"])
+        return GIG(*map(np.ravel, own))
 
     def unmixing(self, mixing: Floats, noise: Floats | None) -> Floats:
         """Generalised least squares, (..., K, D)."""

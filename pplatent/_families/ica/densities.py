@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, exp, load, log, spread, store, total, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.ica.shapes import COSH, LAPLACE, SHAPES, STUDENT
+from pplatent._jit.lanes import LANES, exp, load, log, spread, store, total, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 
 

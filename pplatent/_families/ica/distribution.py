@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pplatent._bridge.pymc import (
+from pplatent._blocks.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.priors.inverse_wishart import log_diagonal
+from pplatent._families.ica.shapes import COSH, LAPLACE, SHAPES, STUDENT, Mixture, shape_names
+from pplatent._families.ica.states import too_many_states
+from pplatent._pymc.bridge import (
     Continuous,
     RVWithOptions,
     Tensor,
@@ -20,10 +24,6 @@ from pplatent._bridge.pymc import (
     rv_size_is_none,
     shape_of,
 )
-from pplatent._families.ica.shapes import COSH, LAPLACE, SHAPES, STUDENT, Mixture, shape_names
-from pplatent._families.ica.states import too_many_states
-from pplatent._families.inverse_wishart import log_diagonal
-from pplatent._families.likelihoods import checked_parameters, observed_cells
 
 _LOG_TAU = math.log(2 * math.pi)
 
@@ -342,8 +342,8 @@ def _sum_over_states(
     information = (mixing * (patterns / noise)[..., None]).mT @ mixing
     lower = pt.linalg.cholesky(information[:, None] + identity / sds[:, None] ** 2)
     covariances = pt.linalg.cho_solve((lower, True), identity)
-    pulls = ((deviations * precision) @ mixing)[..., None, :] + means / sds**2
-    best = (covariances[pattern] * pulls[..., None, :]).sum(axis=-1)
+    linear_terms = ((deviations * precision) @ mixing)[..., None, :] + means / sds**2
+    best = (covariances[pattern] * linear_terms[..., None, :]).sum(axis=-1)
     residuals = deviations[..., None, :] - best @ mixing.T
     squares = (residuals**2 * precision[..., None, :]).sum(axis=-1)
     squares += (((best - means) / sds) ** 2).sum(axis=-1)

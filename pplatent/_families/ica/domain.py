@@ -2,8 +2,8 @@
 
 import math
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 
 

@@ -6,45 +6,41 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import component_numbers
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.family import Hyperparameters, Objective
+from pplatent._blocks.parameter import Goal, Hyperparameters
+from pplatent._data.table import COMPONENT, Table
 from pplatent._families.ica import findings
 from pplatent._families.ica.ascent import Curvature, QuasiNewton
 from pplatent._families.ica.definition import START, ICADefinition
 from pplatent._families.ica.densities import Densities
 from pplatent._families.ica.domain import FundamentalDomain
-from pplatent._families.ica.posterior import Coordinates, Density, Posterior
+from pplatent._families.ica.group_moves import GroupMoves
 from pplatent._families.ica.prior import Prior
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import Shape
-from pplatent._families.ica.shears import Shears
 from pplatent._families.ica.starts import Guess, Whitened, principal_axes
-from pplatent._families.inverse_wishart import log_diagonal
 from pplatent._findings import Finding
+from pplatent._model.capabilities import MeanField, Separable, Sweeping
+from pplatent._model.density import posterior
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._optimise.climb import Ascent, Climb
-from pplatent._optimise.search import Landscape
-from pplatent._tables.table import COMPONENT, Table
+from pplatent._optimise.search import Objective
+from pplatent._optimise.squarem import Ascent, Optimiser
 
 _WORK_FOR_STARTS, _MOST_STARTS = 1e7, 8
 _FIRST_CLIMB = 200, 1e-3
 
 
-class ICAFamily(ICADefinition):
+class ICAFamily(ICADefinition, Sweeping, MeanField, Separable):
     """Without the constant `start`, construction settles it and the sources' shapes."""
 
     # The least noise variance of a likelihood's maximum, as a share of the variance.
     noise_floor: ClassVar[float]
-    relies_on_gradients = True
 
     def __init__(
         self,
@@ -101,9 +97,9 @@ class ICAFamily(ICADefinition):
         names, start, _ = self._first_guess(None)
         for _ in range(3):
             trial = self.with_options(names, start)
-            climb = Climb(trial.landscape(Objective.POSTERIOR).ascent, start)
-            climb.advance(*_FIRST_CLIMB)
-            names, start = trial._reconsidered(climb.position)
+            optimiser = Optimiser(trial.objective(Goal.POSTERIOR).ascent, start)
+            optimiser.advance(*_FIRST_CLIMB)
+            names, start = trial._reconsidered(optimiser.position)
             if names == trial.names:
                 break
         names, start = self._with_a_posterior(names, start)
@@ -115,43 +111,21 @@ class ICAFamily(ICADefinition):
     # Inference
 
     @abstractmethod
-    def _likelihood(self, gradient: bool) -> Function: ...
-
-    @abstractmethod
     def _curved_likelihood(self) -> tuple[Function, Callable[[], Curvature]]: ...
-
-    def _kernel_prior(self, objective: Objective) -> Prior:
-        if objective is Objective.LIKELIHOOD:
-            return Prior.flat(self.size, self.count, len(self._noise_unit))
-        if objective is Objective.POSTERIOR:
-            return Prior.for_mode(self.prior, self._noise_unit)
-        coordinates = self._coordinates()
-        return Prior.of(self.prior, coordinates.soft[0], coordinates.log_volume)
-
-    def log_mode_volume(self, model: pm.Model) -> Tensor | None:
-        terms, mixing = [], self.given_prior.get("mixing", {})
-        if "nu" in mixing:
-            scaled = model["mixing"] / mixing["sigma"]
-            lower = pt.linalg.cholesky(np.eye(self.count) + scaled.T @ scaled)
-            terms.append(self.size * log_diagonal(lower))
-        if "sigma" in self.given_prior.get("noise_variance", {}):
-            terms.append(pt.log(model["noise_variance"] / self._noise_unit).sum())
-        return sum(terms) if terms else None
 
     @property
     def _n_starts(self) -> int:
         work = 3 * len(self.table.values) * self.count * (self.size + 20)
         return 1 if self.count == 1 else int(np.clip(_WORK_FOR_STARTS / work, 1, _MOST_STARTS))
 
-    def landscape(self, objective: Objective) -> Landscape:
+    def objective(self, goal: Goal) -> Objective:
         likelihood, curvature = self._curved_likelihood()
-        posterior = Posterior(likelihood, self._kernel_prior(objective))
-        floor = self._noise_unit * self.noise_floor * (objective is Objective.LIKELIHOOD)
+        floor = self._noise_unit * self.noise_floor * (goal is Goal.LIKELIHOOD)
         newton = QuasiNewton(
-            Function.bind(Posterior.of_parameters, posterior),
+            posterior(likelihood, self.penalty(goal)),
             *(curvature, (self.size, self.count), self.table.total_weight, floor),
         )
-        return Landscape(
+        return Objective(
             Ascent(newton.step, None),
             self._starts,
             self.signature,
@@ -165,32 +139,19 @@ class ICAFamily(ICADefinition):
         while True:
             yield self._whitened.guess(rng, self.names).parameters
 
-    def _coordinates(self) -> Coordinates:
-        centre = self.start[: self.size * (self.count + 1)]
-        basis = np.ascontiguousarray(self._basis)
-        return Coordinates(centre, basis, np.linalg.inv(basis), self._soft, np.zeros_like(centre))
-
-    def density(self, gradient: bool = True) -> Function:
-        return self._density(self._likelihood(gradient))
-
-    def _density(self, likelihood: Function) -> Function:
-        posterior = Posterior(likelihood, self._kernel_prior(Objective.UNCONSTRAINED))
-        density = Density(self._coordinates(), posterior, *np.zeros((2, len(self.start))))
-        return Function.bind(Density.of_free, density)
-
     def fundamental_domain(self, position: Floats) -> Function:
         centre = self.split(self.start)[1]
         unmixing = self.unmixing(centre + self._basis @ self.split(position)[1], None)
         domain = FundamentalDomain(unmixing @ centre, unmixing @ self._basis, self.symmetry.kinds)
         return Function.bind(FundamentalDomain.log_indicator, domain)
 
-    def _shears(
+    def _group_moves(
         self, rows: Rows, conjugate: Ints, names: Collection[str], update: Overrelaxation
-    ) -> Shears:
+    ) -> GroupMoves:
         kinds = self.symmetry.kinds[: 0 if self.prior_is_symmetric else None]
-        return Shears(
+        return GroupMoves(
             Densities.of(self.names, rows.weighted),
-            self._kernel_prior(Objective.UNCONSTRAINED),
+            Prior.of(self.prior, self.noise_prior),
             update,
             rows.weights.reshape(-1),
             rows.total_weight,
@@ -198,7 +159,7 @@ class ICAFamily(ICADefinition):
             kinds,
             "mixing" in names,
             "intercept" in names,
-            *Shears.workspace(self.count, rows.weights.size),
+            *GroupMoves.workspace(self.count, rows.weights.size),
             square=0.0,
             linear=0.0,
             prior_square=0.0,
@@ -239,7 +200,7 @@ class ICAFamily(ICADefinition):
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         return findings.of_sources(self, parameters)
 
-    def approximate_findings(self, parameters: Vectors) -> list[Finding]:
+    def mean_field_findings(self, parameters: Vectors) -> list[Finding]:
         """As for a point fit, since q's spread would make any separation look sure."""
         typical = findings.typical_draw(self, parameters)
         return self.findings(typical[None], True) + findings.of_dependence(self, typical)

@@ -5,14 +5,15 @@ import scipy.fft
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
+from pplatent._data.table import Table
 from pplatent._families.ica.definition import ICADefinition
 from pplatent._families.ica.rank import count_dimensions, rounding_steps
 from pplatent._families.ica.shapes import AUTOMATIC, GAUSSIAN, SHAPES, suitability
 from pplatent._families.ica.starts import separating_rotation
 from pplatent._findings import Finding, note, problem
+from pplatent._model.capabilities import Estimated
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
-from pplatent._tables.table import Table
 
 _MOST_ROWS, _ROWS_FOR_CURVATURE, _MOST_DRAWS = 20_000, 5000, 400
 _MOST_RESEPARATED = 8
@@ -227,7 +228,7 @@ def of_noise(family: ICADefinition, parameters: Vectors, used_prior: bool) -> li
                 "the noise, so `noise_variance` leans on those and on its prior."
             )
         )
-    if (errors := family.row_log_density_error(parameters)) is not None:
+    if (errors := Estimated.of(family).row_log_density_error(parameters)) is not None:
         errors, weights = errors[table.informative], table.weights[table.informative]
         text = (
             f"The log-likelihood is estimated by importance sampling, with a standard error of "

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES, load, spread, store, total
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._data.tiles import TILE
 from pplatent._families.ica.states import PARTICLES, States
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
-from pplatent._tables.tiles import TILE
 
 
 class Marginal(Struct):
     """mean (K), covariance (K, K)   of a block's sources, with LANES last
     sums (P, LANES)               the gradient so far, times the noise variance or its square
-    precision, pull (K, padded N) those of `Shears`, if the likelihood is to be the one given each
-                                  row's state, up to a constant; and otherwise empty
+    precision, linear_term        those of `GroupMoves`, if the likelihood is to be the one given
+                                  each row's state, up to a constant; and otherwise empty
     """
 
     states: States
     precision: Floats
-    pull: Floats
+    linear_term: Floats
     mean: Floats
     covariance: Floats
     sums: Floats
@@ -33,8 +33,10 @@ class Marginal(Struct):
     def of(cls, states: States, held: tuple[Floats, Floats] | None = None) -> "Marginal":
         count, size = len(states.sizes), len(states.seen)
         moments = aligned_zeros(count, LANES), aligned_zeros(count, count, LANES)
-        precision, pull = held or np.zeros((2, 0, 0))
-        return cls(states, precision, pull, *moments, aligned_zeros(size * (count + 2), LANES))
+        precision, linear_term = held or np.zeros((2, 0, 0))
+        return cls(
+            states, precision, linear_term, *moments, aligned_zeros(size * (count + 2), LANES)
+        )
 
     @kernel
     def value(self, parameters: Floats, gradient: Floats) -> float:
@@ -78,14 +80,14 @@ class Marginal(Struct):
         """log p(x) for a block of rows, with their sources' moments if asked."""
         states = self.states
         states.take(parameters, first)
-        if len(self.pull):
-            states.hold(self.precision, self.pull, first)
+        if len(self.linear_term):
+            states.hold(self.precision, self.linear_term, first)
             states.follow(True, moments)
         else:
             states.integrate(moments)
         if moments:
             self.keep_moments()
-        return states.log_mass() + (0.0 if len(self.pull) else 0.5) * states.error_variance()
+        return states.log_mass() + (0.0 if len(self.linear_term) else 0.5) * states.error_variance()
 
     @kernel
     def keep_moments(self) -> None:

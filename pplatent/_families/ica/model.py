@@ -7,17 +7,17 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
-from pplatent._families.building import build_model
+from pplatent._blocks.priors.reading import read_hyperparameters, users_prior
+from pplatent._data.reading import read_table
+from pplatent._data.table import Table
 from pplatent._families.ica.definition import MOST_COLUMNS
 from pplatent._families.ica.family import ICAFamily
 from pplatent._families.ica.noise_free import NoiseFreeICAFamily
 from pplatent._families.ica.noisy import NoisyICAFamily
 from pplatent._families.ica.rank import count_dimensions
 from pplatent._families.ica.shapes import SHAPES, shape_names
-from pplatent._families.priors import read_hyperparameters, users_prior
+from pplatent._model.building import build_model
 from pplatent._numerics.matching import assign
-from pplatent._tables.reading import read_table
-from pplatent._tables.table import Table
 
 
 def ica(

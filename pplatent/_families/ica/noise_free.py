@@ -11,29 +11,28 @@ import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import quoted
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
+from pplatent._data.tiles import TILE
 from pplatent._families.ica.ascent import Curvature
 from pplatent._families.ica.definition import LEAST_RESIDUAL
 from pplatent._families.ica.distribution import ICA
 from pplatent._families.ica.family import ICAFamily
-from pplatent._families.ica.noise_free_variational import NoiseFreeApproximation
-from pplatent._families.ica.posterior import Posterior
+from pplatent._families.ica.group_moves import Sweep, has_latents
 from pplatent._families.ica.rank import NO_VARIANCE
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import AUTOMATIC, Shape, best_shapes, suitability
-from pplatent._families.ica.shears import Sweep, has_latents
 from pplatent._families.ica.starts import Whitened, sample_of
 from pplatent._families.ica.unmixer import Likelihood, RowQueries, Unmixer
 from pplatent._findings import Finding, note, problem
+from pplatent._model.capabilities import Mixing, Sweeps
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors, batches
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._numerics.team import Team, spans
-from pplatent._optimise.climb import Climb
-from pplatent._optimise.search import Landscape
-from pplatent._tables.tiles import TILE
+from pplatent._optimise.search import Objective
+from pplatent._optimise.squarem import Optimiser
+from pplatent._pymc.bridge import Tensor
 
 # A Student's t source that is so many times wider than its density may collapse, or has.
 _SUSPECT, _COLLAPSED = 4.0, 1e8
@@ -49,7 +48,6 @@ class NoiseFreeICAFamily(ICAFamily):
     name = "ica"
     distribution = ICA
     noise_floor = 1e-12
-    sweep_kind = "conjugate or slice"
     collapse = _TIES
 
     @property
@@ -118,9 +116,9 @@ class NoiseFreeICAFamily(ICAFamily):
         """If a Student's t would collapse, the next heaviest tail takes its place."""
         if not (trial := self.with_options(names, start))._is_too_wide(start, _SUSPECT):
             return names, start
-        climb = Climb(trial.landscape(Objective.POSTERIOR).ascent, start)
-        climb.advance(*_TRIAL_CLIMB)
-        if not trial._is_too_wide(climb.position, _COLLAPSED):
+        optimiser = Optimiser(trial.objective(Goal.POSTERIOR).ascent, start)
+        optimiser.advance(*_TRIAL_CLIMB)
+        if not trial._is_too_wide(optimiser.position, _COLLAPSED):
             return names, start
         if self.options["source"] != "auto":
             raise ValueError(f"This model has no posterior: {_TIES}.")
@@ -140,9 +138,9 @@ class NoiseFreeICAFamily(ICAFamily):
     def pass_cost(self) -> float:
         return float(len(self.table.values) * self.count * (2 * self.size + 40) + 4 * self.size**3)
 
-    def landscape(self, objective: Objective) -> Landscape:
-        landscape = super().landscape(objective)
-        return replace(landscape, is_sound=lambda top: not self._is_too_wide(top, _COLLAPSED))
+    def objective(self, goal: Goal) -> Objective:
+        objective = super().objective(goal)
+        return replace(objective, is_sound=lambda top: not self._is_too_wide(top, _COLLAPSED))
 
     def _unmixer(self, rows: Rows) -> Unmixer:
         return Unmixer.of(rows, self.names, self._reach)
@@ -153,17 +151,13 @@ class NoiseFreeICAFamily(ICAFamily):
         mean = self.table.summary.mean
         return Likelihood.of(self._unmixer(self._rows), mean, roots.copy("C"), curved)
 
-    def _likelihood(self, gradient: bool) -> Function:
-        entry = Likelihood.with_gradient if gradient else Likelihood.value
-        return Function.bind(entry, self._pass(False))
-
-    def density(self, gradient: bool = True) -> Function:
+    def likelihood(self, gradient: bool) -> Function:
         """On a long table, in parts that spare cores can take."""
         entry, size = Likelihood.with_gradient if gradient else Likelihood.value, len(self.start)
         parts = [Function.bind(entry, self._part(*part)) for part in self._parts]
         if not parts:
-            return super().density(gradient)
-        return self._density(Function.bind(Team.total, Team.of(parts, size, size * gradient)))
+            return Function.bind(entry, self._pass(False))
+        return Function.bind(Team.total, Team.of(parts, size, size * gradient))
 
     def _part(self, rows: Rows, mean: Floats, roots: Floats) -> Likelihood:
         return Likelihood.of(self._unmixer(rows), mean, roots, False)
@@ -183,24 +177,18 @@ class NoiseFreeICAFamily(ICAFamily):
         sums, weight = likelihood.sums.reshape(self.count, 3, -1), self.table.total_weight
         return lambda: Curvature(*sums.sum(axis=2).T / weight)
 
-    def approximation(self) -> NoiseFreeApproximation:
-        likelihood = self._pass(True)
-        return NoiseFreeApproximation(self, likelihood, self._curvature_of(likelihood))
-
     @property
-    def gibbs_obstacle(self) -> str | None:
-        if self.count == self.size:
-            return None
-        return "with fewer sources than columns, their span has no conjugate update"
+    def sweeps(self) -> Sweeps:
+        reason = "with fewer sources than columns, their span has no conjugate update"
+        return Sweeps(
+            None if self.count == self.size else reason, Mixing.POOR, "conjugate or slice"
+        )
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         unmixer = self._unmixer(self._rows)
-        shears = self._shears(self._rows, has_latents(unmixer.densities), names, update)
-        posterior = Posterior(self._likelihood(False), self._kernel_prior(Objective.UNCONSTRAINED))
-        reported = Function.bind(Posterior.of_parameters, posterior)
-        return Transition.bind(
-            Sweep.run, Sweep(unmixer, shears, reported, np.zeros_like(self.start))
-        )
+        group_moves = self._group_moves(self._rows, has_latents(unmixer.densities), names, update)
+        likelihood = Function.bind(Likelihood.value, self._pass(False))
+        return Transition.bind(Sweep.run, Sweep(unmixer, group_moves, likelihood))
 
     # Queries
 

@@ -11,9 +11,7 @@ import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import within_memory
-from pplatent._bridge.lanes import LANES
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
 from pplatent._families.ica import findings
 from pplatent._families.ica.ascent import Curvature
 from pplatent._families.ica.blocked import BlockedSweep
@@ -21,20 +19,23 @@ from pplatent._families.ica.blocked import Sources as DrawnSources
 from pplatent._families.ica.definition import SOURCES
 from pplatent._families.ica.distribution import NoisyICA, Sources
 from pplatent._families.ica.family import ICAFamily
+from pplatent._families.ica.group_moves import GroupMoves
 from pplatent._families.ica.marginal import Marginal, RowQueries
-from pplatent._families.ica.noisy_variational import NoisyApproximation
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import GAUSSIAN, Mixture, Shape
-from pplatent._families.ica.shears import Shears
 from pplatent._families.ica.starts import Whitened, sample_of
 from pplatent._families.ica.states import PARTICLES, States, count_states, too_many_states
+from pplatent._families.ica.variational import NoisyApproximation
 from pplatent._findings import Finding, problem
+from pplatent._jit.lanes import LANES
+from pplatent._model.capabilities import Estimated, Mixing, Sweeps
 from pplatent._numerics.arrays import Floats, aligned_zeros
 from pplatent._numerics.averaging import Vectors, average, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._optimise.climb import Ascent, Climb
-from pplatent._optimise.search import Landscape
+from pplatent._optimise.search import Objective
+from pplatent._optimise.squarem import Ascent, Optimiser
+from pplatent._pymc.bridge import Tensor
 
 MOST_SOURCES = 40
 _MOST_PARTS = 36
@@ -45,7 +46,7 @@ _LEAST_SIGNAL = 0.05
 _WORK_FOR_SOURCES, _FEWEST_DRAWS = 2e10, 100
 
 
-class NoisyICAFamily(ICAFamily):
+class NoisyICAFamily(ICAFamily, Estimated):
     name = "noisy_ica"
     distribution = NoisyICA
     noise_floor = 1e-9
@@ -64,7 +65,7 @@ class NoisyICAFamily(ICAFamily):
             )
         self._check_explicit_weights()
         named = self.options["source"] != "auto"
-        if self.has_explicit_latents and named and (reason := self.density_obstacle):
+        if self.has_explicit_latents and named and (reason := self.why_estimated):
             raise ValueError(
                 f"`explicit_latents` is not possible here, because {reason}. Use fewer sources."
             )
@@ -90,15 +91,15 @@ class NoisyICAFamily(ICAFamily):
             unit[:, None] * axes[:, :count] * np.sqrt(np.maximum(variances[:count] - noise, noise))
         )
         factors = self._gaussian(np.r_[table.summary.mean, loadings.ravel(), noise * unit**2])
-        climb = Climb(factors.landscape(Objective.LIKELIHOOD).ascent, factors.start)
-        climb.advance(*_GAUSSIAN_CLIMB)
-        intercept, loadings, shares = self.split(climb.position)
+        optimiser = Optimiser(factors.objective(Goal.LIKELIHOOD).ascent, factors.start)
+        optimiser.advance(*_GAUSSIAN_CLIMB)
+        intercept, loadings, shares = self.split(optimiser.position)
         shares /= unit**2
         shares[:] = unit**2 * np.maximum(
             shares, max(_LEAST_OF_THE_MEAN * shares.mean(), _LEAST_NOISE)
         )
         rows = findings.fullest(table, sample_of(table, count))
-        scores = factors.with_table(table.take(rows)).linear_sources(climb.position)
+        scores = factors.with_table(table.take(rows)).linear_sources(optimiser.position)
         weights = table.weights[rows]
         signal, turn = np.linalg.eigh(scores.T @ (scores * weights[:, None]) / weights.sum())
         whitener = turn / np.sqrt(np.maximum(signal, 1e-12)) @ turn.T
@@ -127,46 +128,50 @@ class NoisyICAFamily(ICAFamily):
     # Inference
 
     @property
-    def density_obstacle(self) -> str | None:
+    def why_estimated(self) -> str | None:
         return too_many_states(self.names)
 
     @property
     def pass_cost(self) -> float:
-        states = self.count if self.density_obstacle else 2 * count_states(self.names)
+        states = self.count if self.why_estimated else 2 * count_states(self.names)
         return float(len(self.table.values) * (100 * states + 2 * self.size * self.count**2))
 
-    def _likelihood(self, gradient: bool) -> Function:
+    def likelihood(self, gradient: bool) -> Function:
         entry = Marginal.with_gradient if gradient else Marginal.value
         return Function.bind(entry, Marginal.of(States.of(self._rows, self.names)))
 
     def _curved_likelihood(self) -> tuple[Function, Callable[[], Curvature]]:
-        return self._likelihood(True), lambda: self._curvature
+        return self.likelihood(True), lambda: self._curvature
 
     @cached_property
     def _curvature(self) -> Curvature:
         return Curvature(*np.array([_expected_curvature(s.mixture) for s in self.shapes]).T)
 
-    def approximation(self) -> NoisyApproximation:
+    def approximation(self) -> NoisyApproximation | None:
+        """Only where there is no exact likelihood for a Gaussian to be fitted to."""
+        if not self.why_estimated:
+            return None
         marginal = Marginal.of(States.of(self._rows, self.names))
         return NoisyApproximation(self, marginal, lambda: self._curvature)
 
-    def landscape(self, objective: Objective) -> Landscape:
-        landscape = super().landscape(objective)
-        if not self.density_obstacle:
-            return replace(landscape, default_starts=min(self._n_starts, 3))
-        likelihood = self._likelihood(False)
+    def objective(self, goal: Goal) -> Objective:
+        objective = super().objective(goal)
+        if not self.why_estimated:
+            return replace(objective, default_starts=min(self._n_starts, 3))
+        likelihood = self.likelihood(False)
 
         def stay(parameters: Floats, out: Floats) -> float:
             out[:] = parameters
             return likelihood(parameters, np.empty(0))
 
         # An estimated likelihood cannot be climbed, so chains set out from the first separation.
-        return replace(landscape, ascent=Ascent(stay, None), default_starts=1)
+        return replace(objective, ascent=Ascent(stay, None), default_starts=1)
 
     @property
-    def gibbs_obstacle(self) -> str | None:
+    def sweeps(self) -> Sweeps:
         fractional = self.table.row_weights is not None and (self.table.row_weights % 1).any()
-        return "rows of fractional weight have no sources to draw" if fractional else None
+        reason = "rows of fractional weight have no sources to draw"
+        return Sweeps(reason if fractional else None, Mixing.POOR)
 
     @cached_property
     def _repeated_rows(self) -> Rows:
@@ -177,29 +182,32 @@ class NoisyICAFamily(ICAFamily):
         values = np.repeat(table.values, (table.weights * table.informative).astype(int), axis=0)
         return Rows.of(values, np.ones(len(values)), self._rows.centre)
 
-    def _drawn(self, rows: Rows, sources: Floats, precision: Floats, pull: Floats) -> DrawnSources:
+    def _drawn(
+        self, rows: Rows, sources: Floats, precision: Floats, linear_term: Floats
+    ) -> DrawnSources:
         noise = aligned_zeros(self.count, LANES)
-        return DrawnSources(States.of(rows, self.names), sources, precision, pull, noise)
+        return DrawnSources(States.of(rows, self.names), sources, precision, linear_term, noise)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         return Transition.bind(BlockedSweep.run, self._blocked(names, update, False))
 
     def partly_collapsed(self) -> tuple[Transition, Function]:
         sweep = self._blocked(self.parameters, Overrelaxation(0.0), True)
-        held = sweep.shears.precision, sweep.shears.pull
+        held = sweep.group_moves.precision, sweep.group_moves.linear_term
         marginal = Marginal.of(States.of(self._repeated_rows, self.names), held)
-        density = self._density(Function.bind(Marginal.with_gradient, marginal))
-        return Transition.bind(BlockedSweep.run, sweep), density
+        likelihood = Function.bind(Marginal.with_gradient, marginal)
+        return Transition.bind(BlockedSweep.run, sweep), likelihood
 
     def _blocked(
         self, names: Collection[str], update: Overrelaxation, keeps_states: bool
     ) -> BlockedSweep:
         rows, width = self._repeated_rows, self.count + 1
-        shears = self._shears(rows, np.ones(self.count, np.int64), names, update)
-        shapes = [(width, width)] * 3 + [(width,), (width,), (rows.weights.size,), self.start.shape]
+        group_moves = self._group_moves(rows, np.ones(self.count, np.int64), names, update)
+        shapes = [(width, width)] * 3 + [(width,), (width,), (rows.weights.size,), (width,)]
         return BlockedSweep(
-            self._drawn(rows, shears.sources, shears.precision, shears.pull),
-            *(shears, update, self._kernel_prior(Objective.UNCONSTRAINED)),
+            self._drawn(rows, group_moves.sources, group_moves.precision, group_moves.linear_term),
+            group_moves,
+            update,
             *("noise_variance" in names, keeps_states, np.full(len(self.start), np.nan)),
             *(np.zeros(shape) for shape in shapes),
         )
@@ -208,7 +216,7 @@ class NoisyICAFamily(ICAFamily):
         table, length = self.table, len(self.table.values)
         values = np.where(table.informative[:, None], table.values, np.nan)
         rows = Rows.of(values, np.ones(length), self._rows.centre)
-        latents = self._drawn(rows, *Shears.workspace(self.count, rows.weights.size)[:3])
+        latents = self._drawn(rows, *GroupMoves.workspace(self.count, rows.weights.size)[:3])
         drawn = np.empty((len(parameters), length, self.count))
         for s, own in enumerate(drawn):
             latents.draw(rng, parameters[s], True)
@@ -219,7 +227,7 @@ class NoisyICAFamily(ICAFamily):
 
     @property
     def _n_parts(self) -> int:
-        return PARTICLES if self.density_obstacle else min(count_states(self.names), _MOST_PARTS)
+        return PARTICLES if self.why_estimated else min(count_states(self.names), _MOST_PARTS)
 
     def _query(self, entry: Any) -> Function:
         marginal = Marginal.of(States.of(self._each_row, self.names))
@@ -230,7 +238,7 @@ class NoisyICAFamily(ICAFamily):
         return self._query(RowQueries.log_density)
 
     def row_log_density_error(self, parameters: Vectors) -> Floats | None:
-        if not self.density_obstacle:
+        if not self.why_estimated:
             return None
         draws, length = evenly_thinned(parameters, 10), len(self.table.values)
         return np.sqrt(average(self._query(RowQueries.error_variance), draws, length, False))
@@ -242,7 +250,7 @@ class NoisyICAFamily(ICAFamily):
 
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
         shape = len(self.table.values), self.count, 2
-        work = self.pass_cost * (PARTICLES if self.density_obstacle else 1)
+        work = self.pass_cost * (PARTICLES if self.why_estimated else 1)
         draws = evenly_thinned(parameters, max(_FEWEST_DRAWS, int(_WORK_FOR_SOURCES / work)))
         moments = average(self._query(RowQueries.moments), draws, int(np.prod(shape)), progressbar)
         mean, square = np.moveaxis(moments.reshape(shape), -1, 0)
@@ -259,13 +267,13 @@ class NoisyICAFamily(ICAFamily):
             self, parameters, used_prior
         )
 
-    def approximate_findings(self, parameters: Vectors) -> list[Finding]:
+    def mean_field_findings(self, parameters: Vectors) -> list[Finding]:
         text = (
-            "With `noise=True`, variational Bayes ignores how the sources would move with `mixing` "
-            "and `intercept`. Their intervals can be many times too narrow, and the more so the "
-            "less noise there is. Use `sample` for intervals."
+            "With so many noisy sources, variational Bayes ignores how they would move with "
+            "`mixing` and `intercept`. Their intervals can be many times too narrow, and the more "
+            "so the less noise there is. Use `sample` for intervals."
         )
-        return [*super().approximate_findings(parameters), problem(text)]
+        return [*super().mean_field_findings(parameters), problem(text)]
 
 
 @cache

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from pplatent._data.lattices import step_of
+from pplatent._data.table import Table
 from pplatent._families.ica.starts import sample_of
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.lattices import step_of
-from pplatent._tables.table import Table
 
 NO_VARIANCE = 1e-13  # as a share of the columns'
 # A column of fewer steps to its sd holds counts or ratings, which are exact.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pplatent._bridge.structs import Struct
+from pplatent._data.tiles import TILE
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, aligned_zeros
-from pplatent._tables.tiles import TILE
 
 
 class Rows(Struct):

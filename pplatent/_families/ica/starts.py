@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._data.table import Table
 from pplatent._families.ica.shapes import AUTOMATIC, best_shapes, suitability
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.matching import assign
-from pplatent._tables.table import Table
 
 _FEWEST_ROWS, _ROWS_FOR_EACH_SOURCE = 8192, 256
 _MOST_ITERATIONS, _SETTLED = 60, 1e-4

@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES, load, spread, store, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._data.tiles import TILE
 from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import SHAPES
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES, load, spread, store, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
-from pplatent._tables.tiles import TILE
 
 MOST_STATES = 256
 PARTICLES = 32
 # Added to each component's share of a proposal, which bounds the importance weights.
 _DEFENCE = 0.005
-PRECISION, PULL, CONSTANT = range(3)
+PRECISION, LINEAR_TERM, CONSTANT = range(3)
 
 
 def count_states(names: Sequence[str]) -> int:
@@ -45,8 +45,8 @@ def too_many_states(names: Sequence[str]) -> str | None:
 class States(Struct):
     """Level k is what remains when only the sources before k are left. Arrays end in LANES.
 
-    components (K, M, 3)   precision, pull and constant, where a component's weight times its
-                           density is exp(constant + pull s - precision s^2 / 2) / sqrt(2 pi)
+    components (K, M, 3)   precision, linear term h and constant, where a component's weight times
+                           its density is exp(constant + h s - precision s^2 / 2) / sqrt(2 pi)
     gram, linear           by level: log p(x | s) = base + linear's - s' gram s / 2, lower triangle
     given (K, 3)           s_k's mean is given[k, 0] - slope[k]'s; then its variance and exponent
     moments, exponent      by level: exp(exponent) moments = the sum over states of their mass
@@ -136,11 +136,11 @@ class States(Struct):
         store(self.base, (0,), -0.5 * base)
 
     @kernel
-    def _descend(self, k: int, precision: Any, pull: Any, constant: Any) -> None:
+    def _descend(self, k: int, precision: Any, linear_term: Any, constant: Any) -> None:
         """Integrate source k out under one component, which gives level k."""
         gram, linear, slope = self.gram, self.linear, self.slope
         variance = 1.0 / (load(gram, (k + 1, k, k, 0)) + precision)
-        pulled = load(linear, (k + 1, k, 0)) + pull
+        pulled = load(linear, (k + 1, k, 0)) + linear_term
         store(self.given, (k, 0, 0), pulled * variance)
         store(self.given, (k, 1, 0), variance)
         store(self.given, (k, 2, 0), constant + 0.5 * pulled * pulled * variance)
@@ -201,7 +201,7 @@ class States(Struct):
         top = mass = first = second = chosen = spread(0.0)
         for m in range(self.sizes[0]):
             variance = 1.0 / (information + self.components[0, m, PRECISION])
-            pulled = linear + self.components[0, m, PULL]
+            pulled = linear + self.components[0, m, LINEAR_TERM]
             mean, new = pulled * variance, lanes.sqrt(variance)
             exponent = self.components[0, m, CONSTANT] + 0.5 * pulled * mean
             if m:
@@ -255,11 +255,11 @@ class States(Struct):
             store(self.current, (k, field, 0), value)
 
     @kernel
-    def hold(self, precision: Floats, pull: Floats, first: int) -> None:
-        """Make `current` the state that `Shears` keeps, without its constant."""
+    def hold(self, precision: Floats, linear_term: Floats, first: int) -> None:
+        """Make `current` the state that `GroupMoves` keeps, without its constant."""
         for k in range(len(self.sizes)):
             store(self.current, (k, PRECISION, 0), load(precision, (k, first)))
-            store(self.current, (k, PULL, 0), load(pull, (k, first)))
+            store(self.current, (k, LINEAR_TERM, 0), load(linear_term, (k, first)))
             store(self.current, (k, CONSTANT, 0), spread(0.0))
 
     @kernel
@@ -290,15 +290,17 @@ class States(Struct):
         self.follow(True, True)
 
     @kernel
-    def weigh(self, k: int, precision: Any, pull: Any, exactly: bool) -> None:
-        """odds[k] = the components' shares given a Gaussian message, or `exactly` s = `pull`."""
+    def weigh(self, k: int, precision: Any, linear_term: Any, exactly: bool) -> None:
+        """odds[k] = the components' shares given a Gaussian message, or s = `linear_term`."""
         odds, top, mass = self.odds, spread(-math.inf), spread(0.0)
         for m in range(self.sizes[k]):
             own = self.components[k, m]
             if exactly:
-                value = own[CONSTANT] + pull * (own[PULL] - 0.5 * own[PRECISION] * pull)
+                value = own[CONSTANT] + linear_term * (
+                    own[LINEAR_TERM] - 0.5 * own[PRECISION] * linear_term
+                )
             else:
-                both, pulled = precision + own[PRECISION], pull + own[PULL]
+                both, pulled = precision + own[PRECISION], linear_term + own[LINEAR_TERM]
                 value = own[CONSTANT] + 0.5 * (pulled * pulled / both - lanes.log(both))
             store(odds, (k, m, 0), value)
             top = where_less(top, value, value, top)

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pplatent._bridge.lanes import LANES, load, spread, store, total
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._data.tiles import TILE
 from pplatent._families.ica.densities import Densities
 from pplatent._families.ica.rows import Rows
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
-from pplatent._tables.tiles import TILE
 
 # A column of A / unit that adds less than this to the others' span makes the matrix singular.
 _SINGULAR = 1e-14
@@ -96,7 +96,7 @@ class Unmixer(Struct):
 
 class Likelihood(Struct):
     """roots (M, D)     rows whose scatter matrix is that of the data about their `mean`, if K < D
-    pulls (K, D + 1)  sum w g (x - centre)' and sum w g, for g = dlog p / ds
+    linear_terms (K, D + 1)  sum w g (x - centre)' and sum w g, for g = dlog p / ds
     sums (K, 3 LANES) see `Densities.score`; it has no columns unless the curvature is wanted
     """
 
@@ -104,7 +104,7 @@ class Likelihood(Struct):
     mean: Floats
     roots: Floats
     slopes: Floats
-    pulls: Floats
+    linear_terms: Floats
     sums: Floats
     relative: Floats
     vector: Floats
@@ -132,7 +132,7 @@ class Likelihood(Struct):
         value, (count, size) = rows.total_weight * unmixer.read(parameters), unmixer.basis.shape
         if value == -math.inf or (count < size and not parameters[-1] > 0):
             return -math.inf
-        linalg.fill(self.pulls, 0.0)
+        linalg.fill(self.linear_terms, 0.0)
         linalg.fill(self.sums, 0.0)
         for tile in range(len(rows.values)):
             unmixer.project(tile)
@@ -148,7 +148,7 @@ class Likelihood(Struct):
 
     @kernel
     def add_pulls(self, values: Floats) -> None:
-        slopes, pulls = self.slopes, self.pulls
+        slopes, linear_terms = self.slopes, self.linear_terms
         for k in range(0, len(slopes), 2):
             for d in range(len(values)):
                 first, second = spread(0.0), spread(0.0)
@@ -156,34 +156,34 @@ class Likelihood(Struct):
                     x = load(values, (d, n))
                     first += load(slopes, (k, n)) * x
                     second += load(slopes, (k + 1, n)) * x
-                pulls[k, d] += total(first)
-                pulls[k + 1, d] += total(second)
+                linear_terms[k, d] += total(first)
+                linear_terms[k + 1, d] += total(second)
         for k in range(len(slopes)):
             first = spread(0.0)
             for n in range(0, TILE, LANES):
                 first += load(slopes, (k, n))
-            pulls[k, len(values)] += total(first)
+            linear_terms[k, len(values)] += total(first)
 
     @kernel
     def source_gradient(self, gradient: Floats) -> None:
         """With G = sum w g y', that in A is -W' (G W' + N I) + (I - A W) G' W W'."""
-        unmixer, pulls, relative = self.unmixer, self.pulls, self.relative
+        unmixer, linear_terms, relative = self.unmixer, self.linear_terms, self.relative
         unmixing, basis, (count, size) = unmixer.unmixing, unmixer.basis, unmixer.basis.shape
         linalg.fill(gradient, 0.0)
         for i in range(count):
-            _add_multiple(pulls[i, size], unmixer.shift, pulls[i])
-            _add_multiple(-pulls[i, size], unmixing[i], gradient)
+            _add_multiple(linear_terms[i, size], unmixer.shift, linear_terms[i])
+            _add_multiple(-linear_terms[i, size], unmixing[i], gradient)
             for j in range(count):
-                relative[i, j] = _dot(unmixing[j], pulls[i])
+                relative[i, j] = _dot(unmixing[j], linear_terms[i])
             relative[i, i] += unmixer.rows.total_weight
             for d in range(size):
                 _add_multiple(-unmixing[i, d], relative[i], gradient[size + d * count :])
         for i in range(count if count < size else 0):
             for j in range(count):
-                _add_multiple(-_dot(basis[j], pulls[i]), basis[j], pulls[i])
+                _add_multiple(-_dot(basis[j], linear_terms[i]), basis[j], linear_terms[i])
                 self.vector[j] = _dot(unmixing[i], unmixing[j])
             for d in range(size):
-                _add_multiple(pulls[i, d], self.vector, gradient[size + d * count :])
+                _add_multiple(linear_terms[i, d], self.vector, gradient[size + d * count :])
 
     @kernel
     def _residual_term(self, parameters: Floats, gradient: Floats, sloped: bool) -> float:

@@ -8,7 +8,9 @@ import pytensor
 import pytensor.tensor as pt
 
 from pplatent._arguments import one_of
-from pplatent._bridge.pymc import (
+from pplatent._blocks.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.priors.inverse_wishart import log_diagonal
+from pplatent._pymc.bridge import (
     Continuous,
     SymbolicRandomVariable,
     Tensor,
@@ -20,8 +22,6 @@ from pplatent._bridge.pymc import (
     register_support_point,
     rv_size_is_none,
 )
-from pplatent._families.inverse_wishart import log_diagonal
-from pplatent._families.likelihoods import checked_parameters, observed_cells
 
 _CORE_SHAPES = {"full": "(k,d,d)", "tied": "(d,d)", "diag": "(k,d)", "spherical": "(k)"}
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
@@ -149,20 +149,30 @@ def _support_point(op: _ComponentsRV, variable: Tensor, *inputs: Tensor) -> Tens
 @register_logp(_ComponentsRV)
 def _logp(op: _ComponentsRV, values: Any, *inputs: Tensor, **kwargs: Any) -> Tensor:
     _, _, choice, means, covariances, row_weights = inputs
-    dense, blocks = _by_component(covariances, op.covariance_type)
-    densities = (_dense if dense else _diagonal)(values[0], means, blocks)
-    conditions = [] if dense else [blocks > 0]
+    densities = gaussian_log_densities(values[0], means, covariances, op.covariance_type)
+    conditions = [] if op.covariance_type in ("full", "tied") else [covariances > 0]
     if isinstance(op, LabelledGaussianRV):
         chosen = pt.eq(choice[..., None], pt.arange(means.shape[-2]))
         density = pt.switch(chosen, densities, 0.0).sum(axis=-1)
     else:
-        terms = pt.log(choice) + densities
-        peak = pt.max(terms, axis=-1, keepdims=True)
-        peak = pytensor.gradient.disconnected_grad(pt.switch(pt.isinf(peak), 0.0, peak))
-        density = peak[..., 0] + pt.log(pt.exp(terms - peak).sum(axis=-1))
+        density = log_sum(choice, densities)
         conditions += [choice >= 0, pt.isclose(choice.sum(axis=-1), 1.0)]
     message = "weights on the simplex and variances > 0"
     return check_parameters(row_weights * density, *conditions, msg=message)
+
+
+def log_sum(weights: Tensor, densities: Tensor) -> Tensor:
+    """log sum_k weights[k] exp(densities[..., k])."""
+    terms = pt.log(weights) + densities
+    peak = pt.max(terms, axis=-1, keepdims=True)
+    peak = pytensor.gradient.disconnected_grad(pt.switch(pt.isinf(peak), 0.0, peak))
+    return peak[..., 0] + pt.log(pt.exp(terms - peak).sum(axis=-1))
+
+
+def gaussian_log_densities(value: Tensor, means: Tensor, covariances: Tensor, kind: str) -> Tensor:
+    """log N(observed cells | component k), (..., K), for a `covariance_type`."""
+    dense, blocks = _by_component(covariances, kind)
+    return (_dense if dense else _diagonal)(value, means, blocks)
 
 
 def _by_component(covariances: Tensor, covariance_type: str) -> tuple[bool, Tensor]:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pplatent._arguments import quoted
-from pplatent._families.mixture.definition import MixtureDefinition
+from pplatent._data.table import Table
+from pplatent._families.mixture.shape import Shape
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned, in_batches
@@ -18,14 +19,11 @@ _SAME = 1e-2
 
 
 def empty_components(
-    family: MixtureDefinition, parameters: Floats, membership: Callable[[], Function]
+    table: Table, weights: Floats, parameters: Floats, membership: Callable[[], Function]
 ) -> list[Finding]:
-    table, count = family.table, family.shape.n_components
-    draws = evenly_thinned(parameters, 100)
-    if (
-        np.median(family.shape.split(draws)[0], axis=0).min() * table.total_weight
-        > _SURELY_OCCUPIED
-    ):
+    """`weights` (S, K) are those among the `parameters` (S, P)."""
+    count, draws = weights.shape[1], evenly_thinned(parameters, 100)
+    if np.median(weights, axis=0).min() * table.total_weight > _SURELY_OCCUPIED:
         return []
     weights = table.weights * table.informative
     batches = in_batches(membership(), draws, len(weights) * count, False)
@@ -43,15 +41,14 @@ def empty_components(
     return [
         problem(
             f"Component {quoted(emptiest)} is empty, or holds one row at most{when}, so the data "
-            "say little about its mean and covariance. Try "
+            "say little about its parameters. Try "
             f"n_components={count - n_empty}, and look for an outlier."
         )
     ]
 
 
-def coincident_components(family: MixtureDefinition, parameters: Floats) -> list[Finding]:
+def coincident_components(shape: Shape, parameters: Floats) -> list[Finding]:
     """A point fit can end with two copies of one Gaussian, which no EM step will part."""
-    shape = family.shape
     if len(parameters) > 1:
         return []
     _, means, blocks = shape.split(parameters[0])
@@ -69,17 +66,16 @@ def coincident_components(family: MixtureDefinition, parameters: Floats) -> list
     return []
 
 
-def unequal_columns(family: MixtureDefinition) -> list[Finding]:
-    caution = family.table.unequal_scales("a spherical mixture")
-    return [note(caution)] if caution and family.shape.covariance_type == "spherical" else []
+def unequal_columns(table: Table, shape: Shape) -> list[Finding]:
+    caution = table.unequal_scales("a spherical mixture")
+    return [note(caution)] if caution and shape.covariance_type == "spherical" else []
 
 
-def collinear_columns(family: MixtureDefinition) -> list[Finding]:
+def collinear_columns(table: Table, shape: Shape) -> list[Finding]:
     """Across a linear relation the likelihood has no maximum, and favours large components."""
-    table = family.table
     complete = np.flatnonzero(table.informative & (table.gaps_by_row == 0))
     rows = table.values[evenly_thinned(complete, _ROWS_EXAMINED + 4 * len(table.columns))]
-    if not family.shape.dense or len(rows) < 2 * len(table.columns):
+    if not shape.dense or len(rows) < 2 * len(table.columns):
         return []
     varying = np.ptp(rows, axis=0) > 0
     if varying.sum() < 2:

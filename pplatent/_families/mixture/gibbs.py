@@ -4,14 +4,12 @@ import math
 
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.mixture.passes import Mixture
-from pplatent._families.mixture.prior import Prior
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Transition, move
-from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.callbacks import Schedule, Terms, Transition, move
 
 
 @kernel
@@ -32,45 +30,25 @@ class Sweep(Struct):
 
     mixture: Mixture
     draw_latents: Transition
-    update: Overrelaxation
-    prior: Prior
-    reported_prior: Prior
-    update_weights: bool
-    update_means: bool
-    update_covariances: bool
+    updates: Schedule
+    prior: Terms
     slots: Ints
-    noise: Floats
-    concentration: Floats
 
     @kernel
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
         mixture = self.mixture
         if not linalg.equal(parameters, mixture.parameters):
             move(self.draw_latents, rng, parameters, stats)
-        self._draw_parameters(rng)
-        if len(self.slots):
-            self._exchange_labels(rng)
+        self.draw_parameters(rng)
         log_likelihood = move(self.draw_latents, rng, mixture.parameters, stats)
         linalg.copy(mixture.parameters, parameters)
-        return log_likelihood + mixture.log_prior(self.reported_prior)
+        return log_likelihood
 
     @kernel
-    def _draw_parameters(self, rng: Generator) -> None:
-        mixture, prior, counts = self.mixture, self.prior, self.mixture.counts
-        if self.update_weights:
-            for k in range(len(counts)):
-                self.concentration[k] = prior.concentration[k] + counts[k]
-            self.update.dirichlet(rng, self.concentration, mixture.weights)
-        if self.update_means:
-            reach = 1.0 - self.update.correlation
-            for k in range(len(counts)):
-                for d in range(len(self.noise)):
-                    self.noise[d] = self.update.normal(rng, 0.0)
-                mixture.gaussians.move_mean(prior, k, counts[k], reach, self.noise)
-        if self.update_covariances:
-            prior.hyperprior.weigh()
-            prior.hyperprior.draw(rng)
-            mixture.gaussians.draw_covariances(rng, self.update, prior, counts)
+    def draw_parameters(self, rng: Generator) -> None:
+        self.updates.run(rng, self.mixture.parameters, self.mixture.statistics)
+        if len(self.slots):
+            self._exchange_labels(rng)
 
     @kernel
     def _exchange_labels(self, rng: Generator) -> None:
@@ -82,11 +60,10 @@ class Sweep(Struct):
         count = len(self.slots)
         first = int(rng.random() * count)
         second = (first + 1 + int(rng.random() * (count - 1))) % count
-        self.mixture.refresh()
-        stay = self.mixture.log_prior(self.prior)
+        stay = self.prior.value(self.mixture.parameters)
         self._swap(first, second)
-        self.mixture.refresh()
-        if not rng.random() * (1.0 + math.exp(stay - self.mixture.log_prior(self.prior))) < 1.0:
+        go = self.prior.value(self.mixture.parameters)
+        if not rng.random() * (1.0 + math.exp(stay - go)) < 1.0:
             self._swap(first, second)
 
     @kernel

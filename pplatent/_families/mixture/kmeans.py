@@ -8,18 +8,18 @@ import xarray as xr
 from numpy.random import Generator
 
 from pplatent._arguments import Seed, number_between, whole_number
+from pplatent._data.coreset import coreset
+from pplatent._data.reading import read_table
+from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
+from pplatent._data.wild import warn_of_wild_cells
 from pplatent._families.mixture.lloyd import Lloyd
 from pplatent._families.mixture.within import within_variance
 from pplatent._findings import warn
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function
-from pplatent._optimise.climb import Ascent, Stop
-from pplatent._optimise.search import Landscape, Search
+from pplatent._optimise.search import Objective, Search
+from pplatent._optimise.squarem import Ascent, Stop
 from pplatent._progress import Progress
-from pplatent._tables.coreset import coreset
-from pplatent._tables.reading import read_table
-from pplatent._tables.table import COMPONENT, FEATURE, OBS, Table
-from pplatent._tables.wild import warn_of_wild_cells
 
 
 def kmeans(
@@ -63,9 +63,9 @@ def kmeans(
     # In these units the inertia is on the scale of a log-likelihood, as the search expects.
     unit = 2 * float(within_variance(table, count).mean())
     total = float(table.summary.weight @ table.summary.sd**2)
-    landscape, lloyd = _landscape(table, count, unit)
+    objective, lloyd = _objective(table, count, unit)
     with Progress("k-means", progressbar) as progress:
-        search = Search(landscape, tol * total / unit, max_iter, progress)
+        search = Search(objective, tol * total / unit, max_iter, progress)
         search.run(n_init, np.random.default_rng(random_seed))
     best = search.maxima[0]
     centres = best.position.reshape(count, -1)
@@ -83,7 +83,7 @@ def kmeans(
         {
             "centers": ((COMPONENT, FEATURE), centres),
             "labels": (OBS, labels),
-            "inertia": abs(best.objective) * unit,
+            "inertia": abs(best.value) * unit,
             "objective": ("iteration", np.abs(best.history) * unit),
             "converged": best.stop is Stop.CONVERGED,
         },
@@ -92,7 +92,7 @@ def kmeans(
     )
 
 
-def _landscape(table: Table, count: int, unit: float) -> tuple[Landscape, Lloyd]:
+def _objective(table: Table, count: int, unit: float) -> tuple[Objective, Lloyd]:
     size = len(table.columns)
     lloyd = Lloyd.of(table, count, np.full(size, 1 / unit))
 
@@ -100,7 +100,7 @@ def _landscape(table: Table, count: int, unit: float) -> tuple[Landscape, Lloyd]
         while True:
             yield lloyd.seeds(rng)
 
-    def repairs(centres: Floats, rng: Generator) -> Iterator[Floats]:
+    def moves_from(centres: Floats, rng: Generator) -> Iterator[Floats]:
         """Move one centre to a row drawn in proportion to its squared distance."""
         lloyd.step(centres, np.empty_like(centres))
         cumulative = np.cumsum(lloyd.distances)
@@ -110,13 +110,13 @@ def _landscape(table: Table, count: int, unit: float) -> tuple[Landscape, Lloyd]
             moved[rng.integers(count)] = np.where(np.isnan(row), table.summary.mean, row)
             yield moved.ravel()
 
-    def miniature(rng: Generator) -> tuple[Landscape, float] | None:
+    def subsample(rng: Generator) -> tuple[Objective, float] | None:
         sample = coreset(table, count * size, rng)
-        return None if sample is None else (_landscape(sample[0], count, unit)[0], sample[1])
+        return None if sample is None else (_objective(sample[0], count, unit)[0], sample[1])
 
     def signature(centres: Floats) -> Floats:
         return np.sort(centres.reshape(count, size), axis=0) / np.sqrt(unit)
 
     work = table.values.size * count
     ascent = Ascent(Function.bind(Lloyd.step, lloyd), None)
-    return Landscape(ascent, starts, signature, work, repairs, miniature=miniature), lloyd
+    return Objective(ascent, starts, signature, work, moves_from, subsample=subsample), lloyd

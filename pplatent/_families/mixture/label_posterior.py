@@ -9,11 +9,11 @@ import xarray as xr
 from scipy.special import entr, log_softmax
 
 from pplatent._arguments import quoted, within_memory
+from pplatent._data.arrays import cholesky_roots, read_array, refuse
+from pplatent._data.table import COMPONENT, OBS, Table
 from pplatent._families.mixture.shape import Shape
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import batches
-from pplatent._tables.arrays import cholesky_roots, read_array, refuse
-from pplatent._tables.table import COMPONENT, OBS, Table
 
 # Wide enough for probabilities that were rounded to single precision.
 _SUM_TOLERANCE = 1e-6

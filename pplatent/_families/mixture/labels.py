@@ -1,19 +1,19 @@
 """Label switching: the mixture's symmetry, and how draws are brought into one order."""
 
 import itertools
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from pplatent._families.family import Dims, Draws
-from pplatent._families.mixture.shape import Shape
+from pplatent._data.table import COMPONENT
+from pplatent._families.mixture.emissions.emission import Emission
+from pplatent._model.family import Dims, Draws
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.matching import assign
-from pplatent._tables.table import COMPONENT
 
 LABELS = "labels"
 _MOST_ROUNDS = 20
-_MOST_CORRELATED_COLUMNS = 20
 
 
 class Permutations:
@@ -23,15 +23,15 @@ class Permutations:
     dims: ClassVar[tuple[str, ...]] = (COMPONENT,)
     extent = "order"
 
-    def __init__(self, shape: Shape, least_weight: float = 0.0) -> None:
+    def __init__(self, emissions: Sequence[Emission], least_weight: float = 0.0) -> None:
         """Components below `least_weight` are spare, and go last."""
-        self._shape, self._least_weight = shape, least_weight
+        self._emissions, self._least_weight = emissions, least_weight
 
     def subgroups(self) -> list["Permutations"]:
         return []
 
     def generators(self) -> Ints:
-        count = self._shape.n_components
+        count = self._emissions[0].count
         swaps = np.tile(np.arange(count), (count * (count - 1) // 2, 1))
         for swap, (first, second) in zip(
             swaps, itertools.combinations(range(count), 2), strict=True
@@ -74,7 +74,7 @@ class Permutations:
             if np.array_equal(previous, order):
                 break
         if reference is None:
-            first = np.take_along_axis(draws["means"][..., 0], order, axis=1).mean(axis=0)
+            first = np.take_along_axis(features[..., 0], order, axis=1).mean(axis=0)
             weights = np.median(np.take_along_axis(draws["weights"], order, axis=1), axis=0)
             return order[:, np.lexsort([first, weights < self._least_weight])]
         targets, target_variances = (part.mean(axis=0) for part in self._features(reference))
@@ -82,17 +82,8 @@ class Permutations:
 
     def _features(self, draws: Draws) -> tuple[Floats, Floats]:
         """(S, K, F) numbers that describe a component, and their sampling variances for one row."""
-        shape, means = self._shape, draws["means"]
-        blocks = draws["covariances"].reshape(len(means), *shape.blocks)
-        variances = shape.variances(blocks)
-        parts: list[tuple[Floats, Floats | float]] = [(means, variances)]
-        parts += [(np.log(draws["weights"] + self._least_weight + 1e-300)[..., None], 1.0)]
-        if shape.covariance_type != "tied":
-            parts.append((np.log(variances if shape.dense else blocks), 2.0))
-        if shape.covariance_type == "full":
-            rows, columns = np.tril_indices(min(shape.n_features, _MOST_CORRELATED_COLUMNS), -1)
-            roots = np.sqrt(variances)
-            parts.append((blocks[..., rows, columns] / roots[..., rows] / roots[..., columns], 1.0))
+        parts = [part for emission in self._emissions for part in emission.features(draws)]
+        parts.append((np.log(draws["weights"] + self._least_weight + 1e-300)[..., None], 1.0))
         return (
             np.concatenate([values for values, _ in parts], axis=-1),
             np.concatenate([np.broadcast_to(v, values.shape) for values, v in parts], axis=-1),

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._data.table import Table
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.table import Table
 
 
 class Lloyd(Struct):

@@ -1,4 +1,4 @@
-"""The factory for Gaussian mixtures."""
+"""The factories for mixtures."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -7,9 +7,12 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
-from pplatent._families.building import build_model, check_sparse
+from pplatent._data.mixed import GAUSSIAN, read_mixed
+from pplatent._families.mixture.emissions.registry import EMISSIONS
+from pplatent._families.mixture.general import MixtureFamily
 from pplatent._families.mixture.shape import COVARIANCE_DIMS
 from pplatent._families.mixture.summed import SummedMixture
+from pplatent._model.building import build_model, check_sparse
 
 _SPARSE_CONCENTRATION = 0.01
 
@@ -64,3 +67,50 @@ def gaussian_mixture(
         weights = pm.Dirichlet.dist(np.full(n_components, _SPARSE_CONCENTRATION))
         priors = {**(priors or {}), "weights": weights}
     return build_model(SummedMixture.on(data, row_weights, options), priors)
+
+
+def mixture(
+    data: Any,
+    n_components: int,
+    likelihood: str | Mapping[Any, str] | None = None,
+    covariance_type: Literal["full", "tied", "diag", "spherical"] = "full",
+    *,
+    priors: Mapping[str, Any] | None = None,
+    row_weights: Any = None,
+) -> pm.Model:
+    """Make a PyMC model in which each row comes from one of `n_components` classes.
+
+    Given the class, the discrete columns are independent of each other and of the continuous ones.
+    If all columns are Gaussian, the model is that of `gaussian_mixture`.
+
+    Parameters
+    ----------
+    data
+        Rows by columns of numbers, text, booleans or categories. Missing cells are integrated out.
+    n_components
+        The number of classes, K.
+    likelihood
+        "gaussian", "student_t", "bernoulli" or "categorical", or a dict of those for some columns.
+        By default, text and categories are categorical, booleans and columns of 0 and 1 are
+        Bernoulli, and other numbers are Gaussian. All continuous columns must have one kind.
+    covariance_type, priors, row_weights
+        As for `gaussian_mixture`.
+
+    Returns
+    -------
+    pymc.Model
+        With "weights", and as the columns need: "means" and "covariances", which for Student's t
+        are scale matrices; one "df"; and "probabilities" (component, category).
+    """
+    continuous = [name for kind in EMISSIONS if not kind.has_levels for name in kind.likelihoods]
+    table, levels, kinds = read_mixed(data, likelihood, continuous, row_weights)
+    if set(kinds) == {GAUSSIAN}:
+        given = {"priors": priors, "row_weights": row_weights}
+        return gaussian_mixture(data, n_components, covariance_type, **given)
+    options = {
+        "n_components": whole_number("n_components", n_components),
+        "covariance_type": one_of("covariance_type", covariance_type, COVARIANCE_DIMS),
+        "likelihood": kinds,
+        "levels": levels,
+    }
+    return build_model(MixtureFamily(table, options), priors)

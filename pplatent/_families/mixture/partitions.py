@@ -83,10 +83,10 @@ class Rows:
             return self.halved(share, points, rng)
         first, second, third = self.pick(share, 3, rng)
         if kind == 1 and self.shape.covariance_type != "tied":
-            heights = np.vecdot(points, points)
+            logps = np.vecdot(points, points)
         else:
-            heights = points @ (points[first] - points[second])
-        return share * (heights < heights[third])
+            logps = points @ (points[first] - points[second])
+        return share * (logps < logps[third])
 
     def halved(self, share: Floats, points: Floats, rng: Generator) -> Floats:
         """One side's part of the share, by 2-means on the rows' `points` (N, D)."""

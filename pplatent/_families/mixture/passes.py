@@ -1,35 +1,39 @@
 """The mixture's pass over the rows, with expected or with sampled statistics."""
 
+import itertools
 import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge import lanes
-from pplatent._bridge.lanes import LANES, load, spread, store, total, where_less
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
-from pplatent._families.mixture.dense import DenseGaussians
-from pplatent._families.mixture.diagonal import DiagonalGaussians
-from pplatent._families.mixture.prior import Prior
-from pplatent._families.mixture.shape import Shape
+from pplatent._blocks.parameter import Goal
+from pplatent._blocks.transforms.simplex import LEAST_PROBABILITY
+from pplatent._data.tiles import TILE, Tiles
+from pplatent._families.mixture.emissions.emission import Emission, Product
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES, load, spread, store, total, where_less
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
-from pplatent._tables.tiles import TILE, Tiles
 
 
 class Mixture(Struct):
     """One thread's copy of the parameters, and the statistics of its last pass.
 
-    parameters (P)          weights, means and covariances, flattened
+    parameters (P)          the weights, and then the emissions' parameters
     shares (K, TILE)        a tile's responsibilities times row weights, or its sampled counts
     peaks, densities (TILE) p(row) = exp(peak) * density, without the row's weight
     counts (K)              the sum of shares over all rows
-    statistics              one array that holds the counts, and then the Gaussians' sums
+    statistics              one array that holds the counts, and then the emissions' statistics
+
+    `emission` is the workspace of all columns. In Python, `parts` holds each emission's own.
     """
 
     tiles: Tiles
-    gaussians: DenseGaussians | DiagonalGaussians
+    emission: Any
     parameters: Floats
     weights: Floats
     log_weights: Floats
@@ -38,26 +42,38 @@ class Mixture(Struct):
     densities: Floats
     counts: Floats
     statistics: Floats
+    parts: ClassVar[list[Any]]
 
     @classmethod
-    def of(cls, shape: Shape, tiles: Tiles, floor: Floats | None = None) -> "Mixture":
-        parameters = np.zeros(shape.size)
-        weights, means, blocks = shape.split(parameters)
-        floor = np.zeros(shape.n_features) if floor is None else floor
-        kind = DenseGaussians if shape.dense else DiagonalGaussians
-        statistics = np.zeros(len(weights) + kind.n_statistics(*means.shape))
-        return cls(
-            tiles,
-            kind.of(tiles, means, blocks, floor, statistics[len(weights) :]),
+    def of(
+        cls, emissions: Sequence[Emission], tiles: Sequence[Tiles], goal: Goal | None = None
+    ) -> "Mixture":
+        """Each emission has tiles of its own columns."""
+        count, sizes = emissions[0].count, [emission.layout.size for emission in emissions]
+        ends = np.cumsum([count, *sizes]), np.cumsum([count, *(e.n_statistics for e in emissions)])
+        parameters, statistics = np.zeros(ends[0][-1]), np.zeros(ends[1][-1])
+        spans = ([slice(*pair) for pair in itertools.pairwise(own)] for own in ends)
+        parts = [
+            emission.workspace(own, parameters[values], statistics[sums], goal)
+            for emission, own, values, sums in zip(emissions, tiles, *spans, strict=True)
+        ]
+        whole = parts[-1]
+        for part, size in zip(parts[-2::-1], sizes[-2::-1], strict=True):
+            whole = Product(part, whole, size)
+        mixture = cls(
+            tiles[0],
+            whole,
             parameters,
-            weights,
-            log_weights=np.zeros(len(weights)),
-            shares=aligned_zeros(len(weights), TILE),
+            parameters[:count],
+            log_weights=np.zeros(count),
+            shares=aligned_zeros(count, TILE),
             peaks=aligned_zeros(TILE),
             densities=aligned_zeros(TILE),
-            counts=statistics[: len(weights)],
+            counts=statistics[:count],
             statistics=statistics,
         )
+        vars(mixture)["parts"] = parts
+        return mixture
 
     @kernel
     def refresh(self) -> bool:
@@ -65,16 +81,10 @@ class Mixture(Struct):
         for k in range(len(self.weights)):
             if not self.weights[k] >= 0:
                 return False
-            self.log_weights[k] = math.log(max(self.weights[k], 1e-300))
+            self.log_weights[k] = math.log(max(self.weights[k], LEAST_PROBABILITY))
         linalg.fill(self.statistics, 0.0)
-        return self.gaussians.factorise()
-
-    @kernel
-    def log_prior(self, prior: Prior) -> float:
-        value = prior.constant + self.gaussians.log_prior(prior) + prior.hyperprior.weigh()
-        for k in range(len(self.weights)):
-            value += (prior.concentration[k] - 1.0) * self.log_weights[k]
-        return value
+        is_valid: bool = self.emission.refresh()
+        return is_valid
 
     @kernel
     def gather(self, first: int, stop: int) -> float:
@@ -82,11 +92,14 @@ class Mixture(Struct):
         log_likelihood = 0.0
         for tile in range(first, stop):
             log_likelihood += self.weigh(tile)
-            for run in range(*self.tiles.runs_in(tile)):
-                for k in range(len(self.weights)):
-                    self.gaussians.expect_gaps(tile, run, k, self.shares[k])
-            self.accumulate(tile)
+            self.add_expected(tile)
         return log_likelihood
+
+    @kernel
+    def add_expected(self, tile: int) -> None:
+        self._count(tile)
+        for k in range(len(self.weights)):
+            self.emission.expect(tile, k, self.shares[k])
 
     @kernel
     def draw(self, rng: Generator, first: int) -> float:
@@ -98,18 +111,19 @@ class Mixture(Struct):
                 self.draw_counts(rng, tile)
             else:
                 self.draw_labels(rng.random(), tile)
-            for run in range(*self.tiles.runs_in(tile)):
-                for k in range(len(self.weights)):
-                    self.gaussians.draw_gaps(rng, tile, run, k, self.shares[k])
-            self.accumulate(tile)
+            self._count(tile)
+            for k in range(len(self.weights)):
+                self.emission.draw(rng, tile, k, self.shares[k])
         return log_likelihood
 
     @kernel
     def weigh(self, tile: int) -> float:
-        """shares[k, n] = weight_n w_k N(x_n | k) / p(x_n); returns sum weight_n log p(x_n)."""
+        """shares[k, n] = weight_n w_k p(x_n | k) / p(x_n); returns sum weight_n log p(x_n)."""
         shares, row_weights = self.shares, self.tiles.weights[tile]
         for k in range(len(shares)):
-            self.gaussians.log_densities(tile, k, self.log_weights[k], shares[k])
+            for n in range(0, self.tiles.rows_in(tile), LANES):
+                store(shares, (k, n), spread(self.log_weights[k]))
+            self.emission.add_log_densities(tile, k, shares[k])
         self._exponentiate(self.tiles.rows_in(tile))
         log_likelihood, product = spread(0.0), spread(1.0)
         for n in range(0, self.tiles.rows_in(tile), LANES):
@@ -143,13 +157,12 @@ class Mixture(Struct):
                 store(densities, (n,), load(densities, (n,)) + term)
 
     @kernel
-    def accumulate(self, tile: int) -> None:
+    def _count(self, tile: int) -> None:
         for k in range(len(self.shares)):
             count = spread(0.0)
             for n in range(0, self.tiles.rows_in(tile), LANES):
                 count += load(self.shares, (k, n))
             self.counts[k] += total(count)
-            self.gaussians.accumulate(tile, k, self.shares[k])
 
     @kernel
     def draw_labels(self, key: float, tile: int) -> None:

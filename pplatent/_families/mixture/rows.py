@@ -1,22 +1,28 @@
 """Row-by-row quantities at one value of the parameters, from which the queries are averaged."""
 
-from pplatent._bridge.lanes import LANES, load, log, store
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from typing import Any
+
+from pplatent._data.tiles import TILE
 from pplatent._families.mixture.passes import Mixture
+from pplatent._jit.lanes import LANES, load, log, store
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.tiles import TILE
 
 
 class RowQueries(Struct):
     """Each kernel fills `out` in the order of the table's rows, whose weights must be one.
 
-    first_gap (N)  how many missing cells come before each row
+    block          the workspace of the columns that `gaps` is about
+    first_gap (N)  how many of their missing cells come before each row
+    cells          (D, M, 3), for one row's gaps
     """
 
     mixture: Mixture
+    block: Any
     first_gap: Ints
+    cells: Floats
 
     @kernel
     def _load(self, parameters: Floats) -> None:
@@ -51,21 +57,20 @@ class RowQueries(Struct):
 
     @kernel
     def gaps(self, parameters: Floats, out: Floats) -> float:
-        """out (missing cells, K, 3) = weight, mean and variance of each cell's Gaussian mixture."""
-        mixture, tiles, count = self.mixture, self.mixture.tiles, len(self.mixture.weights)
-        gaussians = mixture.gaussians
+        """out (missing cells, M, 3) = weight, mean and variance of each cell's Gaussian mixture."""
+        mixture, block, cells, tiles = self.mixture, self.block, self.cells, self.block.tiles
+        count, n_parts = len(mixture.weights), self.cells.shape[1]
         self._load(parameters)
         for tile in range(len(tiles.values)):
             mixture.weigh(tile)
             for run in range(*tiles.runs_in(tile)):
                 start, stop, gaps = tiles.run(tile, run)
                 for k in range(count):
-                    gaussians.gap_variances(k, gaps)
+                    block.gap_variances(k, gaps)
                     for n in range(start, stop):
+                        block.describe_gaps(k, gaps, n, mixture.shares[k, n], cells)
                         first = self.first_gap[tiles.source[tile * TILE + n]]
-                        for a, d in enumerate(gaps):
-                            at = 3 * ((first + a) * count + k)
-                            out[at] = mixture.shares[k, n]
-                            out[at + 1] = gaussians.means[k, d] + gaussians.deviations[k, d, n]
-                            out[at + 2] = gaussians.vector[a]
+                        for a in range(len(gaps)):
+                            for m in range(k * n_parts // count, (k + 1) * n_parts // count):
+                                linalg.copy(cells[a, m], out[3 * ((first + a) * n_parts + m) :])
         return 0.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pplatent._data.table import COMPONENT, FEATURE
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import COMPONENT, FEATURE
 
 COVARIANCE_DIMS = {
     "full": (COMPONENT, FEATURE, FEATURE + "_"),
@@ -37,12 +37,6 @@ class Shape:
         """The kernels' shape: (G, D, D) with G = K or 1, or diagonals (K, C) with C = D or 1."""
         shape = self.covariances
         return {"tied": (1, *shape), "spherical": (*shape, 1)}.get(self.covariance_type, shape)
-
-    @property
-    def free_covariances(self) -> tuple[int, ...]:
-        """The shape of the covariances' unconstrained coordinates."""
-        triangle = self.n_features * (self.n_features + 1) // 2
-        return (*self.covariances[:-2], triangle) if self.dense else self.covariances
 
     @property
     def size(self) -> int:

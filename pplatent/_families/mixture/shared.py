@@ -1,19 +1,19 @@
 """The mixture's passes on a long table, in parts that spare cores can take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._data.tiles import TILE
+from pplatent._families.mixture.emissions.emission import Emission
 from pplatent._families.mixture.passes import Mixture
-from pplatent._families.mixture.shape import Shape
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.team import Team, spans
-from pplatent._tables.tiles import TILE
 
 _LEAST_ROWS = 4096
 
@@ -44,7 +44,7 @@ class _Part(Struct):
         for tile in range(self.first, self.stop):
             log_likelihood += mixture.weigh(tile)
             mixture.draw_labels(given[-1], tile)
-            mixture.accumulate(tile)
+            mixture.add_expected(tile)
         linalg.copy(mixture.statistics, out)
         return log_likelihood
 
@@ -58,17 +58,23 @@ class _Whole(Struct):
 
     @classmethod
     def of(
-        cls, shape: Shape, mixture: Mixture, n_tiles: int, entry: Callable[..., float]
+        cls,
+        emissions: Sequence[Emission],
+        mixture: Mixture,
+        n_tiles: int,
+        entry: Callable[..., float],
     ) -> "_Whole | None":
         # Each part's workspace is then under a quarter of the size of its rows.
-        least = max(_LEAST_ROWS, 4 * shape.n_components * (TILE + 5 * shape.n_features))
+        columns, tiles = sum(len(e.columns) for e in emissions), [p.tiles for p in mixture.parts]
+        least = max(_LEAST_ROWS, 4 * len(mixture.weights) * (TILE + 5 * columns))
         parts = [
-            Function.bind(entry, _Part(Mixture.of(shape, mixture.tiles), *span))
+            Function.bind(entry, _Part(Mixture.of(emissions, tiles), *span))
             for span in spans(n_tiles, -(-least // TILE))
         ]
         if not parts:
             return None
-        return cls(mixture, Team.of(parts, shape.size + 1, len(mixture.statistics)), n_tiles)
+        team = Team.of(parts, len(mixture.parameters) + 1, len(mixture.statistics))
+        return cls(mixture, team, n_tiles)
 
     @kernel
     def _post(self, parameters: Floats, key: float) -> bool:
@@ -93,15 +99,18 @@ class _Whole(Struct):
         return self.mixture.draw(rng, self.rest) + self.team.add_to(self.mixture.statistics)
 
 
-def shared_expect(shape: Shape, mixture: Mixture) -> Function | None:
+def shared_expect(emissions: Sequence[Emission], mixture: Mixture) -> Function | None:
     """`expect`, if there are rows enough to share."""
-    whole = _Whole.of(shape, mixture, len(mixture.tiles.values), _Part.expect)
+    whole = _Whole.of(emissions, mixture, len(mixture.tiles.values), _Part.expect)
     return None if whole is None else Function.bind(_Whole.expect, whole)
 
 
-def shared_draw(shape: Shape, mixture: Mixture) -> Transition | None:
-    """`draw_latents`, likewise. Rows with gaps or weights need the chain's own generator."""
-    tiles = mixture.tiles
-    n_tiles = 0 if tiles.weighted else tiles.n_complete // TILE
-    whole = _Whole.of(shape, mixture, n_tiles, _Part.draw_labels)
+def shared_draw(emissions: Sequence[Emission], mixture: Mixture) -> Transition | None:
+    """`draw_latents`, likewise. Only the chain's own generator can draw more than a label.
+
+    Rows with gaps or weights need it, and so do emissions that have latents of their own.
+    """
+    tiles, has_latents = mixture.tiles, any(emission.has_latents for emission in emissions)
+    n_tiles = 0 if tiles.weighted or has_latents else tiles.n_complete // TILE
+    whole = _Whole.of(emissions, mixture, n_tiles, _Part.draw_labels)
     return None if whole is None else Transition.bind(_Whole.draw_latents, whole)

@@ -10,10 +10,10 @@ from scipy.linalg.lapack import dtrtri
 from scipy.special import betaln, fdtrc
 
 from pplatent._arguments import quoted
+from pplatent._data.tiles import Tiles
 from pplatent._families.mixture.shape import Shape
 from pplatent._findings import Finding, problem
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.tiles import Tiles
 
 _AMPLE = 5  # times the rows that a covariance needs
 _HANDFUL = 10

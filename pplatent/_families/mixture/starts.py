@@ -1,4 +1,4 @@
-"""Where the search for a mixture's maxima starts."""
+"""Where the search for a Gaussian mixture's maxima starts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from pplatent._data.table import Table
+from pplatent._data.tiles import Tiles
+from pplatent._families.mixture.emissions.gaussian import GaussianEmission
 from pplatent._families.mixture.lloyd import Lloyd
 from pplatent._families.mixture.moves import Maximum
 from pplatent._families.mixture.partitions import Rows, nearest, whitened
 from pplatent._families.mixture.passes import Mixture
 from pplatent._families.mixture.shape import Shape
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import Table
-from pplatent._tables.tiles import Tiles
 
 _LLOYD_STEPS = 3
 _NEIGHBOURHOOD_STEPS = 3
@@ -23,12 +24,17 @@ _THINNEST_NEIGHBOURHOOD = 1e-4
 
 @dataclass(frozen=True)
 class Starts:
-    """`within` (D) are the variances that a component is expected to have."""
-
-    shape: Shape
+    gaussians: GaussianEmission
     table: Table
     tiles: Tiles
-    within: Floats
+
+    @property
+    def shape(self) -> Shape:
+        return self.gaussians.shape
+
+    @property
+    def within(self) -> Floats:
+        return self.gaussians.within
 
     def fresh(self, rng: Generator) -> Iterator[Floats]:
         """Several kinds in turn: each finds maxima that the others tend to miss.
@@ -105,14 +111,14 @@ class Starts:
         rows, tiles = self._rows, self.tiles
         if tiles.n_complete == len(rows.values):
             return rows
-        mixture, parts = Mixture.of(self.shape, tiles), []
+        mixture, parts = Mixture.of([self.gaussians], [tiles]), []
         mixture.parameters[:] = parameters
         mixture.refresh()
         for tile in range(len(tiles.values)):
             mixture.weigh(tile)
             labels = mixture.shares.argmax(axis=0)
-            deviations = mixture.gaussians.deviations[labels, :, np.arange(len(labels))]
-            parts.append(mixture.gaussians.means[labels] + deviations)
+            deviations = mixture.emission.deviations[labels, :, np.arange(len(labels))]
+            parts.append(mixture.emission.means[labels] + deviations)
         return replace(rows, values=np.concatenate(parts)[: len(rows.values)])
 
 

@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._families.family import Hyperparameters
-from pplatent._families.mixture.dense import HALF_LOG_TAU, DenseGaussians
+from pplatent._data.table import Table
+from pplatent._data.tiles import Tiles
+from pplatent._families.mixture.emissions.dense import HALF_LOG_TAU, DenseGaussians
 from pplatent._families.mixture.expected import expect
 from pplatent._families.mixture.family import GaussianMixtureFamily
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
 from pplatent._families.mixture.passes import Mixture
-from pplatent._families.summed import Summed
-from pplatent._families.sums import Conditional, Sums
-from pplatent._families.variational import Approximation
+from pplatent._model.summed import Summed
+from pplatent._model.sums import Conditional, Sums
+from pplatent._model.variational import Approximation
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._tables.table import Table
-from pplatent._tables.tiles import Tiles
 
 
 class MixtureSums(Sums):
@@ -28,7 +27,7 @@ class MixtureSums(Sums):
 
     def __init__(self, mixture: Mixture, approximation: Approximation | None = None) -> None:
         super().__init__(approximation)
-        self._mixture, gaussians = mixture, mixture.gaussians
+        self._mixture, gaussians = mixture, mixture.emission
         arrays = {"counts": mixture.counts, "sums": gaussians.sums, "scatter": gaussians.scatter}
         if not isinstance(gaussians, DenseGaussians):
             arrays["absent"] = gaussians.absent
@@ -61,28 +60,23 @@ class MixtureSums(Sums):
         return statistics
 
     def log_joint(self, position: Floats) -> float:
-        mixture, gaussians = self._mixture, self._mixture.gaussians
+        mixture, gaussians = self._mixture, self._mixture.emission
         counts, scatter = mixture.counts, gaussians.scatter
         if isinstance(gaussians, DenseGaussians):
             scatter = scatter + np.tril(scatter, -1)
             logs = counts * (gaussians.log_root_determinant + scatter.shape[1] * HALF_LOG_TAU)
         else:
             logs = (counts[:, None] - gaussians.absent) * (gaussians.log_sd + HALF_LOG_TAU)
-        misfit = (gaussians.precision * scatter).sum()
-        return float(counts @ mixture.log_weights - logs.sum() - misfit / 2)
+        squared_error = (gaussians.precision * scatter).sum()
+        return float(counts @ mixture.log_weights - logs.sum() - squared_error / 2)
 
 
 class _MixtureConditional(Conditional):
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self.sums = sweep, MixtureSums(sweep.mixture)
 
-    def _log_prior(self, parameters: Floats) -> float:
-        return self._sweep.mixture.log_prior(self._sweep.reported_prior)
-
     def draw(self, rng: Generator, out: Floats) -> None:
-        self._sweep._draw_parameters(rng)
-        if len(self._sweep.slots):
-            self._sweep._exchange_labels(rng)
+        self._sweep.draw_parameters(rng)
         out[:] = self._sweep.mixture.parameters
 
 
@@ -92,24 +86,16 @@ class SummedMixture(Summed, GaussianMixtureFamily):
     @classmethod
     def sums_of(cls, family: Any, approximation: Any = None) -> Sums:
         if approximation is None:
-            return MixtureSums(Mixture.of(family.shape, family._tiles))
+            return MixtureSums(family.workspace())
         return MixtureSums(approximation.mixture, approximation)
 
     def conditional(self, update: Overrelaxation) -> Conditional:
-        return _MixtureConditional(self.plain.sweep(self, self.parameters, update).owner)  # type: ignore[attr-defined]
+        return _MixtureConditional(self.plain.sweep(self, self.parameters, update).owner)
 
     @cached_property
-    def default_prior(self) -> Hyperparameters:
-        return self.local.default_prior
-
-    @cached_property
-    def _within(self) -> Floats:
-        return self.local._within
-
-    @cached_property
-    def _tiles(self) -> Tiles:
+    def _tiles(self) -> list[Tiles]:
         """One row, whose statistics the totals replace."""
-        return Tiles.of(Table(self.table.summary.mean[None].copy(), self.table.columns))
+        return [Tiles.of(Table(self.table.summary.mean[None].copy(), self.table.columns))]
 
     def _pass(self, mixture: Mixture) -> Function:
         return self._summed_pass(MixtureSums(mixture))

@@ -1,4 +1,4 @@
-"""Variational Bayes for the mixture.
+"""Variational Bayes for the Gaussian mixture.
 
 E log N(x | mean, Sigma) is log N(x | E mean, (E Sigma^-1)^-1) less a penalty for uncertainty that
 is the same for every row. So EM's pass serves, with that penalty taken off each component's weight.
@@ -9,12 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._families.mixture.definition import MixtureDefinition
-from pplatent._families.mixture.dense import DenseGaussians
-from pplatent._families.mixture.hyperprior import Hyperprior
+from pplatent._blocks.priors.hyperprior import Hyperprior
+from pplatent._families.mixture.definition import GaussianDefinition
+from pplatent._families.mixture.emissions.dense import DenseGaussians
 from pplatent._families.mixture.passes import Mixture
-from pplatent._families.mixture.prior import covariances_prior, means_prior
-from pplatent._families.variational import Approximation
+from pplatent._model.variational import Approximation
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.conjugates import Dirichlet, Gaussian, InverseWishart, inverse
 from pplatent._numerics.layout import Layout
@@ -22,7 +21,7 @@ from pplatent._numerics.layout import Layout
 type Factors = tuple[Dirichlet, Gaussian, InverseWishart]
 
 
-class MixtureApproximation(Approximation[MixtureDefinition]):
+class MixtureApproximation(Approximation[GaussianDefinition]):
     """q holds the Dirichlet's `a`, the `means` and their `spread`, `nu`, and `blocks` = scale / nu.
 
     Its first entries thus follow the parameters' layout.
@@ -33,14 +32,22 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
         "covariance, and each row's label together with its missing cells"
     )
 
-    def __init__(self, family: MixtureDefinition, mixture: Mixture, unit: Floats) -> None:
+    def __init__(self, family: GaussianDefinition, mixture: Mixture) -> None:
         super().__init__(family)
-        self.mixture, self._unit, self._shape = mixture, unit, (shape := family.shape)
-        covariances, hierarchy = covariances_prior(shape, family.prior)
-        weights = Dirichlet(family.prior["weights"]["a"])
-        self._prior = weights, means_prior(shape, family.prior), covariances
-        self._precision, self._scale = np.zeros(covariances.scale.shape), covariances.scale.copy()
-        self._hyperprior = Hyperprior.of(hierarchy, self._precision, self._scale)
+        self.mixture, self._unit, self._shape = (
+            mixture,
+            family.gaussians.unit,
+            (shape := family.shape),
+        )
+        means, (nu, scale, hierarchy) = family.gaussians.priors(family.prior)
+        precision, learned = np.zeros(scale.shape), scale.copy()
+        self._hyperprior, each = (
+            Hyperprior.of(hierarchy, precision, learned),
+            0 if shape.dense else slice(None),
+        )
+        self._precision, self._scale = precision[:, each], learned[:, each]
+        covariances = InverseWishart(nu[:, each], scale[:, each])
+        self._prior = Dirichlet(family.prior["weights"]["a"]), means, covariances
         vectors = shape.n_components, shape.n_features
         self._layout = Layout(
             {
@@ -91,7 +98,7 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
         mixture.parameters[:] = self.centre(q)
         if not mixture.refresh():
             return -np.inf
-        mixture.log_weights[:], gaussians = weights.mean_log, mixture.gaussians
+        mixture.log_weights[:], gaussians = weights.mean_log, mixture.emission
         traces = gaussians.precision * means.covariance
         if isinstance(gaussians, DenseGaussians):
             mixture.log_weights[:] -= (covariances.log_excess + traces.sum(axis=(1, 2))) / 2
@@ -102,14 +109,14 @@ class MixtureApproximation(Approximation[MixtureDefinition]):
     def update(self, q: Floats) -> Floats:
         """The means given the old covariances, then the covariances given the new means."""
         (weights, means, covariances), (_, (old, _), current) = self._prior, self.split(q)
-        counts, gaussians = self.mixture.counts, self.mixture.gaussians
+        counts, gaussians = self.mixture.counts, self.mixture.emission
         precision, sums, prior_precision = gaussians.precision, gaussians.sums, means.precision
         self._weigh(current.mean_precision)
         self._hyperprior.expect()
         if isinstance(gaussians, DenseGaussians):
-            seen, pull = counts[:, None, None], np.matvec(prior_precision, means.mean - old)
+            seen, linear_term = counts[:, None, None], np.matvec(prior_precision, means.mean - old)
             spread = inverse(seen * precision + prior_precision)
-            shift = np.matvec(spread, np.matvec(precision, sums) + pull)
+            shift = np.matvec(spread, np.matvec(precision, sums) + linear_term)
             cross = shift[..., None] * (counts[:, None] * shift / 2 - sums)[:, None]
             scatter = gaussians.scatter + cross + cross.mT + seen * spread
             pooled = len(covariances.nu) < len(counts)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.numba import kernel
+from pplatent._data.table import Table
+from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import Table
 
 _HALF_BINS = 128
 

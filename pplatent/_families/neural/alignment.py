@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pplatent._families.family import Draws
 from pplatent._families.neural.importance import prior_design
 from pplatent._families.neural.network import NOISE, Network
-from pplatent._families.rotations import Rotations
+from pplatent._model.family import Draws
+from pplatent._model.rotations import Rotations
 from pplatent._numerics.arrays import Floats
 
 _LOGISTIC_VARIANCE = math.pi**2 / 3

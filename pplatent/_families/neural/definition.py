@@ -1,7 +1,6 @@
 """What the neural latent model is: its variables, priors, likelihood and symmetry."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,34 +9,30 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from pplatent._arguments import Seed, quoted, within_memory
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.amortised import AmortisedFamily
-from pplatent._families.family import (
-    OBSERVED,
-    SIGN,
-    GraphReading,
-    Hyperparameters,
-    Parameter,
-    Symmetry,
-)
+from pplatent._arguments import Seed, within_memory
+from pplatent._blocks.parameter import Hyperparameters, Parameter
+from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
+from pplatent._data.lattices import Lattice
+from pplatent._data.mixed import checked_codes, read_new_mixed
+from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._families.neural.alignment import LatentRotations
 from pplatent._families.neural.distribution import DecodedRV
 from pplatent._families.neural.encoder import ENCODER, Encoder, encoder_shapes
 from pplatent._families.neural.network import NOISE, Network
 from pplatent._families.neural.scales import Scales
-from pplatent._families.transforms import LogVariance, Standardised
+from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.capabilities import Collapsing, Estimated
+from pplatent._model.family import OBSERVED, GraphReading
+from pplatent._model.symmetry import SIGN, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
-from pplatent._tables.lattices import Lattice
-from pplatent._tables.mixed import read_new_mixed
-from pplatent._tables.table import COMPONENT, FEATURE, OBS, Table
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 SCORES, OUTPUT, GAUSSIAN = "scores", "output", "gaussian"
 
 
-class NeuralDefinition(AmortisedFamily):
+class NeuralDefinition(AmortisedFamily, Symmetric, Estimated, Collapsing):
     name = "neural_latent"
     latent_name = SCORES
     latent_dims = (OBS, COMPONENT)
@@ -79,11 +74,9 @@ class NeuralDefinition(AmortisedFamily):
         family.encoder, family.seed = self.encoder, self.seed
         return family
 
-    def seeded(self, random_seed: Seed) -> Self:
-        family = self.with_table(self.table)
+    def reseed(self, random_seed: Seed) -> None:
         if random_seed is not None:
-            family.seed = int(np.random.default_rng(random_seed).integers(2**62))
-        return family
+            self.seed = int(np.random.default_rng(random_seed).integers(2**62))
 
     def with_data(self, data: Any) -> Self:
         return self.with_table(read_new_mixed(data, self.table.columns, self.options["levels"]))
@@ -121,19 +114,10 @@ class NeuralDefinition(AmortisedFamily):
             6 * len(table.values) * network.n_outputs,
             "Merge rare categories, or use fewer rows.",
         )
-        discrete = np.array(network.sizes) > 0
-        codes = np.nan_to_num(table.values)
-        if (
-            bad := discrete & ((codes % 1 != 0) | (codes < 0) | (codes >= network.sizes)).any(0)
-        ).any():
-            raise ValueError(
-                f"Column {quoted(table.columns[bad])} must hold the numbers of its levels, from 0. "
-                "For other data, call `neural_latent` again."
-            )
-        # A level that never occurs is merely rare, so discrete columns are given some spread.
-        varied = np.where(discrete, np.arange(len(codes))[:, None] + 0 * table.values, table.values)
         purpose = f"a model with n_components={count}"
-        replace(table, values=varied).check_fittable(count + 2, purpose, network.isotropic)
+        checked_codes(table, np.array(network.sizes)).check_fittable(
+            count + 2, purpose, network.isotropic
+        )
         if network.n_gaussian and not self.scales.unit[0] > 0:
             raise ValueError("Every Gaussian column is constant. Drop them.")
 
@@ -169,7 +153,7 @@ class NeuralDefinition(AmortisedFamily):
             kind, transform = pm.Normal, Standardised(scales.unit_of(name), scales.centre_of(name))
             if name == NOISE:
                 kind, transform = pm.InverseGamma, LogVariance(scales.noise_unit)
-            found[name] = Parameter(dims[name], shape, shape, kind, transform)
+            found[name] = Parameter(dims[name], shape, kind, transform)
         return found
 
     @property

@@ -4,7 +4,8 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from pplatent._bridge.pymc import (
+from pplatent._families.neural.network import NOISE, Cells, Network
+from pplatent._pymc.bridge import (
     RVWithOptions,
     Tensor,
     check_parameters,
@@ -14,7 +15,6 @@ from pplatent._bridge.pymc import (
     register_logp,
     register_support_point,
 )
-from pplatent._families.neural.network import NOISE, Cells, Network
 
 
 class DecodedRV(RVWithOptions):

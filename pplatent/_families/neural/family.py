@@ -9,8 +9,9 @@ import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pplatent._families.amortised import Trained, TrainingOptions
-from pplatent._families.family import SUMMARY, Estimator, Family
+from pplatent._data.lattices import Dequantized
+from pplatent._data.mixed import as_categories, labelled
+from pplatent._data.table import FEATURE, OBS, Table
 from pplatent._families.neural import findings
 from pplatent._families.neural.definition import SCORES, NeuralDefinition
 from pplatent._families.neural.encoder import encode, features
@@ -25,13 +26,12 @@ from pplatent._families.neural.queries import (
 from pplatent._families.neural.start import Starts
 from pplatent._families.neural.training import Training
 from pplatent._findings import Finding, note, warn
+from pplatent._model.amortised import Trained, TrainingOptions
+from pplatent._model.family import SUMMARY, Estimator, Family
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches, evenly_thinned
 from pplatent._numerics.tails import MOST_PARETO_K
 from pplatent._progress import Progress
-from pplatent._tables.lattices import Dequantized
-from pplatent._tables.mixed import as_categories, labelled
-from pplatent._tables.table import FEATURE, OBS, Table
 
 _SAMPLES_FOR_DENSITY, _SAMPLES_IN_DOUBT, _SAMPLES_FOR_LIKELIHOOD = 1024, 16_384, 128
 _DRAWS_EXAMINED = 5
@@ -55,10 +55,9 @@ class NeuralFamily(NeuralDefinition):
         given = self.table, self.lattice, self.scales, self.prior
         return Training(*given, options, rng, progress).run()
 
-    def identified(self, posterior: xr.Dataset, parameters: Vectors) -> xr.Dataset:
-        kept = super().identified(posterior, parameters)
+    def diagnosed(self, posterior: xr.Dataset, parameters: Vectors) -> xr.Dataset:
         if not self.network.hidden:
-            return kept
+            return posterior
         scores = posterior[SCORES].values if SCORES in posterior else None
         flat = None if scores is None else scores.reshape(-1, *scores.shape[2:])
         found, batch = findings.identified(self, parameters, flat), ("chain", "draw")
@@ -67,7 +66,7 @@ class NeuralFamily(NeuralDefinition):
             name: ((*batch, *array.dims[1:]), array.values.reshape(shape + array.shape[1:]))
             for name, array in found.items()
         }
-        kept = kept.drop_vars(
+        kept = posterior.drop_vars(
             [name for name in self.layout.shapes if name != NOISE], errors="ignore"
         )
         return kept.assign(variables).assign_coords(found.coords)

@@ -66,7 +66,7 @@ def identified(family: NeuralDefinition, parameters: Vectors, scores: Floats | N
     design, cells = prior_design(network.count)[:_POINTS_FOR_MOMENTS], network.cells(table.values)
     design = np.vstack([design, -design])
     moments = np.empty((2, len(parameters), len(outputs)))
-    fitted, heights = (
+    fitted, logps = (
         np.empty((len(parameters), len(rows), len(outputs))),
         np.empty(len(parameters)),
     )
@@ -76,7 +76,7 @@ def identified(family: NeuralDefinition, parameters: Vectors, scores: Floats | N
         moments[:, s] = expected.mean(axis=0), expected.std(axis=0)
         if scores is not None:
             decoded = network.outputs(weights, scores[s])
-            heights[s] = network.log_likelihood(decoded, weights.get(NOISE), cells).sum()
+            logps[s] = network.log_likelihood(decoded, weights.get(NOISE), cells).sum()
             fitted[s] = network.means(decoded[rows])[:, outputs]
     found = xr.Dataset(
         {
@@ -89,5 +89,5 @@ def identified(family: NeuralDefinition, parameters: Vectors, scores: Floats | N
         return found
     return found.assign(
         fitted=(("sample", "checked_row", "checked_output"), fitted),
-        conditional_log_likelihood=("sample", heights),
+        conditional_log_likelihood=("sample", logps),
     ).assign_coords(checked_row=table.row_labels[rows])

@@ -109,16 +109,14 @@ class RowPosteriors:
         network, (targets, seen), split = self._network, self._cells, self._network.n_gaussian
         pool = prior_design(network.count)
         outputs = network.outputs(self._weights, pool)
-        heights = targets[:, split:] @ outputs[:, split:].T - (pool**2).sum(axis=1) / 2
+        logps = targets[:, split:] @ outputs[:, split:].T - (pool**2).sum(axis=1) / 2
         for places, normaliser in network.normalisers(outputs):
-            heights -= seen[:, places] @ normaliser.T
+            logps -= seen[:, places] @ normaliser.T
         if split:
             origin, precision = outputs[0, :split], seen[:, :split] / self._noise
             shifts = (outputs[:, :split] - origin).T
-            heights += (
-                targets[:, :split] - origin
-            ) * precision @ shifts - precision @ shifts**2 / 2
-        return np.asarray(heights)
+            logps += (targets[:, :split] - origin) * precision @ shifts - precision @ shifts**2 / 2
+        return np.asarray(logps)
 
     def _score(self, z: Floats, outputs: Floats) -> tuple[Floats, Floats]:
         """The gradient of log p(row, z), and I + J F J' for slopes J and Fisher information F."""
@@ -136,7 +134,7 @@ class RowPosteriors:
 
     def _laplace(self, z: Floats) -> tuple[Gaussians, Floats]:
         """Fisher scoring from z (N, K) to a mode; its Gaussian, and roughly its log mass."""
-        height, outputs = (part[:, 0] for part in self._joint(z[:, None]))
+        logp, outputs = (part[:, 0] for part in self._joint(z[:, None]))
         length = np.ones((self._size, 1))
         for _ in range(_SCORING_STEPS):
             gradient, precision = self._score(z, outputs)
@@ -144,12 +142,12 @@ class RowPosteriors:
             if (step * gradient).sum(axis=1).max() < 0.02:
                 break
             reached, moved = (part[:, 0] for part in self._joint((z + step)[:, None]))
-            rose = (reached > height)[:, None]
+            rose = (reached > logp)[:, None]
             z, outputs = np.where(rose, z + step, z), np.where(rose, moved, outputs)
-            height = np.maximum(reached, height)
+            logp = np.maximum(reached, logp)
             length = np.where(rose, np.minimum(2 * length, 1), length / 4)
         found = Gaussians(z, np.linalg.inv(np.linalg.cholesky(precision)))
-        return found, height + found.log_volume
+        return found, logp + found.log_volume
 
     @cached_property
     def modes(self) -> tuple[Gaussians, Gaussians]:
@@ -158,11 +156,11 @@ class RowPosteriors:
         if not self._network.hidden:  # the density is log-concave
             only = self._laplace(np.zeros((self._size, count)))[0]
             return only, only
-        pool, heights = prior_design(count), self._pool_heights()
-        start = pool[heights.argmax(axis=1)] if self._encoded is None else self._encoded.mean
+        pool, logps = prior_design(count), self._pool_heights()
+        start = pool[logps.argmax(axis=1)] if self._encoded is None else self._encoded.mean
         first, mass = self._laplace(start)
-        heights[first.distances(pool[None]) < (3 + math.sqrt(count)) ** 2] = -np.inf
-        second, other = self._laplace(pool[heights.argmax(axis=1)])
+        logps[first.distances(pool[None]) < (3 + math.sqrt(count)) ** 2] = -np.inf
+        second, other = self._laplace(pool[logps.argmax(axis=1)])
         return first.where(mass >= other, second), second.where(mass >= other, first)
 
     @cached_property

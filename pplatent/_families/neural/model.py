@@ -6,10 +6,10 @@ from typing import Any, Literal
 import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
-from pplatent._families.building import build_model
+from pplatent._data.lattices import lattice_of
+from pplatent._data.mixed import read_mixed
 from pplatent._families.neural.family import NeuralFamily
-from pplatent._tables.lattices import lattice_of
-from pplatent._tables.mixed import read_mixed
+from pplatent._model.building import build_model
 
 
 def neural_latent(
@@ -68,7 +68,7 @@ def neural_latent(
         "rotation": ("principal" if widths else "varimax") if criterion == "auto" else criterion,
         "explicit_latents": True,
     }
-    table, levels = read_mixed(data, likelihood)
+    table, levels, _ = read_mixed(data, likelihood)
     origins, steps = lattice_of(data, table.columns)
     options |= {"levels": levels, "origins": origins.tolist(), "steps": steps.tolist()}
     return build_model(NeuralFamily(table, options), priors)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pplatent._bridge.batches import numpy_function
-from pplatent._families.family import Hyperparameters
+from pplatent._blocks.parameter import Hyperparameters
 from pplatent._families.neural.encoder import encode, encoder_shapes
 from pplatent._families.neural.network import NOISE, Cells, Network, Weights
 from pplatent._families.neural.scales import Scales
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
+from pplatent._pymc.batches import numpy_function
 
 
 def elbos(
@@ -73,6 +73,6 @@ class Objective:
         offsets, span = vector - self._mean, self._noise
         gradient = -self._precision * offsets
         value = gradient @ offsets / 2
-        pull = self._rate[span] * np.exp(-vector[span])
-        gradient[span] = pull - self._power[span]
-        return float(value - pull.sum() - self._power[span] @ vector[span]), gradient
+        linear_term = self._rate[span] * np.exp(-vector[span])
+        gradient[span] = linear_term - self._power[span]
+        return float(value - linear_term.sum() - self._power[span] @ vector[span]), gradient

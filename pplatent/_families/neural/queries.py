@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, ndtri, softmax
 
 from pplatent._arguments import within_memory
+from pplatent._data.mixed import Levels, level_summary
+from pplatent._data.table import Table
 from pplatent._families.neural.encoder import Encoder
 from pplatent._families.neural.importance import BLOCK, POOL, Particles, RowPosteriors
 from pplatent._families.neural.network import NOISE, Network, Weights
@@ -21,11 +22,8 @@ from pplatent._numerics.averaging import batches
 from pplatent._numerics.quantiles import mixture_quantiles
 from pplatent._numerics.tails import MOST_PARETO_K, tail_shape
 from pplatent._progress import Progress
-from pplatent._tables.mixed import Levels
-from pplatent._tables.table import FEATURE, OBS, Table
 
 MOST_DRAWS = 100
-CATEGORY, DISCRETE = "category", "discrete"
 _SAMPLES_FOR_MOMENTS, _FEWEST_SAMPLES = 512, 64
 _POINTS_FOR_QUANTILES = 400
 _NOTICEABLE_ERROR = 0.1
@@ -92,9 +90,9 @@ class Queries:
         kept = size * len(self.draws)
         for span, particles in self._chunks(rows, size, kept, from_prior=from_prior):
             parts = [(*own.evidence(), own.shares) for own in particles]
-            heights, variances, shares = map(np.array, zip(*parts, strict=True))
-            weights = softmax(heights, axis=0)
-            found[0, span] = logsumexp(heights, axis=0) - math.log(len(heights))
+            logps, variances, shares = map(np.array, zip(*parts, strict=True))
+            weights = softmax(logps, axis=0)
+            found[0, span] = logsumexp(logps, axis=0) - math.log(len(logps))
             found[1, span] = np.sqrt((weights**2 * variances).sum(axis=0))
             found[2, span] = [_pareto_k(row.ravel()) for row in shares.swapaxes(0, 1)]
         found[:, np.isnan(rows).all(axis=1)] = np.c_[[0, 0, -np.inf]]
@@ -198,18 +196,5 @@ def level_probabilities(network: Network, means: Floats) -> dict[int, Floats]:
 
 
 def discrete_summary(network: Network, table: Table, levels: Levels, means: Floats) -> xr.Dataset:
-    if not (chances := level_probabilities(network, means)):
-        return xr.Dataset()
-    pairs = [(table.columns[d], str(level)) for d in chances for level in levels[d]]
-    likeliest = [np.array([*map(str, levels[d])])[p.argmax(axis=1)] for d, p in chances.items()]
-    coords: dict[str, Any] = {
-        CATEGORY: [f"{column}={level}" for column, level in pairs],
-        f"{CATEGORY}_{FEATURE}": (CATEGORY, [column for column, _ in pairs]),
-        "level": (CATEGORY, [level for _, level in pairs]),
-        DISCRETE: table.columns[list(chances)],
-    }
-    variables = {
-        "probability": ((OBS, CATEGORY), np.hstack(list(chances.values()))),
-        "most_likely": ((OBS, DISCRETE), np.column_stack(likeliest)),
-    }
-    return xr.Dataset(variables, coords)
+    chances = level_probabilities(network, means)
+    return level_summary(table.columns, levels, chances) if chances else xr.Dataset()

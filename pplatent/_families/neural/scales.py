@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pplatent._families.family import Hyperparameters
+from pplatent._blocks.parameter import Hyperparameters
+from pplatent._data.table import Table
 from pplatent._families.neural.network import NOISE, Cells, Network, Weights
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import Table
 
 # A logit's loadings run about twice as large as those of a standardised column.
 _LOGIT_REACH = 2.0

@@ -7,21 +7,21 @@ import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from pplatent._families.amortised import Trained, TrainingOptions
-from pplatent._families.family import Hyperparameters
+from pplatent._blocks.parameter import Hyperparameters
+from pplatent._data.lattices import Lattice
+from pplatent._data.table import Table
 from pplatent._families.neural.encoder import ENCODER, Encoder, features
 from pplatent._families.neural.network import NOISE, Cells
 from pplatent._families.neural.objective import Objective, elbos
 from pplatent._families.neural.scales import Scales
 from pplatent._families.neural.start import Starts
 from pplatent._findings import Finding, note, problem
+from pplatent._model.amortised import Trained, TrainingOptions
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import batches
-from pplatent._optimise.climb import Stop
+from pplatent._optimise.squarem import Stop
 from pplatent._optimise.stochastic import Adam, cosine_decay, one_pass
 from pplatent._progress import Progress
-from pplatent._tables.lattices import Lattice
-from pplatent._tables.table import Table
 
 _HELD_OUT, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 5, 5000
 _STEPS_IN_A_ROUND = 100
@@ -42,7 +42,7 @@ class _Run:
     adam: Adam
     rate: float
     best: Floats
-    height: float = -math.inf
+    logp: float = -math.inf
     steps: int = 0
     epochs: int = 0
     stop: Stop = Stop.MAX_ITER
@@ -104,13 +104,13 @@ class Training:
             with np.errstate(all="ignore"):
                 for run in runs:
                     self._climb(run, _TRIAL_STEPS)
-                self._climb(run := max(runs, key=lambda run: run.height), math.inf)
+                self._climb(run := max(runs, key=lambda run: run.logp), math.inf)
                 self._finish(run)
         except KeyboardInterrupt:
-            if not max(runs, key=lambda run: run.height).rounds:
+            if not max(runs, key=lambda run: run.logp).rounds:
                 raise
             findings.append(problem("Training was interrupted; these are the best weights so far."))
-        run = max(runs, key=lambda run: run.height)
+        run = max(runs, key=lambda run: run.logp)
         if curved and not len(self._held):
             findings.append(note("No rows were held out, so nothing stopped overfitting."))
         return self._trained(run, count, findings)
@@ -130,14 +130,14 @@ class Training:
         steps, epochs = self._plan(self._fitted)
         most = self._options.max_iter or max(_MOST_STEPS // steps, _MOST_EPOCHS)
         patience = max(math.ceil(_PATIENCE / (steps * epochs)), _PATIENT_ROUNDS)
-        heights, plateaus = [self._judge(run, run.vector)[0]], 0
+        logps, plateaus = [self._judge(run, run.vector)[0]], 0
         while run.epochs < most and run.steps < until:
             elbo, average = self._round(run, self._fitted, min(epochs, most - run.epochs))
             held_out = self._judge(run, average)[1]
             run.rounds.append((run.epochs, elbo, held_out))
-            heights.append(run.height)
-            if len(heights) > patience and heights[-1] < heights[-1 - patience] + _LEAST_GAIN:
-                heights, plateaus = heights[-1:], plateaus + 1
+            logps.append(run.logp)
+            if len(logps) > patience and logps[-1] < logps[-1 - patience] + _LEAST_GAIN:
+                logps, plateaus = logps[-1:], plateaus + 1
                 if plateaus == _PLATEAUS:
                     run.stop = Stop.CONVERGED
                     return
@@ -145,13 +145,13 @@ class Training:
 
     def _judge(self, run: _Run, vector: Floats) -> tuple[float, float]:
         """Keep the weights if they are the best. The noise is the same in every call."""
-        height = held_out = float(self._elbos(vector, *self._judged).mean())
+        logp = held_out = float(self._elbos(vector, *self._judged).mean())
         if not len(self._held):
-            height += self._objective.log_prior(vector)[0] / len(self._rows)
+            logp += self._objective.log_prior(vector)[0] / len(self._rows)
             held_out = math.nan
-        if height > run.height:
-            run.best, run.height = vector.copy(), height
-        return height, held_out
+        if logp > run.logp:
+            run.best, run.logp = vector.copy(), logp
+        return logp, held_out
 
     def _finish(self, run: _Run) -> None:
         """A short run on all the rows, the held-out ones too, whose steps shrink to nothing."""

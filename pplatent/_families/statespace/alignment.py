@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from pplatent._families.family import ORDER_AND_SIGN, ROTATION, SIGN, Dims, Draws
-from pplatent._families.rotations import Rotations
 from pplatent._families.statespace.structure import STATE, Structure
+from pplatent._model.family import Dims, Draws
+from pplatent._model.rotations import Rotations
+from pplatent._model.symmetry import ORDER_AND_SIGN, ROTATION, SIGN
 from pplatent._numerics.arrays import Floats
 
 BASIS = "basis"

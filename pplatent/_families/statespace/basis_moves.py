@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.alignment import Bases
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.checks import example_start, singular_rows
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.smoother import Smoother
 from pplatent._families.statespace.start_density import StartDensity
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -189,7 +189,7 @@ class BasisMoves(Struct):
         for slot, source in zip(binding.slots, binding.sources):
             if self.is_free[source]:
                 self.proposal[source] = binding.slopes[slot]
-        return self.prior.log_density(self.proposal) - self.prior.log_density(parameters)
+        return self.prior.density.value(self.proposal) - self.prior.density.value(parameters)
 
 
 def choose(bases: Bases | None, prior_is_symmetric: bool) -> Menu:

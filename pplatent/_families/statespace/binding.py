@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.lyapunov import sum_powers
 from pplatent._families.statespace.structure import Structure
 from pplatent._families.statespace.system import System
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 

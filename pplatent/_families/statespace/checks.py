@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._families.patterns import Covariance, correlated_blocks
+from pplatent._blocks.priors.patterns import Covariance, correlated_blocks
+from pplatent._data.series import about_exog
+from pplatent._data.table import Table
 from pplatent._families.statespace.lyapunov import stationary_cov
 from pplatent._families.statespace.stability import spectral_radius
 from pplatent._families.statespace.structure import MATRICES, Structure
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.series import about_exog
-from pplatent._tables.table import Table
 
 MOST_STATES, MOST_CORRELATED_COLUMNS, MOST_FREE_TOGETHER = 500, 50, 2500
 _NEARLY_SINGULAR = 1e-4
@@ -95,7 +95,7 @@ def example_start(structure: Structure) -> Floats:
     return cov
 
 
-def conjugacy_obstacle(structure: Structure) -> str | None:
+def _why_not_conjugate(structure: Structure) -> str | None:
     """Why some parameter has no update given a path of the states, if one has none."""
     for mean, noise in zip(MATRICES[::2], MATRICES[1::2], strict=True):
         learned = np.isnan(structure.matrices[mean]).any(axis=1)
@@ -106,17 +106,9 @@ def conjugacy_obstacle(structure: Structure) -> str | None:
     return None
 
 
-def variational_obstacle(structure: Structure) -> str | None:
-    if structure.derives_start and "initial_mean" in structure.variables:
-        return "both the mean and the stationary covariance of the first states are learned"
-    if structure.derives_start and singular_rows(example_start(structure)).any():
-        return "the stationary covariance is singular"
-    return conjugacy_obstacle(structure)
-
-
-def gibbs_obstacle(structure: Structure, counts: tuple[float, float, float]) -> str | None:
+def why_no_sweep(structure: Structure, counts: tuple[float, float, float]) -> str | None:
     """`counts` are how many first states, later states and observed steps there are."""
-    if reason := conjugacy_obstacle(structure):
+    if reason := _why_not_conjugate(structure):
         return reason
     for noise, count in zip(MATRICES[1::2], counts, strict=True):
         for pattern in _covariances(structure, noise):

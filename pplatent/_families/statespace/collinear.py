@@ -10,9 +10,9 @@ import numpy as np
 import scipy.linalg
 
 from pplatent._arguments import quoted
+from pplatent._data.table import Table
 from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Ints
-from pplatent._tables.table import Table
 
 _COLLINEAR = 1e-8  # an sd's share; its square is lost beside a variance
 _FEWEST_ROWS, _COLUMNS_AT_ONCE = 6, 256

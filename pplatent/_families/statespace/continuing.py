@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pplatent._arguments import within_memory
+from pplatent._data.calendars import Calendar, shown
+from pplatent._data.series import Panel
 from pplatent._families.statespace.system import Series
 from pplatent._findings import warn
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.calendars import Calendar, shown
-from pplatent._tables.series import Panel
 
 # Among a family's constants: the steps before each series, values then regressors, and how many.
 EARLIER, EARLIER_LENGTHS = "earlier", "earlier_lengths"

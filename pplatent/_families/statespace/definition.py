@@ -10,18 +10,10 @@ import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.pymc import Tensor
-from pplatent._families.conjugate import ConjugateFamily
-from pplatent._families.family import (
-    OBSERVED,
-    Alignment,
-    Draws,
-    GraphReading,
-    Hyperparameters,
-    Parameter,
-    Symmetry,
-)
+from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
+from pplatent._data.calendars import Calendar
+from pplatent._data.series import Panel
+from pplatent._data.table import FEATURE, Table
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
 from pplatent._families.statespace.continuing import earlier_steps, with_earlier
@@ -40,16 +32,18 @@ from pplatent._families.statespace.scales import LEAST_WIDE, Scales
 from pplatent._families.statespace.structure import REGRESSOR, SERIES, STATE, TIME, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
+from pplatent._model.family import OBSERVED, Draws, GraphReading
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.symmetry import Alignment, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
-from pplatent._tables.calendars import Calendar
-from pplatent._tables.series import Panel
-from pplatent._tables.table import FEATURE, Table
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 STATES, EIGENVALUE = "states", "eigenvalue"
 
 
-class StateSpaceDefinition(ConjugateFamily):
+class StateSpaceDefinition(MarginalFamily, Symmetric):
     latent_name = STATES
     latent_dims = (TIME, STATE)
     row_dim = TIME
@@ -218,9 +212,8 @@ class StateSpaceDefinition(ConjugateFamily):
             name: default_hyperparameters(part, self.scales) for name, part in variables.items()
         }
 
-    @cached_property
-    def _prior(self) -> Prior:
-        return Prior.of(self.structure, self.prior)
+    def _prior(self, goal: Goal | None = None) -> Prior:
+        return Prior.of(self.parameters, self.prior, goal)
 
     @cached_property
     def symmetry(self) -> Bases | None:
@@ -237,14 +230,15 @@ class StateSpaceDefinition(ConjugateFamily):
     def prior_respects(self, symmetry: Symmetry) -> bool:
         generators, layout = symmetry.generators(), self.structure.layout
         example = layout.join(self.freedom.example)
-        precision = self._prior.precision.copy()
-        if self._prior.n_loadings:
+        prior = self._prior()
+        precision = prior.precision.copy()
+        if prior.n_loadings:
             precision[layout.slices["loadings"]] = self.prior["loadings"]["sigma"].ravel() ** -2.0
         example = np.where(precision > 0, example / np.sqrt(precision + 1e-300), example)
         copies = layout.split(np.tile(example, (len(generators), 1)))
         moved = layout.join(symmetry.apply(copies, {}, generators), generators.shape[:1])
-        heights = [self._prior.log_density(point) for point in moved]
-        return bool(np.allclose(heights, self._prior.log_density(example), 1e-12, 1e-9))
+        logps = [prior.density.value(point) for point in moved]
+        return bool(np.allclose(logps, prior.density.value(example), 1e-12, 1e-9))
 
     @property
     def likelihood_is_symmetric(self) -> bool:

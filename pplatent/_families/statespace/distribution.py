@@ -9,15 +9,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.predictive import register_posterior_predictive
-from pplatent._bridge.pymc import Continuous, SymbolicRandomVariable, Tensor, Transform
-from pplatent._families.inverse_wishart import log_diagonal
-from pplatent._families.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.priors.inverse_wishart import log_diagonal
 from pplatent._families.statespace.lyapunov import StationaryCov
 from pplatent._families.statespace.ops import FirstStates, LogLikelihood, Propagate
 from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Continuous, SymbolicRandomVariable, Tensor, Transform
+from pplatent._pymc.predictive import register_posterior_predictive
 
 _LOG_TAU = math.log(2 * math.pi)
 

@@ -8,10 +8,9 @@ import numpy as np
 from pplatent._arguments import within_memory
 from pplatent._families.statespace.basis_moves import BasisMoves, Menu
 from pplatent._families.statespace.binding import Binding
-from pplatent._families.statespace.coordinates import Coordinates
-from pplatent._families.statespace.density import Density, Filtering, Penalty, Smoothing
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.leaving_out import LeavingOut
+from pplatent._families.statespace.likelihood import Filtering, Smoothing
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.queries import CellQuery, ForwardQuery
 from pplatent._families.statespace.shift import Shift
@@ -19,9 +18,8 @@ from pplatent._families.statespace.smoother import Smoother, tape_size
 from pplatent._families.statespace.steps import Maximiser, Regressions, Sweep
 from pplatent._families.statespace.structure import Structure
 from pplatent._families.statespace.system import Series
-from pplatent._mcmc.moves import Schedule
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Function, Transition
+from pplatent._numerics.callbacks import Function, Schedule, Terms, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 
@@ -57,15 +55,6 @@ class Engine:
             Filtering.run, Filtering(binding, Filter.of(binding.system), self.series)
         )
 
-    def density(
-        self, coordinates: Coordinates, prior: Prior, jacobian: float, gradient: bool
-    ) -> Function:
-        prior, scratch = prior.with_own_workspace(), np.zeros((2, self.structure.layout.size))
-        density = Density(
-            self.likelihood(gradient), gradient, coordinates, prior, jacobian, *scratch
-        )
-        return Function.bind(Density.run, density)
-
     def _regressions(
         self, smoothing: Smoothing, prior: Prior, names: Collection[str]
     ) -> Regressions:
@@ -73,18 +62,17 @@ class Engine:
 
     def em_step(
         self,
-        coordinates: Coordinates,
         prior: Prior,
+        penalty: Terms,
         jacobian: float,
         names: Collection[str],
         floor: Floats,
     ) -> Function:
-        prior, smoothing = prior.with_own_workspace(), self.smoothing()
-        penalty = Penalty(coordinates, prior, jacobian, np.zeros(len(coordinates.places)))
+        smoothing = self.smoothing()
         maximiser = Maximiser(
             self._regressions(smoothing, prior, names),
             Function.bind(Smoothing.run, smoothing),
-            Function.bind(Penalty.run, penalty),
+            penalty,
             jacobian,
             not prior.rate.any(),
             floor,
@@ -100,7 +88,7 @@ class Engine:
         update: Overrelaxation,
         menu: Menu,
     ) -> Transition:
-        prior, smoothing = prior.with_own_workspace(), self.smoothing(states=True)
+        smoothing = self.smoothing(states=True)
         parts = smoothing.binding, smoothing.smoother, prior
         structure = self.structure
         moves = [Transition.bind(BasisMoves.run, BasisMoves.of(*parts, menu, structure.template))]

@@ -1,8 +1,6 @@
 """The state-space kernels, put together for inference, comparison and queries."""
 
-import copy
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,41 +9,45 @@ import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pplatent._families.family import Family, Objective
+from pplatent._blocks.cells import draws_for, predicted
+from pplatent._blocks.parameter import Goal
+from pplatent._data.folds import Fold, forward_folds
+from pplatent._data.table import FEATURE
 from pplatent._families.statespace import basis_moves, checks, collinear, comparing, findings, paths
-from pplatent._families.statespace.coordinates import Coordinates
 from pplatent._families.statespace.definition import StateSpaceDefinition
-from pplatent._families.statespace.fitting import LEAST_VARIANCE, Finish, starting_points
+from pplatent._families.statespace.fitting import (
+    LEAST_VARIANCE,
+    Finish,
+    FreeParameters,
+    starting_points,
+)
 from pplatent._families.statespace.leaving_out import LeavingOut
-from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.queries import DENSITIES
-from pplatent._families.statespace.roots import Roots
 from pplatent._families.statespace.structure import SERIES, STATE, TIME
-from pplatent._families.statespace.variational.approximation import StateSpaceApproximation
 from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
+from pplatent._model.capabilities import Collapsing, Mixing, Sweeping, Sweeps
+from pplatent._model.density import posterior
+from pplatent._model.family import Family
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned, in_batches
-from pplatent._numerics.callbacks import Function, Maps, Transition
+from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
-from pplatent._optimise.climb import Ascent
-from pplatent._optimise.search import Landscape
-from pplatent._tables.folds import Fold, forward_folds
-from pplatent._tables.table import FEATURE
+from pplatent._optimise.search import Objective
+from pplatent._optimise.squarem import Ascent
 
 _WORK_FOR_STARTS = 2e7
 # The likelihood of a hidden cycle has a maximum for each period that the data hint at.
 _STARTS_FOR_CYCLES = 32
 
 
-class StateSpaceFamily(StateSpaceDefinition):
+class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Collapsing):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
     )
     cells_at_once = 20_000
-    sweep_returns_logp = False
-    _takes_roots = False
 
     # Inference
 
@@ -62,41 +64,13 @@ class StateSpaceFamily(StateSpaceDefinition):
         return self.freedom.can_rotate and self.prior_is_symmetric
 
     @property
-    def sweeps_crawl(self) -> bool:
+    def _mixing(self) -> Mixing:
         """Only sweeps move between the bases of learned states, or between unlike mirror images."""
         alike = self.prior_is_symmetric and self.likelihood_is_symmetric
-        return self.freedom.dimension == 0 and alike
+        return Mixing.SLOW if self.freedom.dimension == 0 and alike else Mixing.FAST
 
-    def straightened(self) -> Self:
-        family = copy.copy(self)
-        family._takes_roots = True
-        return family
-
-    def _in_roots(self, entry: Any, in_logs: Function) -> Function:
-        if not self._takes_roots:
-            return in_logs
-        return Function.bind(entry, Roots.of(in_logs, self._chart, self._prior))
-
-    def _coordinates(self) -> Coordinates:
-        """With scratch space of their own."""
-        chart = self._chart
-        return replace(chart, lower=chart.lower.copy(), pulls=chart.pulls.copy())
-
-    @cached_property
-    def _chart(self) -> Coordinates:
-        scales = {name: self.scales.of(part)[:2] for name, part in self.structure.variables.items()}
-        return Coordinates.of(self.structure, scales)
-
-    def maps(self) -> Maps:
-        constrain, unconstrain = super().maps()
-        return Maps(
-            self._in_roots(Roots.constrain, constrain),
-            self._in_roots(Roots.unconstrain, unconstrain),
-        )
-
-    def density(self, gradient: bool = True) -> Function:
-        in_logs = self.engine.density(self._coordinates(), self._prior, 1.0, gradient)
-        return self._in_roots(Roots.density, in_logs)
+    def likelihood(self, gradient: bool) -> Function:
+        return self.engine.likelihood(gradient)
 
     def log_likelihood(self, parameters: Floats) -> float:
         return self.engine.likelihood(False)(parameters, np.empty(0))
@@ -105,41 +79,42 @@ class StateSpaceFamily(StateSpaceDefinition):
     def _signature(self) -> tuple[Function, int]:
         return self.row_log_density(), len(self.table.values)
 
-    def landscape(self, objective: Objective) -> Landscape:
+    def objective(self, goal: Goal) -> Objective:
         """Learned states that grow make a wide start narrow, which the likelihood would reward.
 
         Its maximum is therefore sought with their noise held at unit variance.
         """
-        structure, engine, coordinates = self.structure, self.engine, self._coordinates()
+        structure, engine, entries = self.structure, self.engine, FreeParameters.of(self.scales)
         plain, jacobian = (
-            objective is Objective.LIKELIHOOD,
-            float(objective is Objective.UNCONSTRAINED),
+            goal is Goal.LIKELIHOOD,
+            float(goal is Goal.UNCONSTRAINED),
         )
         if plain:
             collinear.refuse(structure, self.table, "its likelihood has no maximum")
-        elif objective is Objective.POSTERIOR:
+        elif goal is Goal.POSTERIOR:
             self.check_posterior()
-        prior = Prior.of(structure, None if plain else self.prior, polar=True)
+        penalty = self.penalty(goal)
         held = plain and self.options["wide_start"] and self.freedom.has_unit_noise
         names = [name for name in structure.variables if not (held and name == "state_cov")]
         units, floor = np.full(structure.layout.size, np.inf), np.zeros(structure.layout.size)
-        units[coordinates.places] = coordinates.unit
+        units[entries.places] = entries.units
         floor[structure.lone_variances] = 0.5 * LEAST_VARIANCE * units[structure.lone_variances]
-        errors = np.where(coordinates.is_logged, 3.0, 1.0) / np.sqrt(self.table.total_weight)
+        errors = np.where(entries.is_logged, 3.0, 1.0) / np.sqrt(self.table.total_weight)
         finish = Finish(
-            engine.density(coordinates, prior, jacobian, True),
-            coordinates,
-            np.flatnonzero(np.isin(coordinates.places, structure.layout.indices(names))),
+            self.parameterisation.of_position(posterior(engine.likelihood(True), penalty), True),
+            self.parameterisation.maps(),
+            entries,
+            np.flatnonzero(np.isin(entries.places, structure.layout.indices(names))),
             errors,
             engine.likelihood(False) if plain else None,
         )
-        few = len(coordinates.places) <= 2 and not structure.learns_from_states
-        most = 1 if objective is Objective.POSTERIOR or (few and not plain) else 8
+        few = len(entries.places) <= 2 and not structure.learns_from_states
+        most = 1 if goal is Goal.POSTERIOR or (few and not plain) else 8
         if plain and structure.stable and not structure.is_factor_model:
             most = _STARTS_FOR_CYCLES
-        work = self.pass_cost * len(coordinates.places) ** 0.5
-        return Landscape(
-            Ascent(engine.em_step(coordinates, prior, jacobian, names, floor), units),
+        work = self.pass_cost * len(entries.places) ** 0.5
+        return Objective(
+            Ascent(engine.em_step(self._prior(goal), penalty, jacobian, names, floor), units),
             lambda rng: map(self._oriented, starting_points(self.scales, rng, held)),
             self.signature,
             self.pass_cost,
@@ -170,36 +145,27 @@ class StateSpaceFamily(StateSpaceDefinition):
     def is_spike(self, parameters: Floats) -> bool:
         return checks.is_spike(self.structure, self.table, self.scales.column, parameters)
 
-    @property
-    def variational_obstacle(self) -> str | None:
-        return checks.variational_obstacle(self.structure)
-
-    def approximation(self) -> StateSpaceApproximation:
-        self.check_posterior()
-        units = np.ones(self.structure.layout.size)
-        units[self._chart.places] = self._chart.unit
-        return StateSpaceApproximation(self, self._prior, units)
-
     @cached_property
-    def gibbs_obstacle(self) -> str | None:
+    def sweeps(self) -> Sweeps:
         counts = (
             len(self.starts) - 1,
             self.starts[-1] - len(self.starts) + 1,
             self.table.total_weight,
         )
-        return checks.gibbs_obstacle(self.structure, counts)
+        reason = checks.why_no_sweep(self.structure, counts)
+        return Sweeps(reason, self._mixing, returns_likelihood=False)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         bases = self.symmetry if set(names) == set(self.structure.variables) else None
         menu = basis_moves.choose(bases, self.prior_is_symmetric)
-        return self.engine.sweep(self._prior, names, update, menu)
+        return self.engine.sweep(self._prior(), names, update, menu)
 
     def draw_explicit_latents(self, parameters: Vectors, rng: Generator) -> Floats:
         return paths.draw_paths(self.engine, parameters, rng)
 
     # Comparing models
 
-    def folds(self, count: int, rng: Generator) -> list[Fold]:
+    def folds(self, count: int) -> list[Fold]:
         return forward_folds(self.table, self.starts, count)
 
     def factory_input(self, weights: Floats) -> tuple[Any, dict[str, Any]]:
@@ -242,11 +208,19 @@ class StateSpaceFamily(StateSpaceDefinition):
                 batch[:, alone] = batch[:, others].mean(axis=1, keepdims=True)
             yield batch
 
-    def cell_mixtures(self, denoised: bool) -> tuple[Function, int]:
-        return self.cell_mixtures_in(np.arange(len(self.table.values)), denoised)
+    def predict(
+        self, parameters: Vectors, denoised: bool, tail: float, progressbar: bool
+    ) -> xr.Dataset:
+        wanted = np.isnan(self.table.values) | denoised
+        draws = draws_for(parameters, int(wanted.sum()))
 
-    def cell_mixtures_in(self, rows: Ints, denoised: bool) -> tuple[Function, int]:
-        return self.engine.cells(self.places[rows], denoised), 1
+        def cells(rows: Ints) -> tuple[Function, int]:
+            return self.engine.cells(self.places[rows], denoised), 1
+
+        filled = predicted(
+            self.table.values, wanted, cells, draws, tail, progressbar, self.cells_at_once
+        )
+        return self._cell_summary(filled, len(draws))
 
     def affordable(self, parameters: Vectors) -> Floats:
         """All draws, or on a long series evenly spaced ones, never under 100."""
@@ -276,6 +250,10 @@ class StateSpaceFamily(StateSpaceDefinition):
         return paths.simulate(
             self.engine, self._longest, parameters[chosen], self.options["wide_start"], rng
         )
+
+    def light_tailed_columns(self) -> Ints:
+        """`findings` judges each value by its neighbours in time instead."""
+        return np.arange(0)
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         draws = evenly_thinned(parameters, 200)

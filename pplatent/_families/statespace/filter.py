@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge.numba import allocating_kernel, kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.system import Series, System
+from pplatent._jit.numba import allocating_kernel, kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -161,16 +161,18 @@ class Filter(Struct):
             if math.isnan(row[d]) != (precisions[d] == 0):
                 self.is_steady = False
         constant = self.constant if self.is_steady else self._find_gains(row)
-        misfit = 0.0
+        squared_error = 0.0
         for d in range(len(row)):
             if not math.isnan(row[d]):
                 error = row[d] = row[d] - padded.dot(self.emission[d], mean, size)
                 if precisions[d] > 0:
-                    misfit += error * error * precisions[d]
+                    squared_error += error * error * precisions[d]
                     padded.mix(1.0, mean, error, self.gains[d], mean)
                 elif not abs(error) <= 1e-9 * self._magnitude(d):
-                    misfit = math.inf  # the model leaves this cell no freedom, and it disagrees
-        return -0.5 * (constant + misfit)
+                    squared_error = (
+                        math.inf
+                    )  # the model leaves this cell no freedom, and it disagrees
+        return -0.5 * (constant + squared_error)
 
     @kernel
     def _magnitude(self, d: int) -> float:
@@ -182,7 +184,7 @@ class Filter(Struct):
     @kernel
     def _find_gains(self, row: Floats) -> float:
         """The part of an update that the values do not enter; returns sum log(2 pi F)."""
-        cov, pull, size = self.cov, self.vectors[0], len(self.cov)
+        cov, linear_term, size = self.cov, self.vectors[0], len(self.cov)
         padded.copy(self.predicted, cov)
         self.is_unrepeatable |= self.n_wide > 0
         constant, product = 0.0, 1.0
@@ -191,14 +193,14 @@ class Filter(Struct):
             if math.isnan(row[d]):
                 continue
             loading, gain = self.emission[d], self.gains[d]
-            padded.combine(loading, cov, pull, size)
-            variance = max(padded.dot(loading, pull, size), 0.0) + self.noise[d]
+            padded.combine(loading, cov, linear_term, size)
+            variance = max(padded.dot(loading, linear_term, size), 0.0) + self.noise[d]
             reach = self._gather(loading, variance) if self.n_wide else 0.0
             if reach != 0:
                 variance = self._take(d, reach, variance)
             elif self.noise[d] > 0 or variance > self._rounding(loading, self.predicted, size):
-                padded.mix(1.0 / variance, pull, 0.0, pull, gain)
-                padded.add_outer(-1.0, pull, gain, cov, size)
+                padded.mix(1.0 / variance, linear_term, 0.0, linear_term, gain)
+                padded.add_outer(-1.0, linear_term, gain, cov, size)
             else:
                 continue
             self.precisions[d] = 1.0 / variance
@@ -242,11 +244,11 @@ class Filter(Struct):
         With m = P c, the gain is k = (m + s w) / F, and P += w g' - m k' for g = (f w - s m) / F.
         """
         j = self.n_wide = self.taken[d] = self.n_wide - 1
-        pull, row, variance = self.vectors[0], self.wide[j], narrow + reach**2
-        padded.mix(1.0 / variance, pull, reach / variance, row, self.gains[d])
-        padded.mix(narrow / variance, row, -reach / variance, pull, self.leftovers[j])
+        linear_term, row, variance = self.vectors[0], self.wide[j], narrow + reach**2
+        padded.mix(1.0 / variance, linear_term, reach / variance, row, self.gains[d])
+        padded.mix(narrow / variance, row, -reach / variance, linear_term, self.leftovers[j])
         padded.add_outer(1.0, row, self.leftovers[j], self.cov, len(self.cov))
-        padded.add_outer(-1.0, pull, self.gains[d], self.cov, len(self.cov))
+        padded.add_outer(-1.0, linear_term, self.gains[d], self.cov, len(self.cov))
         self.shares[j, 0], self.shares[j, 1] = reach / variance, narrow / variance
         return variance
 
@@ -282,7 +284,7 @@ class Filter(Struct):
         """
         system, a, c, r = self.system, self.transition[0, 0], self.emission[0, 0], self.noise[0]
         mean, above, below = system.initial_mean[0, 0], system.initial_cov[0, 0] / r, 1.0
-        shock, logs, misfit, count = system.state_cov[0, 0] / r, 0.0, 0.0, 0
+        shock, logs, squared_error, count = system.state_cov[0, 0] / r, 0.0, 0.0, 0
         intercept, values, has_exog = system.observation[0, 1], series.values, series.exog.size > 0
         for t in range(first, end):
             x = values[t, 0] - (system.offset(0, series.exog[t]) if has_exog else intercept)
@@ -291,13 +293,13 @@ class Filter(Struct):
             else:
                 before, below = below, below + c * c * above
                 inverse = 1.0 / below
-                misfit += (x - c * mean) ** 2 * (before * inverse)
+                squared_error += (x - c * mean) ** 2 * (before * inverse)
                 mean = (a * before * inverse) * mean + a * c * above * inverse * x
                 count += 1
             above = a * a * above + shock * below
             if below > 1e100:
                 logs, above, below = logs + math.log(below), above / below, 1.0
-        return -0.5 * (count * (LOG_TAU + math.log(r)) + logs + math.log(below) + misfit / r)
+        return -0.5 * (count * (LOG_TAU + math.log(r)) + logs + math.log(below) + squared_error / r)
 
 
 @allocating_kernel

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from pplatent._arguments import quoted
+from pplatent._data.table import Table
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import LEAST_VARIANCE
 from pplatent._families.statespace.queries import PREDICTIONS
@@ -13,7 +14,6 @@ from pplatent._families.statespace.stability import feedback_blocks, spectral_ra
 from pplatent._families.statespace.structure import Structure
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import Table
 
 _LAGS, _FALSE_ALARMS, _NOTICEABLE = 10, 0.001, 0.1
 _MOST_CHECKED = 5000

@@ -3,22 +3,42 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._families.patterns import Covariance
-from pplatent._families.statespace.coordinates import Coordinates
+from pplatent._blocks.priors.patterns import Covariance
 from pplatent._families.statespace.scales import Scales
 from pplatent._families.statespace.stability import spectral_radius
-from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Function
+from pplatent._numerics.arrays import Bools, Floats, Ints
+from pplatent._numerics.callbacks import Function, Maps
 from pplatent._optimise.quasi_newton import maximise
 
 # In units of the data's variance: the least that a search in logs goes to, and what is small.
 LEAST_VARIANCE, _SMALL_VARIANCE = 1e-18, 1e-4
 _LADDER = 10.0 ** np.arange(-14.0, -1, 2)
 _MOST_RESTARTS = 4
+
+
+class FreeParameters(NamedTuple):
+    """For each coordinate: its place among the parameters, its unit, and whether it is a log."""
+
+    places: Ints
+    units: Floats
+    is_logged: Bools
+
+    @classmethod
+    def of(cls, scales: Scales) -> "FreeParameters":
+        layout, parts = scales.structure.layout, []
+        for name, part in scales.structure.variables.items():
+            free, unit = np.isnan(part.pattern), scales.of(part)[1]
+            logged = np.full(free.shape, part.kind == "variances")
+            if part.kind == "covariance":
+                free, logged, unit = np.tril(free), np.eye(len(free), dtype=bool), unit[:, None]
+            places = layout.slices[name].start + np.flatnonzero(free)
+            parts.append((places, np.where(logged, unit**2, unit)[free], logged[free]))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +50,8 @@ class Finish:
     """
 
     density: Function
-    coordinates: Coordinates
+    maps: Maps
+    entries: FreeParameters
     moving: Ints
     units: Floats
     likelihood: Function | None
@@ -38,8 +59,8 @@ class Finish:
     def maximise(
         self, start: Floats, max_iter: int, tolerance: float
     ) -> tuple[Floats, list[float]]:
-        coordinates, history = self.coordinates, list[float]()
-        lowest = np.where(coordinates.is_logged, math.log(LEAST_VARIANCE), -np.inf)
+        coordinates, history = self.maps, list[float]()
+        lowest = np.where(self.entries.is_logged, math.log(LEAST_VARIANCE), -np.inf)
         free, parameters = np.empty(len(lowest)), np.empty_like(start)
         coordinates.unconstrain(start, free)
         free = np.maximum(free, lowest)
@@ -76,7 +97,7 @@ class Finish:
         return free
 
     def _small(self, free: Floats) -> Ints:
-        small = self.coordinates.is_logged & (free < math.log(_SMALL_VARIANCE))
+        small = self.entries.is_logged & (free < math.log(_SMALL_VARIANCE))
         return np.intersect1d(np.flatnonzero(small), self.moving)
 
     def _enlarge(self, free: Floats, tolerance: float) -> bool:
@@ -86,14 +107,14 @@ class Finish:
             rungs = np.log(_LADDER)
             trials = np.tile(free, (1 + int((rungs > free[f] + 1).sum()), 1))
             trials[1:, f] = rungs[rungs > free[f] + 1]
-            heights = self.density.map(trials, len(free))[0]
-            if np.nanmax(heights) > heights[0] + tolerance:
-                free[f], gained = trials[np.nanargmax(heights), f], True
+            logps = self.density.map(trials, len(free))[0]
+            if np.nanmax(logps) > logps[0] + tolerance:
+                free[f], gained = trials[np.nanargmax(logps), f], True
         return gained
 
     def _try_zeros(self, likelihood: Function, parameters: Floats, free: Floats) -> None:
         unused = np.empty(0)
-        for place in self.coordinates.places[self._small(free)]:
+        for place in self.entries.places[self._small(free)]:
             trial, before = parameters.copy(), likelihood(parameters, unused)
             trial[place] = 0.0
             if likelihood(trial, unused) >= before - 1e-13 * abs(before):

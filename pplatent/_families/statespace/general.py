@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from pplatent._data.table import FEATURE
 from pplatent._families.statespace.checks import check_correlated_noise
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
-from pplatent._tables.table import FEATURE
 
 DIMS = {
     "transition": STATE_DIMS,

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from pplatent._arguments import quoted
+from pplatent._data.reading import label_text, plain_labels, positions_of, row_labels
+from pplatent._data.table import FEATURE
 from pplatent._families.statespace.general import DIMS
 from pplatent._families.statespace.structure import STATE
-from pplatent._tables.reading import label_text, plain_labels, positions_of, row_labels
-from pplatent._tables.table import FEATURE
 
 
 def by_label(arguments: Mapping[str, Any], columns: Any, states: Any) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.filter import LOG_TAU, Filter
 from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.system import Series
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from pplatent._bridge.numba import allocating_kernel, kernel
-from pplatent._bridge.ops import KernelOp
-from pplatent._bridge.pymc import Tensor
+from pplatent._jit.numba import allocating_kernel, kernel
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats
+from pplatent._pymc.bridge import Tensor
+from pplatent._pymc.ops import KernelOp
 
 # Powers up to 2^40 tell a root from one to twelve digits.
 _DOUBLINGS = 40

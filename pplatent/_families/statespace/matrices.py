@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pplatent._arguments import within_memory
-from pplatent._families.patterns import Covariance, correlated_blocks
+from pplatent._blocks.priors.patterns import Covariance, correlated_blocks
 from pplatent._numerics.arrays import Floats
 
 FORMS = ("full", "diag", "spherical")

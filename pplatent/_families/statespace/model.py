@@ -7,7 +7,9 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, quoted, whole_number
-from pplatent._families.building import build_model
+from pplatent._data.calendars import check_period
+from pplatent._data.reading import plain_labels
+from pplatent._data.series import read_panel
 from pplatent._families.statespace import matrices
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
@@ -16,9 +18,7 @@ from pplatent._families.statespace.labelled import by_label
 from pplatent._families.statespace.panels import constants_of, options_of
 from pplatent._families.statespace.stability import stationary_states
 from pplatent._families.statespace.structural import StructuralFamily, state_names
-from pplatent._tables.calendars import check_period
-from pplatent._tables.reading import plain_labels
-from pplatent._tables.series import read_panel
+from pplatent._model.building import build_model
 
 
 def state_space(

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pplatent._bridge.numba import allocating_kernel
-from pplatent._bridge.ops import KernelOp, is_constant, no_gradient
-from pplatent._bridge.pymc import Tensor
-from pplatent._bridge.structs import keep_alive
 from pplatent._families.statespace.filter import Filter, filter_workspace
 from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.smoother import Smoother, smoother_workspace
 from pplatent._families.statespace.system import Series, System
+from pplatent._jit.numba import allocating_kernel
+from pplatent._jit.structs import keep_alive
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._pymc.bridge import Tensor
+from pplatent._pymc.ops import KernelOp, is_constant, no_gradient
 
 _system, _series, _filter, _smoother = (s.builder() for s in (System, Series, Filter, Smoother))
 
@@ -152,5 +152,9 @@ class Propagate(KernelOp):
 
     def pullback(self, inputs: list[Tensor], outputs: Any, cotangents: list[Tensor]) -> Any:
         transition, _, starts = inputs
-        pulls = self(transition.T, cotangents[0][::-1], starts[-1] - starts[::-1])[::-1]
-        return [pulls[starts[:-1]].set(0.0)[1:].T @ outputs[0][:-1], pulls, no_gradient()]
+        linear_terms = self(transition.T, cotangents[0][::-1], starts[-1] - starts[::-1])[::-1]
+        return [
+            linear_terms[starts[:-1]].set(0.0)[1:].T @ outputs[0][:-1],
+            linear_terms,
+            no_gradient(),
+        ]

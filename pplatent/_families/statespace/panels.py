@@ -7,18 +7,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
-from pplatent._families.statespace.structure import STATE
-from pplatent._numerics.arrays import Floats
-from pplatent._tables.calendars import Calendar
-from pplatent._tables.reading import as_frame, label_text
-from pplatent._tables.series import (
+from pplatent._data.calendars import Calendar
+from pplatent._data.reading import as_frame, label_text
+from pplatent._data.series import (
     Panel,
     check_known,
     indexed_by_date,
     one_for_each_series,
     read_panel,
 )
-from pplatent._tables.table import Table
+from pplatent._data.table import Table
+from pplatent._families.statespace.structure import STATE
+from pplatent._numerics.arrays import Floats
 
 STATE_DIMS = (STATE, STATE + "_")
 

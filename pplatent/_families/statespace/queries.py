@@ -2,12 +2,12 @@
 
 import math
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.smoother import Smoother
 from pplatent._families.statespace.system import Series
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import padded
 from pplatent._numerics.arrays import Floats, Ints
 

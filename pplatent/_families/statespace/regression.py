@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
-from pplatent._families.patterns import correlated_blocks
+from pplatent._blocks.priors.patterns import correlated_blocks
+from pplatent._blocks.updates import gaussian_step
 from pplatent._families.statespace.prior import Prior
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.overrelaxation import Overrelaxation
@@ -41,6 +42,7 @@ class Regression(Struct):
     chosen: Ints
     information: Floats
     step: Floats
+    white: Floats
     changes: Floats
     scratch: Floats
     update: Overrelaxation
@@ -72,6 +74,7 @@ class Regression(Struct):
             np.zeros(noise.shape),
             np.zeros((most, 2), np.int64),
             np.zeros((most, most)),
+            np.zeros(most),
             np.zeros(most),
             np.zeros((size, width)),
             np.zeros((4, size, size)),
@@ -136,13 +139,12 @@ class Regression(Struct):
         for b in range(len(self.starts) - 1 if self.learns_coefficients else 0):
             block = self.members[self.starts[b] : self.starts[b + 1]]
             count = self._normal_equations(block, parameters)
-            if count == 0 or not linalg.cholesky(self.information, self.information, count):
-                continue
-            linalg.solve_lower(self.information, self.step, count)
             for p in range(count):
-                place = self.coefficient_places[block[self.chosen[p, 0]], self.chosen[p, 1]]
-                self.step[p] = (1.0 - correlation) * self.step[p] + noise[place]
-            linalg.solve_upper(self.information, self.step, count)
+                i, a = self.chosen[p, 0], self.chosen[p, 1]
+                self.white[p] = noise[self.coefficient_places[block[i], a]]
+            reach = 1.0 - correlation
+            if not (count and gaussian_step(self.information, self.step, count, reach, self.white)):
+                continue
             linalg.fill(self.changes, 0.0)
             for p in range(count):
                 i, a = self.chosen[p, 0], self.chosen[p, 1]
@@ -271,47 +273,3 @@ class Regression(Struct):
                 self.prior.power[place] * math.log(variance) - self.prior.rate[place] * variance
             )
         return value
-
-
-@kernel
-def variance_mode(a: float, b: float, c: float) -> float:
-    """The v that maximises -a log v - b / v - c v."""
-    root = math.sqrt(a * a + 4.0 * b * c)
-    return 2.0 * b / (a + root) if a > 0 else (root - a) / (2.0 * c)
-
-
-@kernel
-def _fall(x: float, rising: float, falling: float) -> float:
-    return rising * (math.expm1(x) - x) + falling * (math.expm1(-x) + x)
-
-
-@kernel
-def _reach(rising: float, falling: float) -> float:
-    """Roughly the positive x at which `_fall` is one."""
-    steep, gentle = 1.0 / rising, 1.0 / falling
-    return min(math.log1p(steep + math.sqrt(2.0 * steep)), gentle + math.sqrt(2.0 * gentle))
-
-
-@kernel
-def draw_variance(rng: Generator, a: float, b: float, c: float) -> float:
-    """An exact draw of v where log v has the density exp(-a log v - b / v - c v).
-
-    That is a generalised inverse Gaussian. In x = log(v / mode) its log density lies below the peak
-    by the convex `_fall`, so it is bounded by a flat top and, past either end of that, by the line
-    from the peak through the end. Over half of the proposals pass, whatever a, b and c are.
-    """
-    mode = variance_mode(a, b, c)
-    rising, falling = c * mode, b / mode
-    right, left = _reach(rising, falling), _reach(falling, rising)
-    right_fall, left_fall = _fall(right, rising, falling), _fall(-left, rising, falling)
-    right_tail = right * math.exp(-right_fall) / right_fall
-    total = left + right + right_tail + left * math.exp(-left_fall) / left_fall
-    while math.isfinite(total):
-        x, bound = rng.random() * total - left, 0.0
-        if x > right:
-            end, fall = (right, right_fall) if x < right + right_tail else (-left, left_fall)
-            bound = fall - math.log1p(-rng.random())
-            x = end * bound / fall
-        if math.log(rng.random()) < bound - _fall(x, rising, falling):
-            return mode * math.exp(x)
-    return math.nan

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pplatent._data.table import Table
 from pplatent._families.statespace.lyapunov import stationary_cov
 from pplatent._families.statespace.structure import Structure, Variable
 from pplatent._numerics.arrays import Floats
-from pplatent._tables.table import Table
 
 # The default initial state's standard deviation, and the priors' on offsets, in units.
 _WIDE, _OFFSET_WIDTH = 1000.0, 2.5

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.smoother import Smoother
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -60,7 +60,7 @@ class Shift(Struct):
     def _collect(self, parameters: Floats) -> None:
         """The precision of s, and in vectors[0] the precision times its mean."""
         system, path, starts = self.binding.system, self.smoother.means, self.smoother.series.starts
-        pull, firsts, shocks, size = (
+        linear_term, firsts, shocks, size = (
             self.vectors[0],
             self.vectors[1],
             self.vectors[2],
@@ -79,7 +79,7 @@ class Shift(Struct):
         for d, place in enumerate(self.intercepts):
             loading, weight = system.observation[d], self.prior.precision[place]
             for i in range(size):
-                pull[i] += weight * loading[i] * (parameters[place] - self.prior.mean[place])
+                linear_term[i] += weight * loading[i] * (parameters[place] - self.prior.mean[place])
                 for j in range(size):
                     self.precision[i, j] += weight * loading[i] * loading[j]
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import allocating_kernel, kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.system import Series, System
+from pplatent._jit.numba import allocating_kernel, kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -235,9 +235,9 @@ class Smoother(Struct):
     def _cell(self, t: int, d: int, curved: bool) -> None:
         """With L = I - k c': r = c v / F + L' r, N = c c' / F + L' N L, and G = c k' + L' G."""
         loading, gain, size = self.filter.emission[d], self.gains[t, d], len(self.curvature)
-        pull = self.errors[t, d] * self.precisions[t, d] - padded.dot(gain, self.r, size)
-        self.errors[t, d] = pull
-        padded.mix(1.0, self.r, pull, loading, self.r)
+        linear_term = self.errors[t, d] * self.precisions[t, d] - padded.dot(gain, self.r, size)
+        self.errors[t, d] = linear_term
+        padded.mix(1.0, self.r, linear_term, loading, self.r)
         if not curved:
             return
         bent, other, states = self.vectors[0], self.vectors[1], len(self.wide_r)
@@ -247,18 +247,18 @@ class Smoother(Struct):
         padded.add_outer(1.0, loading, other, self.curvature, size)
         padded.add_outer(-1.0, bent, loading, self.curvature, size)
         slopes, exog = self.gradient.observation[d], self.series.exog[t]
-        slopes[states] += pull
+        slopes[states] += linear_term
         for e in range(len(exog)):
-            slopes[states + 1 + e] += pull * exog[e]
+            slopes[states + 1 + e] += linear_term * exog[e]
         if size == states:
-            self.gradient.obs_cov[0, d] += 0.5 * (pull * pull - stiffness)
+            self.gradient.obs_cov[0, d] += 0.5 * (linear_term * linear_term - stiffness)
         if self.with_states:
             padded.combine(gain, self.matrices[3], other, size)
             for i in range(size):
                 other[i] = gain[i] - other[i]
             padded.add_outer(1.0, loading, other, self.matrices[3], size)
             for i in range(states):
-                slopes[i] += pull * self.means[t, i] - other[i]
+                slopes[i] += linear_term * self.means[t, i] - other[i]
 
     @kernel
     def _wide_cell(self, t: int, d: int, n_wide: int, curved: bool) -> int:

@@ -10,12 +10,11 @@ import scipy.linalg
 import scipy.optimize
 from numpy.random import Generator
 from scipy.sparse.csgraph import connected_components, shortest_path
-from scipy.special import ndtr
 
-from pplatent._bridge import pymc as bridge
-from pplatent._bridge.pymc import Tensor
-from pplatent._families import patterns
+from pplatent._blocks.priors import patterns
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 # A larger fixed root may be a unit root that was typed to three decimals, as a season's often is.
 _LARGEST_FIXED_ROOT = 0.9992
@@ -132,19 +131,12 @@ class Stable(patterns.PartlyFixed):
             matrix[at] = block
         return matrix
 
-    def log_share(self, mean: Floats, sd: Floats) -> tuple[float, float]:
-        """The log of the mass that the cut leaves of a normal prior, and its Monte Carlo error."""
-        rng, total, variance = np.random.default_rng(0), 0.0, 0.0
-        for at in self.blocks:
-            if (size := len(self.fixed[at])) == 1:
-                total += np.log(np.ptp(ndtr((np.array([-1, 1]) - mean[at]) / sd[at])))
-                continue
-            count = int(np.clip(2e5 / size**2, 200, 2e4))
-            drawn = rng.normal(mean[at], sd[at], (count, size, size))
-            stable = spectral_radius(np.where(self.free[at], drawn, self.fixed[at])) < 1
-            passed = max(float(stable.sum()), 0.5)
-            total, variance = total + np.log(passed / count), variance + 1 / passed - 1 / count
-        return total, variance**0.5
+    def log_mass(self, prior: Tensor) -> tuple[float, float]:
+        drawn = self._inner_draws(prior, patterns.draws_for_a_share(len(self.fixed)))
+        matrices = np.where(self.free, drawn, self.fixed)
+        stable = [spectral_radius(matrices[:, *at]) < 1 for at in self.blocks]
+        shares, errors = np.reshape([*map(patterns.log_share, stable)], (-1, 2)).T
+        return float(shares.sum()), float(np.linalg.norm(errors))
 
     def n_candidates(self) -> int:
         return patterns.CANDIDATES

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.smoother import Smoother
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg, padded
 from pplatent._numerics.arrays import Floats
 

@@ -6,17 +6,18 @@ from collections.abc import Collection
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._blocks.updates import draw_variance, variance_mode
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.prior import Prior
-from pplatent._families.statespace.regression import Regression, draw_variance, variance_mode
+from pplatent._families.statespace.regression import Regression
 from pplatent._families.statespace.smoother import Smoother
 from pplatent._families.statespace.start_density import StartDensity
 from pplatent._families.statespace.structure import MATRICES, Structure
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg, padded
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Function, Transition, evaluate, move
+from pplatent._numerics.callbacks import Function, Terms, Transition, evaluate, move
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 _HALVINGS = 12
@@ -196,7 +197,7 @@ class Maximiser(Struct):
 
     regressions: Regressions
     smoothing: Function
-    penalty: Function
+    penalty: Terms
     jacobian: float
     with_covariances: bool
     floor: Floats
@@ -209,7 +210,7 @@ class Maximiser(Struct):
         for place in regressions.variances:
             if parameters[place] < (self.floor[place] if prior.rate[place] else 0.0):
                 return -math.inf
-        value = evaluate(self.penalty, parameters, out) + evaluate(self.smoothing, parameters, out)
+        value = self.penalty.value(parameters) + evaluate(self.smoothing, parameters, out)
         if not math.isfinite(value):
             return -math.inf
         linalg.copy(parameters, out)
@@ -239,7 +240,7 @@ class Maximiser(Struct):
     def _shorten(self, parameters: Floats, out: Floats, least: float) -> None:
         scratch = self.regressions.kept
         for _ in range(_HALVINGS):
-            value = evaluate(self.penalty, out, scratch) + evaluate(self.likelihood, out, scratch)
+            value = self.penalty.value(out) + evaluate(self.likelihood, out, scratch)
             if value >= least:
                 return
             for place in self.dynamics:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pplatent._families.patterns import Covariance
+from pplatent._blocks.priors.patterns import Covariance
 from pplatent._families.statespace.stability import Stable
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from pplatent._data.wild import is_code, is_cut_off
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.findings import is_settled
 from pplatent._families.statespace.queries import PREDICTIONS
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._tables.wild import is_code, is_cut_off
 
 _SUSPECT = 5.0  # in robust sds
 _MOST_SUSPECTS, _CELLS_FOR_EACH = 10, 10

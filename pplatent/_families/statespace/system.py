@@ -1,7 +1,7 @@
 """What the kernels are given: a system's matrices, and the series that it explains."""
 
-from pplatent._bridge.numba import kernel
-from pplatent._bridge.structs import Struct
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats, Ints
 
 

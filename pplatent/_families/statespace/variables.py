@@ -3,11 +3,12 @@
 import numpy as np
 import pymc as pm
 
-from pplatent._families.family import Parameter
-from pplatent._families.patterns import Covariance, FreeCholesky, FreeEntries, PartlyFixed
+from pplatent._blocks.parameter import Parameter
+from pplatent._blocks.priors.patterns import Covariance, PartlyFixed
+from pplatent._blocks.transforms.cholesky import FreeCholesky
+from pplatent._blocks.transforms.entrywise import FreeEntries, LogVariance, Standardised
 from pplatent._families.statespace.scales import Scales
 from pplatent._families.statespace.structure import Variable
-from pplatent._families.transforms import LogVariance, Standardised
 from pplatent._numerics.arrays import Floats
 
 
@@ -15,16 +16,16 @@ def parameter_of(variable: Variable, scales: Scales) -> Parameter:
     (centre, unit, _), free = scales.of(variable), np.isnan(variable.pattern)
     dims, shape = variable.dims, free.shape
     if variable.kind == "variances":
-        return Parameter(dims, shape, shape, pm.Gamma, LogVariance(unit))
+        return Parameter(dims, shape, pm.Gamma, LogVariance(unit))
     if variable.kind == "covariance":
-        cov, count = Covariance(variable.pattern), int(np.tril(free).sum())
-        return Parameter(dims, shape, (count,), pm.Gamma, FreeCholesky(cov, unit), cov)
+        cov = Covariance(variable.pattern)
+        return Parameter(dims, shape, pm.Gamma, FreeCholesky(cov, unit), cov)
     stable = scales.structure.stable if variable.matrix == "transition" else None
     if stable or not free.all():
         pattern = stable or PartlyFixed(variable.pattern)
         transform = FreeEntries(pattern, unit, centre)
-        return Parameter(dims, shape, (int(free.sum()),), pm.Normal, transform, pattern)
-    return Parameter(dims, shape, shape, pm.Normal, Standardised(unit, centre))
+        return Parameter(dims, shape, pm.Normal, transform, pattern)
+    return Parameter(dims, shape, pm.Normal, Standardised(unit, centre))
 
 
 def default_hyperparameters(variable: Variable, scales: Scales) -> dict[str, Floats]:

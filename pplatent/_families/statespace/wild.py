@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pplatent._arguments import quoted
+from pplatent._data.calendars import Calendar, shown
+from pplatent._data.wild import FALSE_ALARM, FAR, MATERIAL, MOST_FINDINGS, gap_chance, is_code
 from pplatent._families.statespace.fitting import starting_points
 from pplatent._families.statespace.suspects import Errors, Suspect, find_suspects
 from pplatent._findings import Finding, note
 from pplatent._numerics.arrays import Floats
 from pplatent._optimise.quasi_newton import maximise
-from pplatent._tables.calendars import Calendar, shown
-from pplatent._tables.wild import FALSE_ALARM, FAR, MATERIAL, MOST_FINDINGS, gap_chance, is_code
 
 if TYPE_CHECKING:
     from pplatent._families.statespace.family import StateSpaceFamily
@@ -130,11 +130,13 @@ def _refitted(errors: Errors) -> Errors:
     family = errors.subject
     if not family.structure.variables:
         return errors
-    density, (constrain, unconstrain) = family.density(), family.maps()
+    own = family.parameterisation
+    density = own.density(family.likelihood(True), family.prior, True)
+    constrain, unconstrain = own.maps()
     count = int(np.clip(_WORK_FOR_A_FIT / family.pass_cost, _FEWEST_ITERATIONS, _MOST_ITERATIONS))
     afresh, climbs = next(starting_points(family.scales, np.random.default_rng(0), False)), []
     for start in (afresh, errors.parameters):
-        unconstrain(start, free := np.empty(family.free_layout.size))
+        unconstrain(start, free := np.empty(own.free.size))
         free = np.nan_to_num(free, neginf=_LEAST_LOG_VARIANCE)
         if np.isfinite(density(free, np.empty_like(free))):
             climbs.append(maximise(density, free, count, 1e-9))

@@ -5,8 +5,8 @@ import pymc as pm
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.reciprocal_wald import ReciprocalWald
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
 
 KINDS = ["ppca", "factor_analysis"]
 

@@ -11,8 +11,8 @@ import pytest
 from scipy import optimize
 
 import pplatent as ppl
-from pplatent._families.family import Objective
-from pplatent._optimise.climb import Climb
+from pplatent._blocks.parameter import Goal
+from pplatent._optimise.squarem import Optimiser
 from pplatent._targets.target import Target
 from tests.families.factor import oracle
 from tests.harness.running import draws_of, fit
@@ -114,25 +114,25 @@ def test_em_climbs_from_random_starts_to_the_closed_form(shape):
     table = oracle.rows(*shape)
     model, (noise, highest) = ppl.ppca(table, 2), closed_form(table, 2)
     assert height(fit(model)) == pytest.approx(highest, abs=1e-8)
-    landscape = Target(model).family.landscape(Objective.LIKELIHOOD)
-    for start in islice(landscape.starts(np.random.default_rng(0)), 1, 6):
-        climb = Climb(landscape.ascent, start)
+    objective = Target(model).family.objective(Goal.LIKELIHOOD)
+    for start in islice(objective.starts(np.random.default_rng(0)), 1, 6):
+        climb = Optimiser(objective.ascent, start)
         climb.advance(500, 1e-11)
         assert climb.history[0] < highest - 1
-        assert climb.objective == pytest.approx(highest, abs=1e-7)
+        assert climb.value == pytest.approx(highest, abs=1e-7)
         assert climb.position[-1] == pytest.approx(noise, 1e-5)
 
 
-@pytest.mark.parametrize("objective", Objective)
+@pytest.mark.parametrize("goal", Goal)
 @pytest.mark.parametrize("kind", oracle.KINDS)
-def test_no_plain_step_ever_falls(kind, objective):
+def test_no_plain_step_ever_falls(kind, goal):
     table = oracle.rows(missing=0.15)
     model = oracle.Factors(kind, np.isnan(table), symmetric=False).model(table)
-    landscape = Target(model).family.landscape(objective)
-    for position in islice(landscape.starts(np.random.default_rng(0)), 4):
+    objective = Target(model).family.objective(goal)
+    for position in islice(objective.starts(np.random.default_rng(0)), 4):
         heights = []
         for _ in range(40):
-            heights.append(landscape.ascent.step(position.copy(), position))
+            heights.append(objective.ascent.step(position.copy(), position))
         assert np.diff(heights).min() > -1e-9 and heights[-1] > heights[0]
 
 

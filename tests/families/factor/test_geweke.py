@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from pplatent._data.table import Table
 from pplatent._families.factor.expansion import Expansion
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.uniqueness import Uniqueness
-from pplatent._tables.table import Table
 from tests.families.factor import oracle
 from tests.harness.geweke import assert_geweke
 

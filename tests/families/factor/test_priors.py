@@ -8,11 +8,11 @@ import pytest
 from scipy import optimize, stats
 
 import pplatent as ppl
+from pplatent._blocks.parameter import Goal
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
 from pplatent._families.factor import uniqueness
-from pplatent._families.family import Objective
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.reciprocal_wald import ReciprocalWald
-from pplatent._targets.survey import Survey
+from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 from tests.families.factor import oracle
 from tests.harness.density import assert_same_density
@@ -171,19 +171,19 @@ def test_the_mode_is_that_of_the_log_scales(kind):
 def test_plain_steps_to_the_mode_climb_even_with_spare_factors(kind, sparse):
     for table in oracle.rows(200, 8), wide([1.0], 20, 200)[0]:
         family = Target(oracle.build(kind, table, 4, sparse=sparse)).family
-        landscape = family.landscape(Objective.POSTERIOR)
-        starts = landscape.starts(np.random.default_rng(0))
+        objective = family.objective(Goal.POSTERIOR)
+        starts = objective.starts(np.random.default_rng(0))
         for point in next(starts), next(starts):
-            heights = [landscape.ascent.step(point.copy(), point) for _ in range(40)]
+            heights = [objective.ascent.step(point.copy(), point) for _ in range(40)]
             assert np.isfinite(heights).all() and np.diff(heights).min() > -1e-8
 
 
 def test_a_step_at_singular_loadings_spoils_no_later_one():
     family = Target(ppl.factor_analysis(oracle.rows(), 2)).family
-    landscape = family.landscape(Objective.POSTERIOR)
-    good = next(landscape.starts(np.random.default_rng(0)))
+    objective = family.objective(Goal.POSTERIOR)
+    good = next(objective.starts(np.random.default_rng(0)))
     family.layout.split(bad := good.copy())["loadings"][:, 1] = 0
-    first, refused, again = (landscape.ascent.step(p, p.copy()) for p in (good, bad, good))
+    first, refused, again = (objective.ascent.step(p, p.copy()) for p in (good, bad, good))
     assert refused == -np.inf and np.isfinite(first) and again == first
 
 
@@ -209,7 +209,7 @@ def test_a_changed_model_has_its_mode_on_the_same_scales(monkeypatch):
         slopes.append(np.abs(gradient).max())
         return optimize.OptimizeResult(x=start, status=0)
 
-    monkeypatch.setattr(sys.modules["pplatent._inference.fit"], "maximise", steepest)
-    monkeypatch.setattr(Survey, "_climb", lambda *_: [])
+    monkeypatch.setattr(sys.modules["pplatent._fit.fit"], "maximise", steepest)
+    monkeypatch.setattr(ModeSearch, "_climb", lambda *_: [])
     fit(changed, "map", compute_convergence_checks=False)
     assert max(slopes) < 0.01

@@ -9,9 +9,9 @@ import pymc as pm
 from scipy import special, stats
 
 import pplatent as ppl
+from pplatent._blocks.priors.matrix_t import MatrixT
+from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
 from pplatent._families.ica.shapes import SHAPES
-from pplatent._families.matrix_t import MatrixT
-from pplatent._families.reciprocal_wald import ReciprocalWald
 
 
 @dataclass

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
 from pplatent._families.ica.shapes import SHAPES
 from pplatent._targets.target import Target
 from tests.families.ica import oracle
@@ -59,9 +59,9 @@ def test_likelihood_is_the_oracles_and_its_gradient_the_finite_difference(name, 
     points = np.vstack([point, point + direction, point - direction])
     rows = truth.row_log_density(family.layout.split(points), table)
     totals, gradient = rows @ weights, np.empty_like(point)
-    assert family._likelihood(True)(point, gradient) == pytest.approx(totals[0], 1e-11)
+    assert family.likelihood(True)(point, gradient) == pytest.approx(totals[0], 1e-11)
     np.testing.assert_allclose(direction @ gradient, (totals[1:5] - totals[5:]) / 2, 1e-4)
-    assert family._likelihood(False)(point, gradient) == pytest.approx(totals[0], 1e-11)
+    assert family.likelihood(False)(point, gradient) == pytest.approx(totals[0], 1e-11)
     np.testing.assert_allclose(family.row_log_density().map(points, 150)[1], rows, 1e-9, 1e-12)
 
 
@@ -82,7 +82,7 @@ def test_a_singular_matrix_has_no_density():
     family = Target(truth.model(table)).family
     point = family.start.copy()
     family.split(point)[1][:, 1] = 0
-    assert family.landscape(Objective.POSTERIOR).ascent.step(point, point.copy()) == -np.inf
+    assert family.objective(Goal.POSTERIOR).ascent.step(point, point.copy()) == -np.inf
 
 
 def test_a_tiny_noise_gives_pymcs_density_no_spurious_peak():

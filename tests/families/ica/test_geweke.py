@@ -58,14 +58,14 @@ def test_with_too_many_states_to_enumerate():
 
 @pytest.mark.parametrize("noise", [False, True])
 def test_it_catches_a_wrong_jacobian(noise, monkeypatch):
-    right = ICAFamily._shears
+    right = ICAFamily._group_moves
 
     def wrong(*arguments):
-        shears = right(*arguments)
-        shears.poke("total_weight", shears.total_weight + 1)
-        return shears
+        moves = right(*arguments)
+        moves.poke("total_weight", moves.total_weight + 1)
+        return moves
 
-    monkeypatch.setattr(ICAFamily, "_shears", wrong)
+    monkeypatch.setattr(ICAFamily, "_group_moves", wrong)
     assert_caught(Mixed(["sech", "bimodal"], GAPS if noise else WHOLE, noise))
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 
 import pplatent as ppl
 from pplatent._mcmc.stats import N_STATS
+from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._targets.target import Target
 from tests.families.ica import oracle
 from tests.harness.agreement import assert_agree, importance_moments
@@ -66,7 +67,7 @@ def test_a_sweep_over_some_variables_draws_their_conditional(names):
     for name in draws.keys() - names:
         draws[name][:] = draws[name].mean(axis=0) + 0.5
     position = target.space.to_positions({name: values[0] for name, values in draws.items()})
-    sweep, chain = target.sweep(names), np.empty((8000, len(position)))
+    sweep, chain = ConjugateSweep.of(target, names), np.empty((8000, len(position)))
     for row in chain:
         sweep.apply(rng, position, np.zeros(N_STATS))
         row[:] = position

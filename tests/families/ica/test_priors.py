@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import pplatent as ppl
-from pplatent._families.family import Objective
-from pplatent._families.ica.noise_free_variational import NoiseFreeApproximation
-from pplatent._families.ica.noisy_variational import NoisyApproximation
+from pplatent._blocks.parameter import Goal
+from pplatent._families.ica.variational import NoisyApproximation
 from pplatent._targets.target import Target
 from tests.families.ica import oracle, test_geweke
 from tests.families.ica import test_variational as variational
@@ -44,6 +43,7 @@ def test_gewekes_test_catches_a_neighbouring_prior():
     test_geweke.assert_caught(truth, other.model)
 
 
+@pytest.mark.usefixtures("unenumerated")
 def test_the_noisy_divergence_is_a_close_bound_on_that_of_the_draws():
     table, truth = problem(60, True)
     approximation, q, _ = best_q(truth.model(table))
@@ -58,40 +58,26 @@ def test_the_noisy_divergence_is_a_close_bound_on_that_of_the_draws():
         variational.assert_mean_within(expected + approximation.divergence(q), 0, 0.1)
 
 
-def test_the_noise_free_elbo_is_a_close_bound():
-    table, truth = problem(200, False, ["logistic", "quartic"], 0.2)
-    approximation, q, elbo = best_q(truth.model(table))
-    draws, log_q = variational.noise_free_draws(truth, 200, approximation, q)
-    ratios = truth.log_prior(draws) - log_q + truth.log_likelihood(draws, table)
-    ratios -= variational.slack(truth.names, oracle.sources(draws, table)).sum(axis=1)
-    ratios = ratios.reshape(2, -1).mean(axis=0)
-    variational.assert_mean_within(ratios - elbo, 0, 0.1)
-    with planted(NoiseFreeApproximation._add_matrix_t, "+ prior.gram(", "+ 2 * prior.gram("):
-        variational.assert_mean_within(ratios - approximation.step(q, np.empty_like(q)), 0, 0.1)
-
-
-@with_and_without_noise
-def test_variational_steps_follow_the_gradient_to_a_maximum(noise):
-    table, truth = problem(20, noise)
+@pytest.mark.usefixtures("unenumerated")
+def test_variational_steps_follow_the_gradient_to_a_maximum():
+    table, truth = problem(20, True)
     approximation, best, elbo = best_q(truth.model(table))
     size, rng = approximation.family.layout.size, np.random.default_rng(0)
     q = best * np.where(np.arange(len(best)) < size, rng.uniform(0.8, 1.2, len(best)), 1.5)
-    approximation.elbo(q, slopes := np.empty_like(q))
-    steps = 1e-6 * np.eye(len(q))[: size if noise else None]
-    rises = [approximation.elbo(q + h, 0 * q) - approximation.elbo(q - h, 0 * q) for h in steps]
-    np.testing.assert_allclose(slopes[: len(steps)], np.array(rises) / 2e-6, 1e-5, 1e-5)
+    variational.assert_has_its_gradient(approximation, q)
     assert_is_a_maximum(approximation, best, elbo, best * np.eye(len(best))[:size])
     approximation.update = approximation.sweep
     assert_steps_climb(approximation, approximation.centre(q))
 
 
-def test_the_mode_is_taken_on_the_same_scale_by_the_kernels_and_in_a_changed_model():
+def test_the_mode_is_taken_on_the_log_scales():
     table, truth = problem(30, True)
-    family = Target(model := truth.model(table)).family
+    family = Target(truth.model(table)).family
     draws = family.layout.split(family.start[None])
-    values = {model[name]: draws[name][0] for name in ("mixing", "noise_variance")}
-    volume = family.log_mode_volume(model).eval(values, mode="FAST_COMPILE")
-    height = family.landscape(Objective.POSTERIOR).ascent.step(family.start, family.start.copy())
+    scaled = draws["mixing"][0] / family.prior["mixing"]["sigma"]
+    noise = draws["noise_variance"] / family.prior["noise_variance"]["sigma"] ** 2
+    volume = len(scaled) * np.linalg.slogdet(scaled.T @ scaled).logabsdet / 2 + np.log(noise).sum()
+    height = family.objective(Goal.POSTERIOR).ascent.step(family.start, family.start.copy())
     assert height == pytest.approx(
         volume + truth.log_prior(draws) + truth.log_likelihood(draws, table)
     )

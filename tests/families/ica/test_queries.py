@@ -127,7 +127,7 @@ def test_exclude_takes_only_sources_numbers(exclude):
 
 
 def test_other_families_refuse_exclude():
-    with pytest.raises(ValueError, match="sources of `ica`, not parts of `ppca`"):
+    with pytest.raises(ValueError, match="sources of `ica`, and this model has none"):
         ppl.reconstruct(fit(ppl.ppca(rows("tall"), 2)), exclude=0)
 
 

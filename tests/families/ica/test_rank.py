@@ -5,8 +5,8 @@ import pytest
 
 import pplatent as ppl
 from benchmarks.separation import amari
+from pplatent._data.reading import read_table
 from pplatent._families.ica.rank import count_dimensions
-from pplatent._tables.reading import read_table
 from tests.families.ica import oracle
 from tests.harness.running import UNCHECKED, draws_of, fit
 

@@ -7,8 +7,7 @@ from scipy import special, stats
 
 import pplatent as ppl
 from benchmarks.separation import amari, matched
-from pplatent._families.ica.noise_free_variational import NoiseFreeApproximation
-from pplatent._families.ica.noisy_variational import NoisyApproximation
+from pplatent._families.ica.variational import NoisyApproximation
 from pplatent._targets.target import Target
 from tests.families.ica import oracle
 from tests.harness.planting import planted
@@ -57,18 +56,18 @@ def assert_mean_within(values, low, high):
     assert error < 0.1 and low - LIMIT * error < values.mean() < high + LIMIT * error
 
 
-# With sensor noise
+# Mean-field updates, for sources too many to enumerate
 
 
 def noisy_log_ratios(table, truth, approximation, q, size=3000):
     """log p - log q, by dense algebra and the model that has explicit sources."""
-    rng, (centre, doubts, messages) = (
+    rng, (centre, uncertainties, messages) = (
         np.random.default_rng(0),
         approximation.layout.split(q).values(),
     )
     intercept, mixing, noise = approximation.family.split(centre)
     means, seen = np.c_[mixing, intercept], np.isfinite(table)
-    columns = [*map(stats.multivariate_normal, means, doubts * noise[:, None, None])]
+    columns = [*map(stats.multivariate_normal, means, uncertainties * noise[:, None, None])]
     drawn = np.stack([column.rvs(size, rng) for column in columns], axis=1)
     noises = noise_factor(truth, seen.sum(axis=0), noise)
     draws = {"intercept": drawn[..., -1], "mixing": drawn[..., :-1]}
@@ -77,19 +76,15 @@ def noisy_log_ratios(table, truth, approximation, q, size=3000):
     log_q += sum(column.logpdf(drawn[:, d]) for d, column in enumerate(columns))
     weights, centres, sds = oracle.states(truth.names)
     constants = (np.log(weights / sds) - (centres / sds) ** 2 / 2).sum(axis=1)
-    products = doubts + means[..., None] * means[:, None] / noise[:, None, None]
+    products = uncertainties + means[..., None] * means[:, None] / noise[:, None, None]
     sources, identity = [], np.eye(len(truth.names))
     for n, row in enumerate(table):
         gram, pulls, tight = products[seen[n]].sum(axis=0), centres / sds**2, sds**-2
         linear = np.nan_to_num(row) / noise @ mixing - gram[-1, :-1]
-        if messages.size:
-            masses = special.softmax(constants + (pulls - tight / 2) @ messages[:, n])
-            tight = np.broadcast_to(masses @ tight, tight.shape)
+        masses = special.softmax(constants + (pulls - tight / 2) @ messages[:, n])
+        tight = np.broadcast_to(masses @ tight, tight.shape)
         covariances = np.linalg.inv(gram[:-1, :-1] + tight[:, None] * identity)
         best = np.matvec(covariances, linear + pulls)
-        if not messages.size:
-            odds = np.vecdot(best, linear + pulls) + np.linalg.slogdet(covariances).logabsdet
-            masses = special.softmax(constants + odds / 2)
         parts = [*map(stats.multivariate_normal, best, covariances)]
         state = rng.choice(len(parts), size, p=masses), np.arange(size)
         sources.append(s := np.array([part.rvs(size, rng) for part in parts])[state])
@@ -102,21 +97,20 @@ def noisy_log_ratios(table, truth, approximation, q, size=3000):
 
 
 @pytest.mark.usefixtures("interpreted")
-@pytest.mark.parametrize("enumerated", [True, False])
-def test_the_noisy_elbo_is_the_mean_log_ratio_of_the_explicit_model(enumerated, request):
+def test_the_noisy_elbo_is_the_mean_log_ratio_of_the_explicit_model(request):
     table, truth = problem(12, 4, True, ["bimodal", "sech", "quartic"], sd=1.0)
     explicit = truth.model(table, explicit_latents=True)
-    if not enumerated:
-        request.getfixturevalue("unenumerated")
+    request.getfixturevalue("unenumerated")
     approximation, q, elbo = best_q(truth.model(table))
     draws, log_q = noisy_log_ratios(table, truth, approximation, q)
     ratios = model_logp(explicit, draws) - log_q
     assert_estimates(elbo, ratios)
-    old = "self._pass.doubts[:], self._pass.messages[:]"
+    old = "self._pass.uncertainties[:], self._pass.messages[:]"
     with planted(NoisyApproximation._add_rows, old, "_, self._pass.messages[:]"):
         assert_estimates(best_q(truth.model(table))[2], ratios)
 
 
+@pytest.mark.usefixtures("unenumerated")
 def test_the_noisy_draws_have_the_density_of_q():
     table, truth = problem(16, 4, True)
     approximation, q, _ = best_q(truth.model(table))
@@ -124,109 +118,28 @@ def test_the_noisy_draws_have_the_density_of_q():
     assert_estimates(-approximation.divergence(q), ratios)
 
 
-# Without
-
-
-def noise_free_draws(truth, weight, approximation, q, size=3000):
-    """By the definition of q, with a numerical Jacobian. The second half mirrors the first."""
-    rng, (centre, along, across) = np.random.default_rng(0), approximation.layout.split(q).values()
-    (intercept, mixing, noise), count = approximation.family.split(centre), len(along)
-    others, identity = oracle.completed(mixing)[:, count:], np.eye(count)
-    logs = np.r_[along, np.tile(across, (others.shape[1], 1)).reshape(-1, count + 1)]
-
-    def coefficients(white):
-        moves = white * np.exp(logs / 2)
-        turns, tilts = moves[:, :count, :-1], others @ moves[:, count:]
-        stretches = np.exp(np.linalg.diagonal(turns) - np.exp(along.diagonal()) / 2)
-        shears = (identity + np.triu(turns, 1)) @ (identity + np.tril(turns, -1))
-        tilted = np.linalg.solve(mixing.T @ mixing, (mixing + tilts[..., :-1]).mT)
-        level = intercept + moves[:, :count, -1] @ mixing.T + tilts[..., -1]
-        return np.dstack([np.linalg.pinv(stretches[..., None] * shears @ tilted), level])
-
-    white = rng.standard_normal((size // 2, *logs.shape))
-    white = np.r_[white, -white]
-    drawn, steps = coefficients(white), 1e-6 * np.eye(logs.size).reshape(-1, *logs.shape)
-    jacobian = np.stack([(coefficients(white + h) - drawn).reshape(size, -1) for h in steps], 1)
-    log_q = stats.norm.logpdf(white).sum(axis=(1, 2)) - np.linalg.slogdet(1e6 * jacobian).logabsdet
-    draws = {"intercept": drawn[..., -1], "mixing": drawn[..., :-1]}
-    if len(noise):
-        noises = noise_factor(truth, weight * others.shape[1], noise[0])
-        draws["noise_variance"] = noises.rvs(size, rng)
-        log_q += noises.logpdf(draws["noise_variance"])
-    return draws, log_q
-
-
-def slack(names, sources):
-    """What each draw's log p(s) has over the documented bound, (S, N); the quartic's is tiny."""
-    total = 0
-    for name, s in zip(names, np.moveaxis(sources, -1, 0)):
-        density = oracle.DENSITIES[name]
-        if isinstance(density, oracle.Pair):
-            bound = density.logpdf(s.mean(axis=0)) - s.var(axis=0) / (2 - 2 * density.centre**2)
-        else:
-            bound = density.logpdf(np.sqrt((s**2).mean(axis=0)))
-        total += (density.logpdf(s) - bound) * (name not in ("quartic", "gaussian"))
-    return total
-
-
-@pytest.mark.parametrize(
-    ("names", "size"),
-    [
-        (["student_t", "bimodal"], 2),
-        (["sech", "flat_top", "laplace"], 3),
-        (["quartic", "gaussian"], 2),
-        (["logistic", "quartic"], 4),
-    ],
-    ids=str,
-)
-def test_the_noise_free_elbo_is_the_mean_log_ratio_less_the_bounds_slack(names, size):
-    table, truth = problem(200, size, False, names, sd=0.2)
-    weights = np.linspace(0.5, 2, 200)
-    model = truth.model(table, row_weights=weights)
-    approximation, q, elbo = best_q(model)
-    draws, log_q = noise_free_draws(truth, weights.sum(), approximation, q)
-    own = truth.log_prior(draws) - log_q
-    ratios = own + truth.row_log_density(draws, table) @ weights
-    bounded = ratios - slack(names, oracle.sources(draws, table)) @ weights
-    bounded = bounded.reshape(2, -1).mean(axis=0)
-    assert_mean_within(bounded - elbo, 0, 0.1)  # the other bounds lose O(1 / N), or O(noise)
-    with planted(NoiseFreeApproximation._add_rows, "power[:, None] * (upper", "0 * (upper"):
-        assert_mean_within(bounded - approximation.step(q, np.empty_like(q)), 0, 0.1)
-    with planted(NoiseFreeApproximation._add_prior, "(count + 1) * log_v", "(count + 4) * log_v"):
-        assert_mean_within(bounded - approximation.step(q, np.empty_like(q)), 0, 0.1)
-
-
-@pytest.mark.parametrize(("length", "size"), [(5, 3), (5, 5), (30, 5)])
-def test_the_bounds_and_the_draws_hold_for_a_wide_q(length, size):
-    table, truth = problem(length, size, False, ["quartic", "sech", "bimodal"], sd=1.0)
-    approximation, q, _ = best_q(truth.model(table))
-    q[approximation.family.layout.size :] += 0.7
-    draws, log_q = noise_free_draws(truth, length, approximation, q)
-    own = truth.log_prior(draws) - log_q
-    assert approximation.step(q, np.empty_like(q)) < np.mean(
-        own + truth.log_likelihood(draws, table)
-    )
-    parameters, ratios = approximation.draw(q, 6000, np.random.default_rng(1))
-    theirs = np.c_[own, approximation.family.layout.join(draws, (3000,))][:1500]
-    assert stats.ks_2samp(np.c_[ratios, parameters], theirs).pvalue.min() > 1e-4
-
-
-@pytest.mark.parametrize(
-    ("length", "size", "noise"), [(40, 3, 0), (40, 5, 0), (6, 5, 0), (40, 5, 1)]
-)
-def test_the_gradient_matches_finite_differences(length, size, noise):
-    table, truth = problem(length, size, bool(noise), ["quartic", "student_t", "bimodal"])
-    family = Target(truth.model(table, row_weights=np.linspace(0.5, 2, length))).family
-    approximation = family.approximation()
-    q = approximation.around(family.start)
-    q *= np.random.default_rng(0).uniform(0.8, 1.2, len(q))
-    approximation.elbo(q, slopes := np.empty_like(q))
-    steps = 1e-6 * np.eye(len(q))[: family.layout.size if noise else None]
+def assert_has_its_gradient(approximation, q):
+    """The gradient holds the rows' factors fixed, which is right once those are at their best."""
+    for _ in range(200):
+        approximation.elbo(q, slopes := np.empty_like(q))
+        approximation.layout.split(q)["messages"][:] = approximation._pass.replies
+    steps = 1e-6 * np.eye(len(q))[: approximation.family.layout.size]
     rises = [approximation.elbo(q + h, 0 * q) - approximation.elbo(q - h, 0 * q) for h in steps]
     np.testing.assert_allclose(slopes[: len(steps)], np.array(rises) / 2e-6, 1e-5, 1e-5)
 
 
-# Both
+@pytest.mark.usefixtures("unenumerated")
+def test_the_gradient_matches_finite_differences():
+    length = 40
+    table, truth = problem(length, 5, True, ["quartic", "student_t", "bimodal"])
+    family = Target(truth.model(table, row_weights=np.linspace(0.5, 2, length))).family
+    approximation = family.approximation()
+    q = approximation.around(family.start)
+    q *= np.random.default_rng(0).uniform(0.8, 1.2, len(q))
+    assert_has_its_gradient(approximation, q)
+
+
+# Every route
 
 
 @every_case
@@ -237,14 +150,16 @@ def test_the_elbo_is_below_the_evidence(case):
     assert evidence - 8 < vb(truth.model(table), draws=50)["fit"]["elbo"].item() < evidence
 
 
-@every_case
-def test_steps_and_bare_sweeps_climb_to_a_maximum(case):
-    table, truth = problem(60, *case)
+@pytest.mark.usefixtures("unenumerated")
+def test_steps_and_bare_sweeps_climb_to_a_maximum():
+    table, truth = problem(60, 4, True)
     approximation, q, elbo = best_q(truth.model(table, row_weights=np.arange(60) % 4 / 2))
     rng, layout = np.random.default_rng(0), approximation.layout
     directions = [layout.split(rng.standard_normal(len(q))) for _ in range(10)]
-    for direction in directions if truth.noise else ():
-        direction["doubts"] = 0.01 * (direction["doubts"] + direction["doubts"].mT)
+    for direction in directions:
+        direction["uncertainties"] = 0.01 * (
+            direction["uncertainties"] + direction["uncertainties"].mT
+        )
     assert_is_a_maximum(approximation, q, elbo, map(layout.join, directions))
     start = approximation.centre(q) * rng.uniform(0.5, 1.5, approximation.family.layout.size)
     assert_steps_climb(approximation, start)
@@ -258,12 +173,13 @@ def test_steps_and_bare_sweeps_climb_to_a_maximum(case):
 def test_weights_equal_repeated_rows(case):
     (table, truth), counts = problem(60, *case), np.arange(60) % 3
     models = truth.model(table, row_weights=counts), truth.model(np.repeat(table, counts, axis=0))
-    weighted, repeated = (vb(model, draws=50)["fit"]["elbo"].item() for model in models)
-    assert weighted == pytest.approx(repeated, abs=1e-5)
+    weighted, repeated = (vb(model)["fit"] for model in models)
+    error = np.hypot(weighted["elbo_se"].item(), repeated["elbo_se"].item())
+    assert weighted["elbo"].item() == pytest.approx(repeated["elbo"].item(), abs=1e-5 + 4 * error)
 
 
 @every_case
-def test_means_are_close_to_the_exact_ones_and_spreads_narrower(case):
+def test_means_and_a_gaussians_spreads_are_close_to_the_exact_ones(case):
     # With fewer than five columns, two sources' noise variances lie on a ridge.
     size, noise, rng = 2 if case[0] == 2 else 6, case[1], np.random.default_rng(0)
     sources = np.c_[rng.laplace(size=500), rng.uniform(-2, 2, 500)]
@@ -271,7 +187,7 @@ def test_means_are_close_to_the_exact_ones_and_spreads_narrower(case):
     table = sources @ mixing.T + 0.3 * (size > 2) * rng.standard_normal((500, size))
     table[rng.random(table.shape) < 0.05 * noise] = np.nan
     model = ppl.ica(table, 2, noise=noise)
-    exact, approximate = draws_of(sample(model)), draws_of(vb(model))
+    exact, approximate = draws_of(sample(model)), draws_of(fitted := vb(model))
 
     def assert_close(draws):
         for name, values in exact.items():
@@ -279,6 +195,8 @@ def test_means_are_close_to_the_exact_ones_and_spreads_narrower(case):
 
     assert_close(approximate)
     assert all((approximate[n].std(0) < 1.15 * exact[n].std(0)).all() for n in exact)
+    if "resampled" in fitted.attrs:
+        assert all(np.median(approximate[n].std(0) / exact[n].std(0)) > 0.75 for n in exact)
     centre = exact["mixing"].mean(axis=0)
     doubt = np.median([amari(unmixing, centre) for unmixing in exact["unmixing"][::10]])
     assert amari(approximate["unmixing"].mean(axis=0), centre) < doubt
@@ -306,16 +224,24 @@ def test_gaps_in_rows_that_have_no_noise_at_all():
     np.testing.assert_allclose(matched(mixing, found)[0], found, atol=0.2)
 
 
-@pytest.mark.parametrize("case", ["square", "tall", "noisy"], indirect=True)
-def test_a_saved_result_answers_queries_and_does_not_trust_its_spread(case, tmp_path):
-    size, noise = case
-    model = ppl.ica(problem(300, size, noise, sd=0.05)[0], 2, NAMES, noise, explicit_latents=noise)
+@pytest.mark.parametrize("case", CASES, indirect=True)
+def test_a_saved_result_answers_queries_and_distrusts_a_mean_fields_spread(case, tmp_path, request):
+    (size, noise), is_mean_field = case, request.node.callspec.params["case"] == "apart"
+    model = ppl.ica(
+        problem(300, size, noise, sd=0.05)[0],
+        2,
+        NAMES,
+        noise,
+        explicit_latents=noise > is_mean_field,
+    )
     result = reopened(fit(model, "vb", draws=200, compute_convergence_checks=False), tmp_path)
-    assert result.attrs["approximate"] and "coordinate ascent" in result.attrs["sampler"]
+    assert (
+        result.attrs["approximate"] and ("coordinate" in result.attrs["sampler"]) == is_mean_field
+    )
     assert np.isfinite(ppl.latents(result, progressbar=False)["sources_sd"]).all()
     assert np.isfinite(ppl.reconstruct(result, exclude=[0], progressbar=False)["mean"]).all()
     assert result["log_likelihood"]["x"].sizes["draw"] == 200
     report = ppl.diagnose(result, warn=False)
-    assert ("many times too narrow" in " ".join(report.problems)) == noise
-    assert all(float(n.split("up to ")[1].split("%")[0]) > 3 for n in report.notes if "leak" in n)
-    assert any("leak" in text for text in report.notes)
+    assert ("many times too narrow" in " ".join(report.problems)) == is_mean_field
+    leaks = [float(n.split("up to ")[1].split("%")[0]) for n in report.notes if "leak" in n]
+    assert not is_mean_field or min(leaks) > 3

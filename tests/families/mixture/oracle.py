@@ -8,8 +8,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pplatent as ppl
-from pplatent._families.building import build_model
 from pplatent._families.mixture.summed import SummedMixture
+from pplatent._model.building import build_model
 
 KINDS = ("full", "tied", "diag", "spherical")
 

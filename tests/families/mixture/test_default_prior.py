@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import pplatent as ppl
-from pplatent._families.mixture import defaults
+from pplatent._families.mixture.emissions import gaussian_defaults as defaults
 from pplatent._families.mixture.family import GaussianMixtureFamily
 from tests.families.mixture import oracle
 from tests.harness.planting import planted
@@ -106,7 +106,7 @@ def test_map_passes_over_a_few_rows_that_lie_in_one_plane():
         assert np.linalg.eigvalsh(covariances).min() > 1e-3
 
     check()
-    with planted(GaussianMixtureFamily._landscape, "is_map and self._learns_scale", "False"):
+    with planted(GaussianMixtureFamily._objective, "goal is Goal.POSTERIOR and self._learns_scale", "False"):
         check()
 
 

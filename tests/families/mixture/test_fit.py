@@ -10,9 +10,9 @@ import scipy.optimize
 from scipy.special import softmax
 
 import pplatent as ppl
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
+from pplatent._data.reading import read_table
 from pplatent._families.mixture.lloyd import Lloyd
-from pplatent._tables.reading import read_table
 from pplatent._targets.target import Target
 from tests.families.mixture import oracle
 from tests.harness.running import QUIET, draws_of, fit
@@ -94,10 +94,10 @@ def test_no_plain_step_lowers_the_objective(kind):
     """The history keeps the best point so far, so the step itself is what must be monotone."""
 
     family = Target(ppl.gaussian_mixture(oracle.clusters(200, missing=0.2, gap=2), 2, kind)).family
-    for goal in Objective:
-        landscape = family.landscape(goal)
-        point = next(landscape.starts(np.random.default_rng(0)))
-        heights = np.array([landscape.ascent.step(point.copy(), point) for _ in range(100)])
+    for goal in Goal:
+        objective = family.objective(goal)
+        point = next(objective.starts(np.random.default_rng(0)))
+        heights = np.array([objective.ascent.step(point.copy(), point) for _ in range(100)])
         assert np.diff(heights).min() > -1e-9 and heights[-1] > heights[0]
 
 

@@ -18,7 +18,7 @@ GAPS = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 1], [0, 0, 0], [1, 0, 1], [0, 1, 1
 
 
 def refill(family, table):
-    family._tiles._fill(table)
+    family._tiles[0]._fill(table)
 
 
 @pytest.mark.parametrize("overrelax", [0.0, -0.8])
@@ -53,7 +53,7 @@ def test_gibbs_and_auto_agree_with_nuts(kind):
         assert_agree(ours, nuts)
 
 
-def test_hamiltonian_orbits_agree_with_nuts():
+def test_hamiltonian_moves_agree_with_nuts():
     model = ppl.gaussian_mixture(oracle.clusters(3000, 2, gap=2.6), 2)
     ours = sample(model, tune=1000, draws=1500)
     assert all("orbits" in choice for choice in json.loads(ours.attrs["warmup_choices"]))

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from scipy.special import logsumexp
 
 import pplatent as ppl
-from pplatent._families.hierarchical import Hierarchy
+from pplatent._blocks.priors.hierarchical import Hierarchy
 from pplatent._families.mixture.variational import MixtureApproximation
 from pplatent._numerics.tilted_wishart import tilted_wishart
 from tests.families.mixture import oracle

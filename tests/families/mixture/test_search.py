@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import pplatent as ppl
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
 from pplatent._families.mixture import soundness
 from pplatent._families.mixture.shape import Shape
-from pplatent._optimise.climb import Ascent, Climb, Stop
+from pplatent._optimise.squarem import Ascent, Optimiser, Stop
 from pplatent._targets.target import Target
 from tests.harness.running import QUIET, draws_of, fit
 
 
 def landscape_of(table, count, kind="full"):
-    return Target(ppl.gaussian_mixture(table, count, kind)).family.landscape(Objective.LIKELIHOOD)
+    return Target(ppl.gaussian_mixture(table, count, kind)).family.objective(Goal.LIKELIHOOD)
 
 
 def long_clusters():
@@ -41,9 +41,9 @@ def test_moves_and_three_kinds_of_start_follow_a_change_of_axes(kind):
     change, shape = np.random.default_rng(0).normal(size=(3, 3)), Shape(3, 3, kind)
 
     def means(table):
-        landscape, rng = landscape_of(table, 3, kind), np.random.default_rng(0)
-        starts = list(itertools.islice(landscape.starts(rng), 7))
-        moves = list(itertools.islice(landscape.repairs(starts[1], rng), 15))
+        objective, rng = landscape_of(table, 3, kind), np.random.default_rng(0)
+        starts = list(itertools.islice(objective.starts(rng), 7))
+        moves = list(itertools.islice(objective.moves_from(starts[1], rng), 15))
         return shape.split(np.array([starts[1], starts[3], starts[6], *moves]))[1]
 
     np.testing.assert_allclose(means(rows @ change), means(rows) @ change, 1e-4)
@@ -52,12 +52,12 @@ def test_moves_and_three_kinds_of_start_follow_a_change_of_axes(kind):
 @pytest.mark.parametrize(("kind", "count"), [("full", 3), ("tied", 5), ("diag", 5)])
 def test_every_seed_reaches_the_best_of_500_starts(kind, count):
     table = ppl.datasets.holzinger().iloc[:90, :4]
-    landscape, heights = landscape_of(table, count, kind), []
-    for start in itertools.islice(landscape.starts(np.random.default_rng(9)), 500):
-        (climb := Climb(landscape.ascent, start)).advance(500, 1e-6)
+    objective, heights = landscape_of(table, count, kind), []
+    for start in itertools.islice(objective.starts(np.random.default_rng(9)), 500):
+        (climb := Optimiser(objective.ascent, start)).advance(500, 1e-6)
         top = climb.position
-        if climb.stop is Stop.CONVERGED and landscape.is_sound(top):
-            heights += [] if landscape.is_spurious(top) else [climb.objective]
+        if climb.stop is Stop.CONVERGED and objective.is_sound(top):
+            heights += [] if objective.is_spurious(top) else [climb.value]
     assert np.mean(np.array(heights) > max(heights) - 0.05) < 0.1  # so the case is a hard one
     model = ppl.gaussian_mixture(table, count, kind)
     for seed in range(3):
@@ -69,20 +69,18 @@ def test_moves_part_two_clusters_that_share_a_component(missing):
     rng, centres = np.random.default_rng(0), 20 * np.eye(4)
     rows = np.repeat(centres, 100, axis=0) + rng.normal(size=(400, 4))
     rows[:, 1:][rng.random((400, 3)) < missing] = np.nan
-    landscape = landscape_of(rows, 4)
+    objective = landscape_of(rows, 4)
 
     def top(start):
-        (climb := Climb(landscape.ascent, start)).advance(300, 1e-6)
+        (climb := Optimiser(objective.ascent, start)).advance(300, 1e-6)
         return climb
 
     covariances = np.tile(np.eye(4).ravel(), 4)
     truth = top(np.r_[[0.25] * 4, centres.ravel(), covariances])
     wrong = [centres[0], centres[0] + 1, centres[1], (centres[2] + centres[3]) / 2]
     stuck = top(np.r_[[0.25] * 4, np.ravel(wrong), covariances])
-    moves = itertools.islice(landscape.repairs(stuck.position, rng), 6)
-    assert (
-        max(top(move).objective for move in moves) > truth.objective - 0.01 > stuck.objective + 50
-    )
+    moves = itertools.islice(objective.moves_from(stuck.position, rng), 6)
+    assert max(top(move).value for move in moves) > truth.value - 0.01 > stuck.value + 50
 
 
 def with_small_component(count, centre, variances):
@@ -116,15 +114,15 @@ def test_a_higher_spurious_maximum_does_not_win():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(126, 3)) + np.outer(np.arange(126) % 2, [4, 0, 0])
     rows[:6] = rng.normal(size=(6, 3)) * [1, 1, 1e-5]
-    landscape = landscape_of(rows, 2)
+    objective = landscape_of(rows, 2)
     parts = rows[6:], rows[:6]
     start = np.r_[
         0.95, 0.05, *(p.mean(axis=0) for p in parts), *(np.cov(p.T).ravel() for p in parts)
     ]
-    (spurious := Climb(landscape.ascent, start)).advance(200, 1e-6)
-    assert spurious.stop is Stop.CONVERGED and landscape.is_spurious(spurious.position)
+    (spurious := Optimiser(objective.ascent, start)).advance(200, 1e-6)
+    assert spurious.stop is Stop.CONVERGED and objective.is_spurious(spurious.position)
     result = fit(ppl.gaussian_mixture(rows, 2))
-    assert result["fit"]["log_likelihood"] < spurious.objective
+    assert result["fit"]["log_likelihood"] < spurious.value
     np.testing.assert_allclose(draws_of(result)["weights"], 0.5, atol=0.1)
 
 
@@ -148,10 +146,10 @@ def test_a_long_table_gets_a_tenth_of_the_budget():
 
 
 def test_a_step_in_python_climbs_as_the_compiled_one_does():
-    landscape = landscape_of(ppl.datasets.faithful(), 3)
-    compiled, start = landscape.ascent, next(landscape.starts(np.random.default_rng(0)))
+    objective = landscape_of(ppl.datasets.faithful(), 3)
+    compiled, start = objective.ascent, next(objective.starts(np.random.default_rng(0)))
     in_python = Ascent(lambda point, out: compiled.step(point, out), compiled.units)
-    climbs = [Climb(a, start) for a in (compiled, in_python, Ascent(compiled.step, None))]
+    climbs = [Optimiser(a, start) for a in (compiled, in_python, Ascent(compiled.step, None))]
     for climb in climbs:
         climb.advance(2000, 1e-9)
     assert climbs[0].history == climbs[1].history and climbs[0].stop is Stop.CONVERGED

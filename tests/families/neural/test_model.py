@@ -14,7 +14,7 @@ import pplatent as ppl
 from pplatent._families.neural import network
 from pplatent._families.neural.encoder import features
 from pplatent._families.neural.objective import Objective, elbos
-from pplatent._families.reading import read_model
+from pplatent._targets.reading import read_model
 from tests.families.neural import oracle
 from tests.harness.planting import planted
 from tests.harness.running import QUIET
@@ -154,7 +154,7 @@ def test_methods_and_options_that_do_not_apply_are_refused(curve):
         ppl.fit(model, "vb", validation_fraction=1e-4)
     with pytest.raises(TypeError, match="Only the autoencoder"):
         ppl.fit(mixture, batch_size=3)
-    with pytest.raises(TypeError, match="ADVI instead, because 'intercept' is fixed"):
+    with pytest.raises(TypeError, match="a Gaussian q instead, because 'intercept' is fixed"):
         ppl.fit(pm.do(model, {"intercept": np.zeros(8)}), "vb", batch_size=3)
     with pytest.raises(ValueError, match="`proposal` and `n_samples` are for `neural_latent`"):
         ppl.log_density(ppl.fit(mixture, **QUIET), proposal="prior")

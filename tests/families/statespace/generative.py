@@ -7,7 +7,7 @@ import pymc as pm
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families.matrix_t import MatrixT
+from pplatent._blocks.priors.matrix_t import MatrixT
 
 FREE = np.nan
 _RENAMED = {"loadings": "emission", "noise_variance": "obs_cov"}

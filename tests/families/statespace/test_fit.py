@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 import pplatent as ppl
-from pplatent._families.family import Objective
+from pplatent._blocks.parameter import Goal
 from pplatent._targets.target import Target
 from tests.families.statespace import generative, oracle
 from tests.families.statespace.generative import FREE, STATIONARY
@@ -21,28 +21,28 @@ def many_series(case, copies=8):
     return dataclasses.replace(CASES[case], lengths=CASES[case].lengths * copies)
 
 
-def plain_steps(model, objective, n_starts, n_steps):
+def plain_steps(model, goal, n_starts, n_steps):
     """The objective along unaccelerated EM, which no safeguard of the search's can tidy up."""
-    landscape = Target(model).family.landscape(objective)
-    for position in itertools.islice(landscape.starts(np.random.default_rng(0)), n_starts):
+    objective = Target(model).family.objective(goal)
+    for position in itertools.islice(objective.starts(np.random.default_rng(0)), n_starts):
         heights = []
         for _ in range(n_steps):
-            heights.append(landscape.ascent.step(position.copy(), position))
+            heights.append(objective.ascent.step(position.copy(), position))
         yield np.array(heights)
 
 
-@pytest.mark.parametrize("objective", Objective)
+@pytest.mark.parametrize("goal", Goal)
 @pytest.mark.parametrize("case", CASES)
-def test_every_step_climbs(case, objective):
+def test_every_step_climbs(case, goal):
     truth = many_series(case)
-    for heights in plain_steps(truth.model(truth.table()), objective, 3, 25):
+    for heights in plain_steps(truth.model(truth.table()), goal, 3, 25):
         assert np.diff(heights).min() > -1e-9 and heights[-1] > heights[0] + 0.01
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_steps_climb_where_stationary_starts_outweigh_the_transitions(seed):
     truth = dataclasses.replace(CASES["leaning factors"], lengths=[1] * 100 + [2] * 3)
-    for heights in plain_steps(truth.model(truth.table(seed)), Objective.POSTERIOR, 4, 25):
+    for heights in plain_steps(truth.model(truth.table(seed)), Goal.POSTERIOR, 4, 25):
         assert np.diff(heights).min() > -1e-9
 
 

@@ -8,10 +8,10 @@ import pymc as pm
 import pytest
 from scipy import integrate, stats
 
-from pplatent._families.patterns import Covariance
+from pplatent._blocks.priors.patterns import Covariance
+from pplatent._blocks.updates import draw_variance
 from pplatent._families.statespace import basis_moves
 from pplatent._families.statespace.basis_moves import SHEAR, STRETCH, STRETCH_ALL, TURN
-from pplatent._families.statespace.regression import draw_variance
 from pplatent._families.statespace.shift import Shift
 from pplatent._mcmc.stats import N_STATS
 from pplatent._targets.target import Target
@@ -115,7 +115,7 @@ def test_the_shift_is_drawn_from_its_conditional(case):
         rows.append(np.linalg.solve(np.linalg.cholesky(cov[:count, :count]), sides))
     tape, places = family.engine.smoothing(states=True), family.layout.indices(["intercept"])
     shift, shifts = (
-        Shift.of(tape.binding, tape.smoother, family._prior, places),
+        Shift.of(tape.binding, tape.smoother, family._prior(), places),
         np.empty((5000, 2)),
     )
     for out in shifts:

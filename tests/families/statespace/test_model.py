@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families import patterns
+from pplatent._blocks.priors import patterns
 from tests.families.statespace import oracle
 from tests.families.statespace.generative import CASES, UNSWEPT
 from tests.families.statespace.judging import EVERY

@@ -13,7 +13,7 @@ from statsmodels.datasets import macrodata
 from statsmodels.tsa.api import SARIMAX, UnobservedComponents
 
 import pplatent as ppl
-from pplatent._families import patterns
+from pplatent._blocks.priors import patterns
 from pplatent._families.statespace.stability import stationary_states
 from tests.families.statespace import oracle
 from tests.families.statespace.generative import BESIDE_A_LEVEL, FREE, STATIONARY
@@ -157,10 +157,10 @@ def test_a_result_of_format_1_keeps_its_wide_start():
 
 
 @pytest.mark.usefixtures("interpreted")
-def test_advi_is_cut_off_at_the_edge_of_the_stable_transitions():
+def test_the_variational_gaussian_is_cut_off_at_the_edge_of_the_stable_transitions():
     walk = np.random.default_rng(0).normal(size=30).cumsum()
     model = ppl.state_space(walk, 2, [[FREE, 0], [1, 0]], [1, 0], [FREE, 0], 0, intercept=FREE)
     result = ppl.fit(model, "vb", max_iter=20, draws=200, log_likelihood=False, **UNCHECKED)
     roots = draws_of(result)["transition"][:, 0, 0]
-    assert result.attrs["sampler"] == "PyMC's ADVI" and np.isfinite(result["fit"]["elbo"])
+    assert np.isfinite(result["fit"]["elbo"])
     assert len(roots) == 200 and 0.99 < roots.max() < 1

@@ -1,19 +1,16 @@
 """Variational Bayes for state-space models."""
 
-import dataclasses
-
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import special, stats
 
 import pplatent as ppl
-from pplatent._families.statespace.stability import Stable
-from pplatent._families.statespace.variational.start import StationaryStart
-from pplatent._families.statespace.variational.uncertain import UncertainPass
-from pplatent._numerics.conjugates import InverseWishart
-from pplatent._targets.survey import Survey
+from pplatent._blocks.priors.patterns import Covariance
+from pplatent._fit.gaussian import _log_normaliser
+from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
-from tests.families.statespace import dense_elbo, oracle
+from tests.families.statespace import oracle
 from tests.families.statespace.generative import (
     CASES,
     FREE,
@@ -22,9 +19,11 @@ from tests.families.statespace.generative import (
     Normal,
     Systems,
     Variances,
+    _factors,
     full,
 )
 from tests.families.statespace.judging import assert_fixed
+from tests.harness.planting import planted
 from tests.harness.running import QUIET, UNCHECKED, draws_of, reopened, sample
 
 _ONE_STATE = {"state_cov": [[0.5]], "initial_mean": [0.5], "initial_cov": [[2.0]]}
@@ -44,6 +43,7 @@ SMALL = (
     | STATIONARY
     | {
         "fixed correlations": Systems(2, 2, [5], _FIXED_CORRELATIONS, [(1, 0)], 1),
+        "two factors": Systems(2, 3, [3, 2], _factors(2, 3), [(0, 1)]),
         "known start": Systems(2, 2, [4, 2], _KNOWN_START, [(1, 0)]),
     }
 )
@@ -53,55 +53,43 @@ def vb(model, **options):
     return ppl.fit(model, "vb", **UNCHECKED | {"log_likelihood": False} | options)
 
 
-def plain_steps(approximation, q, count):
-    """The last q, and the ELBO of each."""
-    heights, following = [], q
-    for _ in range(count):
-        q, following = following, np.empty_like(q)
-        heights.append(approximation.step(q, following))
-    return q, np.array(heights)
+def assert_elbo_is_just_below_the_evidence(truth, gap):
+    """The evidence is the mean likelihood over the simulator's own prior, which is normalised."""
+    table = truth.table()
+    each = truth.log_likelihood(truth.parameters(np.random.default_rng(0), 20_000), table)
+    weights = np.exp(each - each.max())
+    evidence, error = each.max() + np.log(weights.mean()), stats.sem(weights) / weights.mean()
+    record = vb(truth.model(table))["fit"]
+    error = np.hypot(error, record["elbo_se"])
+    assert error < 0.1 and evidence - gap < record["elbo"] < evidence + 3 * error, "ELBO"
+    assert (np.diff(record["objective"]) >= 0).all() and record["converged"]
 
 
-def climbed(truth, table=None, count=12):
-    """From a draw of the prior."""
-    table = truth.table() if table is None else table
-    family = Target(truth.model(table)).family
-    start = family.layout.join(truth.parameters(np.random.default_rng(5), 1), (1,))[0]
-    approximation = family.approximation()
-    return approximation, *plain_steps(approximation, approximation.around(start), count)
+@pytest.mark.parametrize("case", ["one factor", "two factors", "cycle"])
+def test_elbo_counts_the_normalisers_of_a_cut_prior_and_of_the_rotations(case):
+    assert_elbo_is_just_below_the_evidence(SMALL[case], 2.0)
 
 
-def assert_elbo(truth):
-    approximation, q, heights = climbed(truth)
-    mean, error = dense_elbo.estimate(truth, truth.table(), approximation, q)
-    error = np.hypot(error, approximation.standard_error(q))
-    # Fitting q(states) to the draws themselves lifts the estimate by a few thousandths.
-    assert error < 0.025 and abs(heights[-1] - mean) < 4 * error + 0.005, "ELBO"
+def test_the_elbo_check_catches_a_wrong_normaliser():
+    with planted(_log_normaliser, "total += identified.log_rotations", "pass"):
+        assert_elbo_is_just_below_the_evidence(SMALL["two factors"], 2.0)
+    with planted(_log_normaliser, "total - log_mass", "total - 9 * log_mass"):
+        assert_elbo_is_just_below_the_evidence(SMALL["two factors"], 2.0)
 
 
-def assert_rising(heights):
-    assert np.isfinite(heights).all() and np.diff(heights).min() > -1e-10 * abs(heights[-1])
+def test_a_partly_fixed_covariances_prior_has_its_mass_counted():
+    """Two free correlations of three, with the third zero, are valid on the unit disc."""
+    pattern = Covariance(np.array([[FREE, FREE, 0], [FREE, FREE, FREE], [0, FREE, FREE]]))
+    log_mass, error = pattern.log_mass(pattern.wrap(pm.Gamma.dist(2, 1, shape=3)))
+    assert abs(log_mass - np.log(np.pi)) < 4 * error < 0.05
 
 
 @pytest.mark.parametrize("case", SMALL)
-def test_elbo_is_the_monte_carlo_estimate(case):
-    assert_elbo(SMALL[case])
-
-
-@pytest.mark.parametrize(
-    ("case", "owner", "name", "spoil"),
-    [
-        ("diag", UncertainPass, "doubts", lambda f: lambda *a: [0.8 * u for u in f(*a)]),
-        ("one factor", StationaryStart, "expected", lambda f: lambda *a: (f(*a)[0], 0.0)),
-        ("cycle", StationaryStart, "expected", lambda f: lambda *a: (f(*a)[0], 0.0)),
-        ("one factor", Stable, "log_share", lambda f: lambda *a: (0.0, 0.0)),
-        ("full", InverseWishart, "log_excess", lambda f: property(lambda s: 0.8 * f.fget(s))),
-    ],
-)
-def test_elbo_check_catches_planted_bugs(case, owner, name, spoil, monkeypatch):
-    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
-    with pytest.raises(AssertionError, match="ELBO"):
-        assert_elbo(SMALL[case])
+def test_every_structure_gets_a_rising_elbo_and_keeps_its_fixed_entries(case):
+    truth = SMALL[case]
+    result = vb(truth.model(truth.table()), draws=100)
+    assert np.isfinite(result["fit"]["elbo"]) and (np.diff(result["fit"]["objective"]) >= 0).all()
+    assert_fixed(draws_of(ppl.unalign(result)), truth)
 
 
 _SERIES = np.array([[0.3, 1.9, 0.8, np.nan, -0.7, 1.2, 2.4, 0.1, 1.5, -0.4, 0.9, 1.7]]).T
@@ -123,25 +111,12 @@ def evidence_and_fit(emission, learned):
 
 
 @pytest.mark.parametrize("emission", [1.0, 0.4])
-def test_elbo_lies_below_the_evidence(emission):
+def test_elbo_lies_just_below_the_evidence(emission):
     learned = {"obs_cov": Variances(1), "intercept": Normal((1,))}
     evidence, record = evidence_and_fit(emission, learned)
-    # Integrating the states out exactly gives a bound in between.
-    assert record["elbo"] < record["log_ratio"].mean() < evidence
-
-
-def test_elbo_is_the_evidence_if_one_factor_is_the_whole_posterior():
-    evidence, record = evidence_and_fit(0.0, {"obs_cov": Variances(1)})
-    np.testing.assert_allclose(record["elbo"], evidence, atol=1e-6)
-    np.testing.assert_allclose(record["log_ratio"], evidence, atol=1e-6)
-
-
-@pytest.mark.parametrize("case", SMALL)
-@pytest.mark.parametrize("longer", [1, 15])
-def test_every_plain_step_climbs(case, longer):
-    small = SMALL[case]
-    lengths = [length * longer for length in small.lengths]
-    assert_rising(climbed(dataclasses.replace(small, lengths=lengths), count=25)[2])
+    assert evidence - 0.1 < record["elbo"] < evidence + 3 * record["elbo_se"]
+    weighted = special.logsumexp(record["log_ratio"], b=1 / record.sizes["ratio"])
+    assert weighted == pytest.approx(evidence, abs=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -156,55 +131,24 @@ def factors():
     return oracle.simulate(system, 250, rng, missing=0.1)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        None,
-        {},
-        {"state_cov": "diag"},
-        {"state_cov": "spherical"},
-        {"state_cov": "diag", "transition": np.diag([FREE, FREE])},
-    ],
-    ids=str,
-)
-def test_changes_of_basis_reach_the_top_sooner(options, factors):
-    if options is None:
-        model = ppl.dynamic_factor(factors, 2)
-    else:
-        model = ppl.state_space(factors, 2, obs_cov="diag", **options)
-    family = Target(model).family
-    fast, slow = family.approximation(), family.approximation()
-    slow._rebasing.shifts = slow._rebasing.turns = False
-    start = draws_of(ppl.unalign(ppl.fit(model, **UNCHECKED)))
-    if options is None:  # a prior that learns the scales leaves the top at EM's own basis
-        start["loadings"] = 2 * start["loadings"]
-    point = family.layout.join(start, (1,))[0]
-    q, heights = plain_steps(fast, fast.around(point), 60)
-    assert_rising(heights)
-    assert heights[15] > plain_steps(slow, slow.around(point), 60)[1][-1]
-    assert np.ptp(plain_steps(slow, q, 10)[1]) < 1e-3
-
-
-def test_factor_means_are_close_to_the_exact_ones(factors):
+def test_factor_means_and_spreads_are_close_to_the_exact_ones(factors):
     model = ppl.dynamic_factor(factors, 2)
     result, exact = vb(model), sample(model, draws=1000)["posterior"]
-    assert any("'intercept'" in text for text in ppl.diagnose(result, warn=False).problems)
-    assert result["fit"]["converged"] and 0 < result["fit"]["elbo_se"] < 0.01
+    assert result["fit"]["converged"] and 0 < result["fit"]["elbo_se"] < 0.1
     for name in ("intercept", "loadings", "noise_variance", "eigenvalue_modulus"):
         ours, theirs, over = result["posterior"][name], exact[name], ("chain", "draw")
         assert (abs(ours.mean(over) - theirs.mean(over)) < 0.6 * theirs.std(over)).all()
-        assert (ours.std(over) < 1.15 * theirs.std(over)).all()
+        assert 0.75 < (ours.std(over) / theirs.std(over)).median() < 1.33
 
 
-def test_level_means_are_close_and_their_narrowness_is_told():
+def test_the_niles_intervals_are_the_exact_ones():
     model = ppl.structural(ppl.datasets.nile())
-    with pytest.warns(ppl.DiagnosticWarning) as caught:
-        result = ppl.fit(model, "vb", **QUIET)
-    assert any("'level_variance' are far too narrow" in str(w.message) for w in caught)
-    exact = sample(model, draws=1000)
+    result, exact = ppl.fit(model, "vb", draws=4000, **QUIET), sample(model, draws=4000)
+    assert result.attrs["resampled"] and ppl.diagnose(result).ok
     for name, ours in draws_of(result).items():
-        theirs = np.log(draws_of(exact)[name])
-        assert abs(np.log(ours).mean() - theirs.mean()) < 0.3 * theirs.std()
+        bounds = np.quantile(ours, [0.055, 0.5, 0.945])
+        shares = (draws_of(exact)[name][:, None] < bounds).mean(axis=0)
+        np.testing.assert_allclose(shares, [0.055, 0.5, 0.945], atol=0.025)
     ours, theirs = ppl.latents(result), ppl.latents(exact)
     assert (abs(ours["states"] - theirs["states"]) < 0.2 * theirs["states_sd"]).all()
 
@@ -224,7 +168,7 @@ def test_the_result_is_whole(tmp_path):
     result = reopened(vb(truth.model(truth.table(), explicit_latents=True), draws=50), tmp_path)
     assert_fixed(draws_of(result), truth)
     assert result["posterior"]["states"].shape == (1, 50, 6, 2)
-    assert "inverse Wishart" in result.attrs["factors"] and result.attrs["approximate"]
+    assert "one Gaussian" in result.attrs["factors"] and result.attrs["approximate"]
     assert np.isfinite(ppl.impute(result)["sd"]).all()
 
 
@@ -235,14 +179,9 @@ def test_series_of_one_step_leave_the_shocks_to_their_prior():
     assert stats.kstest(drawn, stats.gamma(3, scale=0.5).cdf).pvalue > 1e-3
 
 
-@pytest.mark.usefixtures("interpreted")
-def test_a_noiseless_learned_equation_gets_advi_and_says_why():
+def test_a_noiseless_learned_equation_is_fitted_too():
     truth = UNSWEPT["exact column"]
-    result = vb(truth.model(truth.table()), max_iter=50, draws=100)
-    assert result.attrs["sampler"] == "PyMC's ADVI"
-    assert any(
-        "`obs_cov` gives no noise" in text for text in ppl.diagnose(result, warn=False).notes
-    )
+    assert vb(truth.model(truth.table()), draws=100)["fit"]["converged"]
 
 
 def test_a_spike_at_singular_noise_is_neither_a_mode_nor_a_start():
@@ -251,7 +190,7 @@ def test_a_spike_at_singular_noise_is_neither_a_mode_nor_a_start():
     table[rng.random(table.shape) < 0.25] = np.nan
     model = ppl.state_space(table, 2, initial_mean=[1, -1], initial_cov=[2, 3])
     target = Target(model)
-    survey = Survey(target, rng, False)
-    assert not survey.modes
-    assert np.linalg.eigvalsh(target.space.to_values(survey.centre)["obs_cov"])[0] > 0.01
+    search = ModeSearch(target, rng, False)
+    assert not search.modes
+    assert np.linalg.eigvalsh(target.space.to_values(search.centre)["obs_cov"])[0] > 0.01
     assert vb(model, n_init=1)["fit"]["converged"]

@@ -1,0 +1,1 @@
+"""What families are built from: parameters, transforms, priors and conjugate updates."""

@@ -1,0 +1,1 @@
+"""Each transform to unconstrained coordinates, for PyMC and as kernels."""

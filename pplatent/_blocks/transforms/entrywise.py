@@ -1,0 +1,214 @@
+"""Transforms that give each entry of a variable one coordinate of about unit scale."""
+
+import math
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pplatent._blocks.priors.patterns import Pattern
+from pplatent._blocks.transforms.base import Scaled
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
+from pplatent._numerics import linalg
+from pplatent._numerics.arrays import Bools, Floats, Ints, flat
+from pplatent._pymc.bridge import Tensor
+
+PLAIN, EXPONENTIAL, FOURTH_POWER, SOFTPLUS = range(4)
+
+
+class Entrywise(Struct):
+    """Coordinate f gives the entry x at `places[f]`, by its kind, where t = centre + step f.
+
+    PLAIN          x = t
+    EXPONENTIAL    x = unit exp(t)
+    FOURTH_POWER   x = unit t^4, for t > 0. A variance that may be zero has a long tail in logs and
+                   a steep wall on the other side, while its fourth root is almost Gaussian.
+    SOFTPLUS       x = unit log(1 + exp(t))
+
+    So log |dx / df| = constant + power log x, plus log(1 - exp(-x / unit)) for SOFTPLUS. `fixed`
+    holds the entries that have no coordinate, and `slopes` holds dx / df at the last `constrain`.
+    """
+
+    fixed: Floats
+    places: Ints
+    kinds: Ints
+    centre: Floats
+    step: Floats
+    unit: Floats
+    constant: float
+    powers: Floats
+    slopes: Floats
+
+    @classmethod
+    def of(
+        cls,
+        shape: tuple[int, ...],
+        kinds: Ints | int,
+        centre: Floats | float = 0.0,
+        step: Floats | float = 1.0,
+        unit: Floats | float = 1.0,
+        fixed: Floats | None = None,
+    ) -> "Entrywise":
+        """The arguments broadcast to `shape`. `fixed` is NaN in the free entries."""
+        fixed = np.zeros(0) if fixed is None else fixed.flatten()
+        places = np.flatnonzero(np.isnan(fixed)) if len(fixed) else np.arange(math.prod(shape))
+        kinds = np.full(shape, kinds, np.int64).ravel()[places]
+        centre, step, unit = (flat(part, shape)[places] for part in (centre, step, unit))
+        powers = np.array([0.0, 1.0, 0.75, 0.0])[kinds]
+        constant = np.log(step).sum() + (1 - powers) @ np.log(unit)
+        constant += np.count_nonzero(kinds == FOURTH_POWER) * math.log(4)
+        return cls(fixed, places, kinds, centre, step, unit, constant, powers, step.copy())
+
+    @kernel
+    def constrain(self, free: Floats, out: Floats) -> float:
+        linalg.copy(self.fixed, out)
+        for f, place in enumerate(self.places):
+            kind, t = self.kinds[f], self.centre[f] + self.step[f] * free[f]
+            if kind == PLAIN:
+                out[place] = t
+            elif kind == EXPONENTIAL:
+                out[place] = self.unit[f] * math.exp(t)
+                self.slopes[f] = self.step[f] * out[place]
+            elif kind == FOURTH_POWER:
+                if not t > 0:
+                    return -math.inf
+                out[place] = self.unit[f] * t**4
+                self.slopes[f] = 4.0 * self.step[f] * out[place] / t
+            else:
+                ratio = max(t, 0.0) + math.log1p(math.exp(-abs(t)))
+                out[place] = self.unit[f] * ratio
+                self.slopes[f] = -self.step[f] * self.unit[f] * math.expm1(-ratio)
+        return 0.0
+
+    @kernel
+    def unconstrain(self, values: Floats, out: Floats) -> float:
+        for f, place in enumerate(self.places):
+            kind, t = self.kinds[f], values[place] / self.unit[f]
+            if kind == EXPONENTIAL:
+                t = math.log(t)
+            elif kind == FOURTH_POWER:
+                t = math.sqrt(math.sqrt(t))
+            elif kind == SOFTPLUS:
+                t += math.log(-math.expm1(-t))
+            out[f] = (t - self.centre[f]) / self.step[f]
+        return 0.0
+
+    @kernel
+    def pull_back(self, gradient: Floats, out: Floats) -> float:
+        for f, place in enumerate(self.places):
+            out[f] = gradient[place] * self.slopes[f]
+        return 0.0
+
+    @kernel
+    def log_jacobian(self, values: Floats, gradient: Floats) -> float:
+        total = self.constant
+        for f, place in enumerate(self.places):
+            if self.kinds[f] == PLAIN:
+                continue
+            x, unit = values[place], self.unit[f]
+            if self.kinds[f] == SOFTPLUS:
+                total += math.log(-math.expm1(-x / unit))
+                slope = 1.0 / (unit * math.expm1(x / unit))
+            else:
+                total += self.powers[f] * math.log(x)
+                slope = self.powers[f] / x
+            if len(gradient):
+                gradient[place] += slope
+        return total
+
+
+def variance_kinds(roots: Bools | None) -> Ints | int:
+    return EXPONENTIAL if roots is None else np.where(roots, FOURTH_POWER, EXPONENTIAL)
+
+
+class Standardised(Scaled):
+    """(value - centre) / unit."""
+
+    name = "standardised"
+    ndim_supp = 0
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return (pt.as_tensor(value) - self.centre) / self.unit
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.centre + self.unit * pt.as_tensor(value)
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self._gathered(pt.zeros_like(value) + np.log(self.unit))
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        return Entrywise.of(shape, PLAIN, self.centre, self.unit)
+
+
+class LogVariance(Scaled):
+    """log(value / unit^2)."""
+
+    name = "log-variance"
+    ndim_supp = 0
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.log(value) - 2 * np.log(self.unit)
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.unit**2 * pt.exp(value)
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self._gathered(pt.as_tensor(value) + 2 * np.log(self.unit))
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        return Entrywise.of(shape, variance_kinds(roots), unit=self.unit**2)
+
+
+class SoftVariance(LogVariance):
+    """value = knee log(1 + exp(centre + step free)), where `unit` is (knee, step).
+
+    Noise variances trade off along straight ridges, which their logarithms would bend.
+    """
+
+    name = "soft-variance"
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        ratio = pt.as_tensor(value) / self.unit[0]
+        return (ratio + pt.log(-pt.expm1(-ratio)) - self.centre) / self.unit[1]
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.unit[0] * pt.softplus(self.centre + self.unit[1] * pt.as_tensor(value))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        falling = -self.centre - self.unit[1] * pt.as_tensor(value)
+        return np.log(self.unit.prod(axis=0)) - pt.softplus(falling)
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        return Entrywise.of(shape, SOFTPLUS, self.centre, self.unit[1], self.unit[0])
+
+
+class FreeEntries(Scaled):
+    """A partly fixed matrix as the vector of its free entries, row by row, standardised."""
+
+    name = "free-entries"
+    ndim_supp = 1
+
+    def __init__(self, pattern: Pattern, unit: Floats, centre: Floats | float = 0.0) -> None:
+        super().__init__(unit, centre)
+        self.pattern = pattern
+
+    def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (int(self.pattern.free.sum()),)
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return ((pt.as_tensor(value) - self.centre) / self.unit)[np.nonzero(self.pattern.free)]
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        free = self.pattern.free
+        centre, unit = (
+            np.broadcast_to(part, free.shape)[free] for part in (self.centre, self.unit)
+        )
+        known = pt.constant(np.nan_to_num(self.pattern.fixed))
+        return known[np.nonzero(free)].set(centre + unit * pt.as_tensor(value))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        free = self.pattern.free
+        return pt.as_tensor(np.log(np.broadcast_to(self.unit, free.shape)[free]).sum())
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        return Entrywise.of(shape, PLAIN, self.centre, self.unit, fixed=self.pattern.fixed)

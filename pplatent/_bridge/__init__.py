@@ -1,1 +1,0 @@
-"""Every use of another library's semi-private interface, pinned by the tests in tests/bridge."""

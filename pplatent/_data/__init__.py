@@ -1,0 +1,1 @@
+"""Reading and checking tables, calendars, chunks and Dask data."""

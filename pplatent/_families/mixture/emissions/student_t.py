@@ -1,0 +1,322 @@
+"""Continuous columns that are jointly Student's t given the component, with one shared `df`.
+
+A row is Gaussian with its component's scale matrix over u, where u ~ Gamma(df / 2, df / 2). Given p
+observed cells at the squared distance d, u is Gamma((df + p) / 2, (df + d) / 2).
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from numpy.random import Generator
+
+from pplatent._blocks.likelihoods import observed_cells
+from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
+from pplatent._blocks.priors.kinds import GIG
+from pplatent._blocks.transforms.entrywise import LogVariance
+from pplatent._data.tiles import TILE, Tiles
+from pplatent._families.mixture.emissions.emission import Fitted
+from pplatent._families.mixture.emissions.gaussian import GaussianEmission, Gaussians
+from pplatent._jit import lanes
+from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
+from pplatent._model.family import Draws
+from pplatent._numerics import draws, linalg
+from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._pymc.bridge import Tensor
+
+# Juarez and Steel's (2010) prior: a gamma with this shape and rate.
+_DF_PRIOR = 2.0, 0.1
+_TYPICAL_DF = 10.0
+# A fit keeps `df` in this range. Beyond it the density is Gaussian to within rounding.
+_DF_RANGE = 1e-2, 1e6
+# The Gaussians that stand for a missing cell's Student's t.
+_NODES = 24
+_BISECTIONS = 50
+
+
+@kernel
+def _log_less_digamma(x: float) -> float:
+    """log x - digamma(x), by the recurrence and then the asymptotic series."""
+    shifted, total = x, 0.0
+    while shifted < 15.0:
+        shifted, total = shifted + 1.0, total + 1.0 / shifted
+    r = 1.0 / shifted**2
+    series = r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
+    return total + math.log(x / shifted) + 0.5 / shifted + series
+
+
+class StudentTs(Struct):
+    """The Gaussians' statistics, with each row weighted by its u.
+
+    observed (TILE), distances (K, TILE)   p and d for a tile's rows
+    constants, offsets (D + 1)             by p: what the t adds to the Gaussian's log constant, and
+                                           log E u - E log u
+    masses (K), absent (K, D)              the sum of u, and its part in rows that lack each column
+    spread (1)                             the sum of u - log u - 1, which is all that `df` needs
+    """
+
+    gaussians: Gaussians
+    tiles: Tiles
+    df: Floats
+    most_df: float
+    observed: Floats
+    distances: Floats
+    constants: Floats
+    offsets: Floats
+    masses: Floats
+    absent: Floats
+    spread: Floats
+    weighted: Floats
+
+    @kernel
+    def refresh(self) -> bool:
+        half = 0.5 * self.df[0]
+        if not 0 < self.df[0] <= self.most_df:
+            return False
+        for p in range(len(self.constants)):
+            growth = math.lgamma(half + 0.5 * p) - math.lgamma(half)
+            self.constants[p] = growth - 0.5 * p * math.log(half)
+            self.offsets[p] = _log_less_digamma(half + 0.5 * p)
+        return self.gaussians.refresh()
+
+    @kernel
+    def add_log_densities(self, tile: int, k: int, out: Floats) -> None:
+        tiles, observed, df = self.tiles, self.observed, self.df[0]
+        if k == 0:
+            linalg.fill(observed, len(self.constants) - 1.0)
+            for run in range(*tiles.runs_in(tile)):
+                start, stop, gaps = tiles.run(tile, run)
+                linalg.fill(observed[start:stop], len(self.constants) - 1.0 - len(gaps))
+        self.gaussians.add_log_densities(tile, k, out)
+        for n in range(0, tiles.rows_in(tile), LANES):
+            distance = load(self.gaussians.distances, (n,))
+            store(self.distances, (k, n), distance)
+            tail = (df + load(observed, (n,))) * lanes.log(1.0 + distance / df)
+            store(out, (n,), load(out, (n,)) + 0.5 * (distance - tail))
+        for n in range(tiles.rows_in(tile)):
+            out[n] += self.constants[int(observed[n])]
+
+    @kernel
+    def expect(self, tile: int, k: int, shares: Floats) -> None:
+        df, running = self.df[0], spread(0.0)
+        for n in range(0, self.tiles.rows_in(tile), LANES):
+            u = (df + load(self.observed, (n,))) / (df + load(self.distances, (k, n)))
+            store(self.weighted, (n,), load(shares, (n,)) * u)
+            running += load(shares, (n,)) * (u - lanes.log(u) - 1.0)
+        self.spread[0] += total(running)
+        for n in range(self.tiles.rows_in(tile)):
+            self.spread[0] += shares[n] * self.offsets[int(self.observed[n])]
+        for run in range(*self.tiles.runs_in(tile)):
+            self.gaussians.expect_gaps(tile, run, k, shares)
+        self._accumulate(tile, k)
+
+    @kernel
+    def draw(self, rng: Generator, tile: int, k: int, copies: Floats) -> None:
+        linalg.fill(self.weighted, 0.0)
+        for n in range(self.tiles.rows_in(tile)):
+            shape, rate = (
+                0.5 * (self.df[0] + self.observed[n]),
+                0.5 * (self.df[0] + self.distances[k, n]),
+            )
+            for _ in range(int(copies[n])):
+                u = draws.gamma(rng, shape) / rate
+                self.weighted[n] += u
+                self.spread[0] += u - math.log(u) - 1.0
+        for run in range(*self.tiles.runs_in(tile)):
+            self.gaussians.draw_gaps(rng, tile, run, k, copies, self.weighted)
+        self._accumulate(tile, k)
+
+    @kernel
+    def _accumulate(self, tile: int, k: int) -> None:
+        for n in range(self.tiles.rows_in(tile)):
+            self.masses[k] += self.weighted[n]
+        for run in range(*self.tiles.runs_in(tile)):
+            start, stop, gaps = self.tiles.run(tile, run)
+            for n in range(start, stop):
+                for d in gaps:
+                    self.absent[k, d] += self.weighted[n]
+        self.gaussians.accumulate(tile, k, self.weighted)
+
+    @kernel
+    def df_slope(self, counts: Floats, df: float) -> float:
+        """The derivative of N (h log h - lgamma(h) - h) - h spread, for h = df / 2."""
+        n_rows = 0.0
+        for count in counts:
+            n_rows += count
+        return 0.5 * (n_rows * _log_less_digamma(0.5 * df) - self.spread[0])
+
+    @kernel
+    def gradient(self, counts: Floats, out: Floats) -> None:
+        self.gaussians.gradient(counts, out[:-1])
+        out[-1] = self.df_slope(counts, self.df[0])
+
+    @kernel
+    def gap_variances(self, k: int, gaps: Ints) -> None:
+        self.gaussians.gap_variances(k, gaps)
+
+    @kernel
+    def describe_gaps(self, k: int, gaps: Ints, n: int, share: float, out: Floats) -> None:
+        """By the trapezoid rule in z = log(u / E u), whose density is exp(shape (z - exp z))."""
+        gaussians, first = self.gaussians, k * _NODES
+        shape = 0.5 * (self.df[0] + self.observed[n])
+        mean = 2.0 * shape / (self.df[0] + self.distances[k, n])
+        low, high = (
+            -4.0 / math.sqrt(shape) - 9.0 / shape,
+            math.log1p(4.5 / math.sqrt(shape) + 6.0 / shape),
+        )
+        for a, d in enumerate(gaps):
+            mass = 0.0
+            for q in range(_NODES):
+                z, node = low + (high - low) * q / (_NODES - 1), out[a, first + q]
+                node[0] = math.exp(shape * (z - math.expm1(z)))
+                node[1] = gaussians.means[k, d] + gaussians.deviations[k, d, n]
+                node[2] = gaussians.vector[a] / (mean * math.exp(z))
+                mass += node[0]
+            for q in range(_NODES):
+                out[a, first + q, 0] *= share / mass
+
+
+class _DfUpdates(Struct):
+    """The prior adds power log df - rate df."""
+
+    students: StudentTs
+    counts: Floats
+    power: float
+    rate: float
+
+    @kernel
+    def maximise(self, _: Floats, __: Floats) -> float:
+        """By bisection, since the slope only falls."""
+        low, high = _DF_RANGE
+        for _step in range(_BISECTIONS):
+            df = math.sqrt(low * high)
+            rises = self.students.df_slope(self.counts, df) + self.power / df > self.rate
+            low, high = (df, high) if rises else (low, df)
+        self.students.df[0] = low
+        return 0.0
+
+    @kernel
+    def _log_density(self, log_df: float) -> float:
+        half, n_rows = 0.5 * math.exp(log_df), 0.0
+        for count in self.counts:
+            n_rows += count
+        own = n_rows * (half * math.log(half) - math.lgamma(half) - half)
+        return (
+            own - half * (self.students.spread[0] + 2.0 * self.rate) + (self.power + 1.0) * log_df
+        )
+
+    @kernel
+    def draw(self, rng: Generator, _: Floats, __: Floats) -> float:
+        """A slice update of log df, which shrinks an interval of fixed width (Neal, 2003)."""
+        current = math.log(self.students.df[0])
+        level = self._log_density(current) + math.log(1.0 - rng.random())
+        low = current - 4.0 * rng.random()
+        high = low + 4.0
+        for _step in range(_BISECTIONS):
+            trial = low + (high - low) * rng.random()
+            if self._log_density(trial) >= level:
+                self.students.df[0] = math.exp(trial)
+                break
+            low, high = (trial, high) if trial < current else (low, trial)
+        return 0.0
+
+
+class StudentTEmission(GaussianEmission):
+    """Its `covariances` are scale matrices."""
+
+    likelihoods = ("student_t",)
+    names = *GaussianEmission.names, "df"
+    has_light_tails = False
+    has_latents = True
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        df = Parameter((), (), pm.Gamma, LogVariance(np.sqrt(_TYPICAL_DF)))
+        return super().parameters | {"df": df}
+
+    @property
+    def default_prior(self) -> Hyperparameters:
+        alpha, beta = map(np.array, _DF_PRIOR)
+        return super().default_prior | {"df": {"alpha": alpha, "beta": beta}}
+
+    def log_density(self, cells: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        """The Gaussian's at two scales, c - d / 2 and c - d / 4 - p log(2) / 2, give c and d."""
+        seen, df = observed_cells(cells)[1], values["df"]
+        half = len(self.columns) / 2 if seen is None else seen.sum(axis=-1, keepdims=True) / 2
+        narrow = super().log_density(cells, values)
+        wide = super().log_density(cells, {**values, "covariances": 2 * values["covariances"]})
+        distance = 4 * (wide - narrow + half * math.log(2))
+        constant = pt.gammaln(df / 2 + half) - pt.gammaln(df / 2) - half * pt.log(df / 2)
+        return narrow + distance / 2 + constant - (df / 2 + half) * pt.log1p(distance / df)
+
+    def _errors(self, values: Draws, chosen: Ints, labels: Ints, rng: Generator) -> Floats:
+        df = values["df"][chosen, None]
+        return super()._errors(values, chosen, labels, rng) * np.sqrt(df / rng.chisquare(df))
+
+    @property
+    def n_statistics(self) -> int:
+        return super().n_statistics + self.count * (1 + len(self.columns)) + 1
+
+    def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
+        count, size = self.count, len(self.columns)
+        own, masses, absent, last = np.split(
+            statistics, np.cumsum([super().n_statistics, count, count * size])
+        )
+        return StudentTs(
+            super().workspace(tiles, values, own, goal),
+            tiles,
+            df=values[-1:],
+            most_df=math.inf if goal is None else _DF_RANGE[1],
+            observed=aligned_zeros(TILE),
+            distances=aligned_zeros(count, TILE),
+            constants=np.zeros(size + 1),
+            offsets=np.zeros(size + 1),
+            masses=masses,
+            absent=absent.reshape(count, size),
+            spread=last,
+            weighted=aligned_zeros(TILE),
+        )
+
+    def _weighted(self, workspace: Any, counts: Floats) -> tuple[Gaussians, Floats, Floats]:
+        return workspace.gaussians, workspace.masses, workspace.absent
+
+    def updates(
+        self,
+        workspace: Any,
+        counts: Floats,
+        prior: Hyperparameters,
+        goal: Goal | None,
+        names: Collection[str],
+        update: Overrelaxation,
+    ) -> list[Struct]:
+        own = GIG.of(self.parameters["df"], prior["df"])
+        power, rate = float(own.power) + (goal is Goal.UNCONSTRAINED), float(own.rate)
+        df = _DfUpdates(workspace, counts, *((0, 0) if goal is Goal.LIKELIHOOD else (power, rate)))
+        return super().updates(workspace, counts, prior, goal, names, update) + [df] * (
+            "df" in names
+        )
+
+    @property
+    def pooled(self) -> dict[str, Floats]:
+        return super().pooled | {"df": np.array(_TYPICAL_DF)}
+
+    @property
+    def units(self) -> dict[str, Floats]:
+        return super().units | {"df": np.array(_TYPICAL_DF)}
+
+    def points(self) -> Floats:
+        """By ranks, so that a wild cell draws no start to itself."""
+        ranks = pd.DataFrame(self.table.values).rank(pct=True).to_numpy()
+        return np.nan_to_num((ranks - 0.5) * math.sqrt(12))
+
+    def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
+        return fitted.summarise(self, self.count * _NODES, tail), xr.Dataset()

@@ -1,0 +1,56 @@
+"""Every family, by the name that its results carry. One is imported only when it is needed."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from pplatent._model.family import Family
+
+# Where each is, under this folder.
+FAMILIES = {
+    "gaussian_mixture": "mixture.family.GaussianMixtureFamily",
+    "mixture": "mixture.general.MixtureFamily",
+    "ppca": "factor.family.PPCAFamily",
+    "factor_analysis": "factor.family.FactorAnalysisFamily",
+    "ica": "ica.noise_free.NoiseFreeICAFamily",
+    "noisy_ica": "ica.noisy.NoisyICAFamily",
+    "state_space": "statespace.general.GeneralFamily",
+    "structural": "statespace.structural.StructuralFamily",
+    "dynamic_factor": "statespace.dynamic_factor.DynamicFactorFamily",
+    "neural_latent": "neural.family.NeuralFamily",
+}
+# Those that can be fitted to rows that are not in memory.
+_SUMMED = {
+    "gaussian_mixture": "mixture.summed.SummedMixture",
+    "ppca": "factor.summed.SummedPPCA",
+    "factor_analysis": "factor.summed.SummedFactorAnalysis",
+}
+_registered: dict[str, type[Family]] = {}
+
+
+def register(family: type[Family]) -> None:
+    """Add a family that is defined outside the package."""
+    _registered[family.name] = family
+
+
+def _load(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)
+
+
+def family_named(name: str) -> type[Family]:
+    return _registered.get(name) or _load(FAMILIES[name])
+
+
+def summed_named(name: str) -> Any:
+    """The family's `Summed` form, or None."""
+    return _load(_SUMMED[name]) if name in _SUMMED else None
+
+
+def families_in_use() -> Iterator[type[Family]]:
+    """Those whose likelihood a model can hold, because their folder has been imported."""
+    yield from _registered.values()
+    for path in FAMILIES.values():
+        if f"{__package__}.{path.partition('.')[0]}" in sys.modules:
+            yield _load(path)

@@ -1,1 +1,0 @@
-"""Variational Bayes for state-space models."""

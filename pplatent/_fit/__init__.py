@@ -1,0 +1,1 @@
+"""EM, MAP, variational Bayes and streams."""

@@ -1,1 +1,0 @@
-"""The verbs that run inference. They know the family interface, and never a family."""

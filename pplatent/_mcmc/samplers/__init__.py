@@ -1,0 +1,1 @@
+"""One file for each sampler: its transition, its tuning and its options."""

@@ -1,0 +1,177 @@
+"""Gibbs sampling: the best exact update that each variable allows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pymc as pm
+
+from pplatent._arguments import Seed, name_of, number_between, quoted
+from pplatent._findings import Finding, note
+from pplatent._mcmc.adaptation import Slice
+from pplatent._mcmc.conjugacy import Finder, Update
+from pplatent._mcmc.family_moves import DrawLatents, Relabel
+from pplatent._mcmc.sampler import (
+    Plan,
+    Sampler,
+    adaptation,
+    check_entrywise,
+    in_turn,
+    refresh,
+    state,
+)
+from pplatent._mcmc.slice import IntegerSlice
+from pplatent._mcmc.step import Step
+from pplatent._mcmc.sweep import ConjugateSweep
+from pplatent._mcmc.users_functions import UsersConditional
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.modes import ModeSearch
+from pplatent._targets.target import Target
+
+_OVERRELAX_IF_TRUE = 0.8
+_OVERRELAXED = {"conjugate", "conjugate normal", "conjugate or slice"}
+
+
+@dataclass(frozen=True)
+class GibbsSampler(Sampler):
+    name = "gibbs"
+    conditionals: Mapping[Any, Callable[..., Any]] | None = None
+    overrelax: float = 0.0
+    blocked: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.overrelax, bool):
+            number_between("overrelax", self.overrelax, -1, 1)
+        given = self.conditionals or {}
+        if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+            raise TypeError(
+                "`conditionals` must map a variable's name, or a tuple of names, to a function "
+                "(point, rng) that draws from their conditional distribution."
+            )
+
+    @property
+    def works_on_values(self) -> bool:
+        return bool(self.conditionals)
+
+    @property
+    def correlation(self) -> float:
+        return -abs(_OVERRELAX_IF_TRUE if self.overrelax is True else float(self.overrelax))
+
+    def _users(self) -> dict[tuple[str, ...], Callable[..., Any]]:
+        blocks = {}
+        for key, draw in (self.conditionals or {}).items():
+            variables = key if isinstance(key, tuple) else (key,)
+            blocks[tuple(map(name_of, variables))] = draw
+        return blocks
+
+    def check(self, target: Target, names: tuple[str, ...]) -> None:
+        given = [name for block in self._users() for name in block]
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(
+                f"`conditionals` names {quoted(unknown)}, but the variables to sample are "
+                f"{quoted(names)}."
+            )
+        check_entrywise(target, tuple(name for name in names if name not in given))
+
+    def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
+        updates = [
+            Update(block, "user's conditional", partial(UsersConditional, target, block, draw))
+            for block, draw in self._users().items()
+        ]
+
+        def rest() -> tuple[str, ...]:
+            return tuple(n for n in names if not any(n in update.names for update in updates))
+
+        updates += self._family_updates(target, rest())
+        if target.compiled and not rest():
+            return Plan(updates[0].make, "compiled Gibbs", dict.fromkeys(names, updates[0].kind))
+        if rest():
+            updates += Finder(target, search, self.correlation).updates(rest(), self.blocked)
+        updates += _slices(target, rest(), search)
+        makers = [update.make for update in updates]
+        whole_model = len(names) == len(target.space.layout.shapes)
+        if whole_model and search.relabellings_matter and not target.compiled:
+            makers.append(partial(Relabel, target))
+        kinds = {name: update.kind for update in updates for name in update.names}
+        description = f"Gibbs with {', '.join(dict.fromkeys(kinds.values()))} updates"
+        kinds = {name: kinds[name] for name in names}
+        return Plan(
+            in_turn([*makers, refresh(target)]), description, kinds, self._notes(target, kinds)
+        )
+
+    def _family_updates(self, target: Target, names: tuple[str, ...]) -> list[Update]:
+        """The family's sweep draws latents of its own, so explicit ones must then be redrawn."""
+        reading, family = target.reading, target.marginal
+        if reading is None or family is None or target.sweeps.unavailable:
+            return []
+        swept, latent = tuple(n for n in names if n in reading.conjugate), family.latent_name
+        kind = target.sweeps.kind
+        sweep = Update(
+            swept, kind, lambda: ConjugateSweep.of(target, swept, Overrelaxation(self.correlation))
+        )
+        updates = [sweep] if swept else []
+        if not family.has_explicit_latents or target.compiled:
+            return updates
+        if latent in names and reading.latent_is_private:
+            return [*updates, Update((latent,), "conjugate", partial(DrawLatents, target))]
+        return []
+
+    def _notes(self, target: Target, kinds: dict[str, str]) -> list[Finding]:
+        notes, reading, family = [], target.reading, target.marginal
+        reason = reading and family and (reading.changes or target.sweeps.unavailable)
+        if reason and "slice" in kinds.values():
+            notes.append(note(f"Some variables got slower slice updates, because {reason}."))
+        if self.overrelax and not _OVERRELAXED & set(kinds.values()):
+            notes.append(note("`overrelax` had no effect: no conditional is Gaussian."))
+        return notes
+
+
+def _slices(target: Target, names: tuple[str, ...], search: ModeSearch) -> list[Update]:
+    updates, whole = [], tuple(name for name in names if name in target.space.discrete)
+    if real := tuple(name for name in names if name not in whole):
+        updates.append(Update(real, "slice", lambda: Slice(adaptation(target, real, search))))
+    if whole:
+        updates.append(Update(whole, "slice", lambda: IntegerSlice(state(target, whole, False))))
+    return updates
+
+
+class Gibbs(Step):
+    """Gibbs sampling, for `pm.sample(step=...)` or as the `method` of `pplatent.sample`.
+
+    Each variable gets the first of these that applies, and `updates` says which: your own
+    conditional; its family's compiled sweep; a conjugate draw (normal, gamma, inverse-gamma, beta
+    or Dirichlet); enumeration of its values; a slice update.
+
+    Parameters
+    ----------
+    vars
+        The variables to update; by default all.
+    conditionals
+        Maps a variable's name, or a tuple of names, to a function ``(point, rng)`` that returns a
+        draw from their conditional: one value, or a tuple or dict of them. `point` holds every
+        free variable's value by name, untransformed.
+    overrelax
+        Adler's over-relaxation of Gaussian conditionals, and of all of a family's: a new value's
+        correlation with the old is minus this. From 0, which is none, to just below 1; the sign
+        is ignored, and True means 0.8.
+    blocked
+        Whether variables that are jointly Gaussian given the rest are drawn together.
+    thin
+        Transitions for each draw after warm-up.
+    """
+
+    name = "gibbs"
+
+    def __init__(
+        self,
+        vars: Any = None,
+        *,
+        conditionals: Mapping[Any, Callable[..., Any]] | None = None,
+        overrelax: float = 0.0,
+        blocked: bool = True,
+        thin: int = 1,
+        model: pm.Model | None = None,
+        rng: Seed = None,
+    ) -> None:
+        super().__init__(GibbsSampler(conditionals, overrelax, blocked), vars, model, thin, rng)

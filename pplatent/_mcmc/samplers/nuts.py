@@ -1,0 +1,77 @@
+"""NUTS, by nutpie, on the same compiled densities as the other samplers."""
+
+from dataclasses import dataclass
+
+from numpy.random import Generator
+
+from pplatent._arguments import number_between, whole_number, within_memory
+from pplatent._mcmc.driver import Stats
+from pplatent._mcmc.sampler import check_differentiable
+from pplatent._numerics.arrays import Floats
+from pplatent._pymc import nutpie
+from pplatent._targets.target import Target
+
+_NUTPIES_STATS = 24
+
+
+@dataclass(frozen=True)
+class Nuts:
+    name = "nuts"
+    needs_gradient = True
+    works_on_values = False
+    target_accept: float = 0.8
+    max_treedepth: int = 10
+
+    def __post_init__(self) -> None:
+        number_between("target_accept", self.target_accept, 0, 1)
+        whole_number("max_treedepth", self.max_treedepth)
+
+    def choose_coordinates(self, target: Target) -> None:
+        """The model's own, since the edge of identified coordinates would cause divergences."""
+
+    def check(self, target: Target, names: tuple[str, ...]) -> None:
+        check_differentiable(target, names, "NUTS")
+
+    def check_memory(self, transitions: int, size: int) -> None:
+        within_memory(
+            f"NUTS keeps all its {transitions:,} transitions until it ends, and they",
+            transitions * (size + _NUTPIES_STATS),
+            "Lower `thin`, `tune` or `draws`.",
+        )
+
+    def runner(
+        self, target: Target, start: Floats, rng: Generator, out: Floats, tune: int, thin: int
+    ) -> "NutsRunner":
+        chain = nutpie.Nuts(
+            target.space.density(gradient=True),
+            start,
+            draws=len(out) * thin,
+            tune=max(tune, 1),  # nutpie cannot run without warm-up
+            seed=int(rng.integers(2**63)),
+            target_accept=self.target_accept,
+            maxdepth=self.max_treedepth,
+        )
+        return NutsRunner(chain, out, tune, thin)
+
+
+class NutsRunner:
+    def __init__(self, chain: nutpie.Nuts, out: Floats, tune: int, thin: int) -> None:
+        self._chain, self._out, self._tune, self._thin = chain, out, tune, thin
+        self.iterations = 0
+
+    def run_for(self, seconds: float) -> bool:
+        finished, done = self._chain.run_for(seconds), self._chain.iterations
+        self.iterations = min(done, self._tune) + max(done - self._tune, 0) // self._thin
+        return finished
+
+    def collect(self) -> Stats:
+        positions, stats = self._chain.collect()
+        length, thin = len(positions) // self._thin, self._thin
+        groups = {name: stat[: length * thin].reshape(length, thin) for name, stat in stats.items()}
+        thinned = {name: group[:, -1] for name, group in groups.items()}
+        if length:  # a skipped transition's cost and divergence still count
+            thinned["n_evaluations"] = groups["n_evaluations"].sum(axis=1).astype("int64")
+            thinned["diverging"] = groups["diverging"].any(axis=1)
+            thinned["acceptance_rate"] = groups["acceptance_rate"].mean(axis=1)
+        self._out[:length, : positions.shape[1]] = positions[thin - 1 :: thin]
+        return thinned

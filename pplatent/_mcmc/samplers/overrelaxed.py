@@ -1,0 +1,79 @@
+"""A family's Gibbs sweeps, repeated and over-relaxed as far as warm-up finds useful."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from pplatent._mcmc.sweep import ConjugateSweep
+from pplatent._mcmc.tuner import Candidate, Pace, correlation_in
+from pplatent._model.capabilities import Sparse
+from pplatent._numerics.arrays import Floats
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.target import Target
+
+_TOLERABLE_CORRELATION = 0.2
+# Stronger over-relaxation would help the means at the cost of the variances.
+_CORRELATION_OF_FAST_COORDINATES = -0.5
+_LEFT_OF_AN_OSCILLATION = 0.25
+# Multiplications for one stored draw that nobody would notice.
+_LIGHT_WORK = 5e5
+
+
+class OverrelaxedSweeps(Candidate):
+    """Over-relaxation by alpha turns a sweep's correlation rho into rho + alpha (1 - rho).
+
+    Repeats are odd, so that fast coordinates stay anticorrelated. If the latents are over-relaxed
+    too, the chain gains momentum, and its autocorrelation time falls to about the square root.
+    """
+
+    learns_from_every_coordinate = False
+
+    def __init__(self, target: Target, names: tuple[str, ...], pass_cost: float) -> None:
+        super().__init__(pass_cost)
+        self._update = Overrelaxation(0.0)
+        self.sweep = ConjugateSweep.of(target, names, self._update)
+        self.transition, self._settings = self.sweep.transition, dict[str, float]()
+        self._light = min(int(_LIGHT_WORK / pass_cost), self.most_passes)
+        self._has_momentum = target.sweeps.overrelaxes_latents
+        self._is_sparse = Sparse.of(target.family).is_sparse
+
+    def learn(self, positions: Floats, stats: Floats) -> None:
+        self.windows.append(positions)
+
+    def freeze(self, positions: Floats, stats: Floats) -> None:
+        self.windows.append(positions)
+
+    def pace(self, chains: Sequence[Self]) -> Pace:
+        """Slow sweeps mean rare excursions, which warm-up underrates: be safe where it is cheap."""
+        plain = correlation_in(chains)
+        if self._has_momentum:
+            time = math.sqrt((1 + plain) / (1 - plain))
+            pace = Pace(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)
+            margin = min(pace.repeats + 4, self._light) if pace.repeats > 2 else 0
+        else:
+            repeats = np.arange(1.0, self.most_passes + 1, 2)
+            correlations = plain + self._overrelaxation(repeats) * (1 - plain)
+            pace = Pace.least(repeats, correlations, 1.0, _TOLERABLE_CORRELATION)
+            margin = min(5 * pace.repeats, self._light) | 1 if pace.repeats > 3 else 0
+        if self._is_sparse:  # a spare component wakes too seldom for warm-up to see it
+            margin = max(margin, self._light | 1)
+        return Pace(max(pace.repeats, margin), pace.cost, is_firm=margin >= 3 * pace.repeats)
+
+    def _overrelaxation(self, repeats: Floats | int) -> Floats:
+        """With momentum every coordinate oscillates, and must be damped by the next draw."""
+        if self._has_momentum:
+            least = 0.6 if repeats == 1 else 0
+            return -np.clip(np.power(_LEFT_OF_AN_OSCILLATION, 1 / repeats), least, 0.98)
+        return -np.minimum(np.power(-_CORRELATION_OF_FAST_COORDINATES, 1 / repeats), 0.9)
+
+    def adopt(self, pace: Pace) -> None:
+        correlation = float(self._overrelaxation(pace.repeats))
+        self._settings = {"sweeps": pace.repeats, "overrelax": correlation}
+        self._update.poke("correlation", correlation)
+        self.sweep.repeat(pace.repeats)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return self._settings

@@ -1,0 +1,67 @@
+"""From a family to a PyMC model."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pplatent._arguments import quoted
+from pplatent._blocks.priors.reading import conjugate_prior, users_prior
+from pplatent._data.digest import AbsentRows
+from pplatent._jit.clock import compiling
+from pplatent._model.family import Family
+from pplatent._pymc.bridge import constant_sharing, mark_as_default, register
+
+# PyMC keeps labels as a tuple of Python objects, which for a long table outweighs the data.
+_MOST_POSITIONS_LISTED = 100_000
+
+
+def build_model(
+    family: Family, priors: Mapping[str, Any] | None, users_priors: Collection[str] = ()
+) -> pm.Model:
+    """`users_priors` names those of the family's own priors that a user once gave."""
+    priors = {} if priors is None else priors
+    if not isinstance(priors, Mapping):
+        raise TypeError("`priors` must be a dict from variables' names to PyMC distributions.")
+    family.check()
+    if unknown := [name for name in priors if name not in family.parameters]:
+        raise ValueError(
+            f"`priors` names {quoted(unknown)}, but the variables are {quoted(family.parameters)}."
+        )
+    table = family.table
+    values = np.zeros((0, len(table.columns))) if isinstance(table, AbsentRows) else table.values
+    with compiling, pm.Model(model=None) as model:
+        if isinstance(table, AbsentRows):
+            model.add_coord(family.row_dim, length=table.digest.n_rows)
+        elif table.rows is None and len(table.values) > _MOST_POSITIONS_LISTED:
+            model.add_coord(family.row_dim, length=len(table.values))
+        else:
+            model.add_coord(family.row_dim, _python_labels(table.row_labels))
+        for dim, labels in family.coords.items():
+            model.add_coord(dim, _python_labels(labels))
+        variables = {}
+        for name, parameter in family.parameters.items():
+            if name in priors:
+                prior, transform = users_prior(name, parameter, priors[name])
+            else:
+                prior, transform = (
+                    conjugate_prior(parameter, family.prior[name]),
+                    parameter.transform,
+                )
+            variables[name] = register(model, name, prior, parameter.dims, transform)
+            if name not in priors and name not in users_priors:
+                mark_as_default(variables[name])
+        family.observe(model, variables, constant_sharing(values))
+    return model
+
+
+def check_sparse(priors: Mapping[str, Any] | None, name: str) -> None:
+    if priors is not None and name in priors:
+        raise ValueError(
+            f"`sparse=True` sets the prior of {name!r}, and so does `priors`. Give only one."
+        )
+
+
+def _python_labels(labels: Any) -> list[Any]:
+    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()

@@ -1,0 +1,175 @@
+"""What a family may offer beyond its likelihood. It takes a capability as a further base class.
+
+Each capability's own methods are those of a family that lacks it, so `Sparse.of(family).is_sparse`
+can be asked of any family. `Symmetric`, `TimeSeries` and `Summed` have files of their own.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from pplatent._arguments import Seed
+from pplatent._findings import Finding
+from pplatent._model.family import Family, LatentPosterior
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.averaging import Vectors
+from pplatent._numerics.callbacks import Function, Transition
+from pplatent._numerics.overrelaxation import Overrelaxation
+
+if TYPE_CHECKING:
+    from pplatent._model.variational import Approximation
+
+
+class Capability:
+    @classmethod
+    def of(cls, family: object) -> Self:
+        """The family, or a stand-in if it lacks this capability."""
+        return family if isinstance(family, cls) else cls()
+
+
+class Mixing(Enum):
+    """How well a family's sweeps mix, which tells the default sampler what to try."""
+
+    FAST = auto()  # sweeps first, and Hamiltonian moves if warm-up finds them slow
+    SLOW = auto()  # moves on the marginal likelihood, and sweeps only if there is no sound mode
+    FUNNEL = auto()  # the same, but only sweeps cross the posterior's funnel
+    POOR = auto()  # Hamiltonian moves alone, in coordinates of about one standard error
+
+
+@dataclass(frozen=True)
+class Sweeps:
+    """What the samplers must know of a family's sweeps, on its present data and priors.
+
+    unavailable           why they would not be exact, if they would not
+    kind                  what results call their updates
+    returns_likelihood    whether a sweep returns the new log-likelihood, or else any finite number
+    overrelaxes_latents   whether over-relaxation applies to the latents too
+    """
+
+    unavailable: str | None = None
+    mixing: Mixing = Mixing.FAST
+    kind: str = "conjugate"
+    returns_likelihood: bool = True
+    overrelaxes_latents: bool = False
+
+
+class Sweeping(Capability):
+    """A family with a Gibbs sweep: latents given the parameters, and those given the latents."""
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return Sweeps("the family has no conjugate updates", Mixing.POOR)
+
+    def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
+        """A move of the parameter vector that changes the named parameters."""
+        raise NotImplementedError
+
+    def has_long_tail(self, variances: dict[str, Floats]) -> bool:
+        """Whether a Gaussian at the mode, with these unconstrained variances, would miss a tail."""
+        return False
+
+    def draw_explicit_latents(self, parameters: Vectors, rng: Generator) -> NDArray[Any]:
+        """If they may be explicit: the latents given each of the parameter vectors (S, P)."""
+        raise NotImplementedError
+
+
+class MeanField(Capability):
+    """A family with coordinate-ascent updates. Variational Bayes fits any other with a Gaussian."""
+
+    def approximation(self) -> "Approximation | None":
+        return None
+
+    def mean_field_findings(self, parameters: Vectors) -> list[Finding] | None:
+        """Findings to take the usual ones' place, where those would trust the draws' spread."""
+        return None
+
+
+class Sparse(Capability):
+    """A family whose prior can switch spare components off."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether this prior does. Modes then say little about mass."""
+        return False
+
+    def effective_sizes(self, parameters: Floats) -> Ints:
+        """How many components each of the parameter vectors (S, P) has in use."""
+        raise ValueError(
+            "Only mixtures and factor models switch components off. For this model, compare sizes "
+            "with `select`."
+        )
+
+
+class Estimated(Capability):
+    """A family whose rows' densities may be Monte Carlo estimates."""
+
+    @property
+    def why_estimated(self) -> str | None:
+        """None if `likelihood` is exact. Sweeps are exact in either case."""
+        return None
+
+    def partly_collapsed(self) -> tuple[Transition, Function]:
+        """A whole sweep, and a likelihood that is exact given the discrete latents it drew."""
+        raise NotImplementedError
+
+    def row_log_density_error(self, parameters: Vectors) -> Floats | None:
+        """The standard error (N) of `row_log_densities`, if they are estimates."""
+        return None
+
+    def reseed(self, random_seed: Seed) -> None:
+        """Take the queries' random numbers from this seed."""
+
+
+class Collapsing(Capability):
+    """A family whose density can shrink onto some of the data, and so grow without bound."""
+
+    # Why every start of EM may collapse, and what to do.
+    collapse: ClassVar[str] = 'the likelihood has no maximum. Use fit(model, "map") or `sample`'
+
+    @property
+    def has_one_scale(self) -> bool:
+        """Whether one variance serves all columns."""
+        return False
+
+    def light_tailed_columns(self) -> Ints | None:
+        """Those in which one wild cell can spoil the fit; None for all."""
+        return None
+
+    def least_sd(self, parameters: Floats) -> Floats | float:
+        """For each column, a width that the density is known to be no narrower than."""
+        return 0.0
+
+    def check_posterior(self) -> None:
+        """Refuse to sample, if the data leave the posterior improper under these priors."""
+
+    def collapsed_columns(self, points: Iterable[Floats]) -> Ints:
+        """The columns onto whose ties the density has shrunk, at points where climbs collapsed."""
+        return np.arange(0)
+
+    def is_spike(self, parameters: Floats) -> bool:
+        """Whether a climb that ended here had found an unbounded density with little mass."""
+        return False
+
+
+class ExactLatents(Capability):
+    """A family whose latents have a posterior in closed form, for `elbo` and `e_step`."""
+
+    def latent_posterior(self) -> Callable[..., LatentPosterior]:
+        """It takes the parameters by name, in the right shapes but otherwise unchecked."""
+        raise ValueError(
+            "`elbo` and `e_step` serve `gaussian_mixture`, `ppca` and `factor_analysis`, not this "
+            "model. Use `latents` for its latent variables."
+        )
+
+
+class Separable(Capability):
+    """A family whose rows are sums of parts."""
+
+    def without_components(self, exclude: Any) -> Family:
+        """The family whose denoised predictions leave out the components that a user names."""
+        raise ValueError("`exclude` leaves out sources of `ica`, and this model has none.")

@@ -1,0 +1,1 @@
+"""Every semi-private use of PyMC, PyTensor, ArviZ and nutpie."""

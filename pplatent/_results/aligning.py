@@ -1,0 +1,67 @@
+"""Bring draws into line, as far as their model is symmetric."""
+
+from numpy.random import Generator
+
+from pplatent._findings import Finding, note, problem
+from pplatent._model.capabilities import Sweeping
+from pplatent._model.family import Draws
+from pplatent._model.rotations import OBLIQUE
+from pplatent._model.symmetry import Alignment, Symmetric
+from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import batches
+from pplatent._targets.target import Target
+
+
+def aligned(
+    target: Target, values: Draws, log_density: Floats, reference: Draws | None
+) -> tuple[Alignment | None, list[Finding]]:
+    """Align `values` in place, as far as the model is symmetric.
+
+    Returns what was applied, and the reason for anything left undone.
+    """
+    findings: list[Finding] = []
+    for symmetry in target.symmetries() if target.family else ():
+        transformations = symmetry.match(values, log_density, reference)
+        reason = target.asymmetry(symmetry, values, transformations)
+        if reason is None:
+            alignment = Alignment(symmetry, transformations)
+            apply_in_place(target, alignment, values)
+            only = f"aligned over {symmetry.extent} only"
+            findings = [note(f.text.replace("left as sampled", only)) for f in findings]
+            return alignment, findings and findings + _unapplied_rotation(target)
+        findings = findings or [note(f"Components were left as sampled, because {reason}.")]
+    values |= Symmetric.of(target.family).derived(values, None)
+    return None, findings and findings + _unapplied_rotation(target)
+
+
+def _unapplied_rotation(target: Target) -> list[Finding]:
+    """For a model that fixes its factors' orientation. A criterion asked for in vain warns."""
+    assert target.family is not None
+    family, asked = target.family, target.family.options.get("rotation", "none")
+    if asked == "none" or family.options.get("n_components") == 1:
+        return []
+    cause = "The priors or added terms fix the orientation of `loadings`"
+    if asked in OBLIQUE:
+        return [note(f"{cause}. The {asked} rotation of each draw is in `pattern`.")]
+    text = f"{cause}, so rotation={asked!r} was not applied."
+    if asked == Symmetric.of(family).default_rotation:
+        return [note(text)]
+    return [problem(f"{text} Leave `rotation` out, or use priors that treat all factors alike.")]
+
+
+def apply_in_place(target: Target, alignment: Alignment, values: Draws) -> None:
+    transformations = alignment.transformations
+    assert target.reading is not None
+    for span in batches(len(transformations), sum(drawn[0].size for drawn in values.values())):
+        before = {name: drawn[span] for name, drawn in values.items()}
+        for name, after in target.transformed(before, transformations[span]).items():
+            if after is not before[name]:
+                values[name][span] = after
+    values |= Symmetric.of(target.family).derived(values, alignment)
+
+
+def add_explicit_latents(target: Target, values: Draws, rng: Generator) -> None:
+    family = target.marginal
+    if family and target.draws_latents_afterwards and family.latent_name not in values:
+        parameters = family.layout.join(values, (len(next(iter(values.values()))),))
+        values[family.latent_name] = Sweeping.of(family).draw_explicit_latents(parameters, rng)

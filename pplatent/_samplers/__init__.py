@@ -1,1 +1,0 @@
-"""Samplers as recipes: which moves a target gets. Both drivers build their chains from these."""

@@ -1,1 +1,0 @@
-"""The samplers as PyMC step methods."""

@@ -1,0 +1,380 @@
+"""Where a posterior's mass lies: its modes, their shares, and starting points for chains."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+from numpy.random import Generator
+from scipy.special import softmax
+
+from pplatent._blocks.parameter import Goal
+from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.capabilities import Collapsing, MeanField, Sparse, Sweeping
+from pplatent._model.family import Draws
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.symmetry import Symmetric
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.averaging import evenly_thinned
+from pplatent._numerics.callbacks import Function, Transition, move
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._optimise.search import Search
+from pplatent._progress import Progress
+from pplatent._targets.laplace import Laplace, laplace
+from pplatent._targets.model_space import ModelSpace
+from pplatent._targets.spaces import mode_tolerance
+from pplatent._targets.starts import check_start, with_values
+from pplatent._targets.target import Target
+
+_DISPERSION = 2.0
+_MOST_MODES = 6
+# How far from PyMC's initial point each opposite pair of starts may lie.
+_REACHES = 2.0, 2.0, 2.0, 4.0
+_FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
+_RIVAL_SHARE = 0.05
+_DRAWS_TRACED = 100
+_WORTH_TRACING = 0.005
+_TRIES_TO_START = 10
+
+
+@dataclass
+class Mode:
+    position: Floats
+    log_density: float
+    density: Function
+    is_a_ring: bool
+
+    @cached_property
+    def laplace(self) -> Laplace | None:
+        return None if self.is_a_ring else laplace(self.density, self.position)
+
+
+class ModeSearch:
+    """`modes` are distinct, the most massive first. There are none if the search was unsound."""
+
+    def __init__(
+        self,
+        target: Target,
+        rng: Generator,
+        progressbar: bool,
+        given: Draws | None = None,
+        n_init: int | None = None,
+    ) -> None:
+        """`given` are a user's starting values, which the search sets out from too."""
+        self._n_init, self.n_starts = n_init, 1
+        self._target, self._space = target, target.space
+        self.symmetric = self._gets_aligned = False
+        self.relabellings_matter = False
+        with Progress("Looking for modes", progressbar) as progress:
+            if isinstance(target.family, AmortisedFamily):
+                # A joint mode of weights and latents lies in a funnel's neck, far from the mass.
+                self.centre, starts = self._placed(target.family.rough_values(rng)), []
+            elif target.marginal is None:
+                assert isinstance(self._space, ModelSpace)
+                self.centre = with_values(self._space, self._space.initial, given)
+                starts = [self.centre, *self._opposite_pairs(rng)]
+            else:
+                starts = self._family_starts(target.marginal, rng, progress)
+                self.centre = starts[0]
+            sparse = Sparse.of(target.family).is_sparse
+            self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
+            self._has_all_modes = target.family is None and self._complete(rng, progress)
+        if (family := target.marginal) and self._found_a_spike(family):
+            self.modes = self._weigh([])
+            plain = next(family.objective(Goal.UNCONSTRAINED).starts(rng))
+            self.centre = self._embed(family, plain, rng)
+        if self.modes:
+            self.centre = self.modes[0].position
+
+    def _opposite_pairs(self, rng: Generator) -> list[Floats]:
+        """Starts on both sides of the centre in every coordinate."""
+        reaches = _REACHES if self._space.has_gradient else _REACHES[:1]
+        starts = [self._jitter(rng, reach) for reach in reaches]
+        return starts + [2 * self.centre - start for start in starts]
+
+    def _complete(self, rng: Generator, progress: Progress) -> bool:
+        """If there are rivals, search on. Whether a whole round of starts then found no more."""
+        for _ in range(_FURTHER_ROUNDS):
+            if (count := self._count(_WORTH_TRACING)) < 2:
+                break
+            starts = [mode.position for mode in self.modes]
+            for _ in range(_REPEATS_IN_A_ROUND):
+                starts += self._opposite_pairs(rng)
+            self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
+            if self._count(_WORTH_TRACING) <= count:
+                return True
+        return False
+
+    def _count(self, least_share: float) -> int:
+        return int(np.count_nonzero(self.shares >= least_share))
+
+    @property
+    def shares_to_jump_by(self) -> Floats:
+        """Those of the leading modes; none if there is no rival, or there may be more of them.
+
+        Chains that jumped among only some of the modes would agree, and hide the others.
+        """
+        count = self._count(_WORTH_TRACING)
+        can_jump = self._has_all_modes and count > 1 and not len(self._angles)
+        return self.shares[: count if can_jump else 0]
+
+    def around_each_rival(self) -> list["ModeSearch"]:
+        """This search, and then one for each serious rival, in which that mode comes first."""
+        searches = [self]
+        for at in range(1, self._count(_RIVAL_SHARE)):
+            searches.append(other := copy.copy(self))
+            other.modes, other.shares = self.modes[at : at + 1], np.ones(1)
+            other.centre = self.modes[at].position
+        return searches
+
+    def _family_starts(
+        self, family: MarginalFamily, rng: Generator, progress: Progress
+    ) -> list[Floats]:
+        """The family's own modes; with a changed model they are only places to climb from."""
+        tops, self.n_starts = _family_modes(family, self._n_init, rng, progress)
+        self._target.centre_on(tops[0])
+        self._space = self._target.space
+        starts = np.array([self._embed(family, top, rng) for top in tops])
+        # Two copies of the best, to see whether the labels matter a little way off the mode too.
+        near = starts[0] + rng.normal(0, 0.01, (2, starts.shape[1])) * self._continuous
+        probes = self._space.to_values(np.vstack([starts, near]))
+        kept = [
+            not self._target.asymmetry(symmetry, probes) for symmetry in self._target.symmetries()
+        ]
+        self.symmetric = all(kept[:1]) and Symmetric.of(family).likelihood_is_symmetric
+        self._gets_aligned = any(kept)
+        if self.symmetric:
+            return list(starts)
+        ranked = [self._best_relabellings(start) for start in starts]
+        best = max(ranked, key=lambda points: float(self._space.log_density(points[0])))
+        logps = self._space.log_density(best)
+        rivals = logps[1:][~(self._gets_aligned & (logps[1:] > logps[0] - 1e-6))]
+        self.relabellings_matter = bool((rivals > logps[0] - 10).any())
+        return [*best[:3], *(points[0] for points in ranked if points is not best)]
+
+    def _found_a_spike(self, family: MarginalFamily) -> bool:
+        """Climbs then say nothing of where the mass is, and end at no place to start a chain."""
+        tops = [mode.position for mode in self.modes] or [self.centre]
+        return any(
+            Collapsing.of(family).is_spike(family.layout.join(self._space.to_values(t)))
+            for t in tops
+        )
+
+    def _embed(self, family: MarginalFamily, parameters: Floats, rng: Generator) -> Floats:
+        space, values = self._space, family.layout.split(parameters)
+        if not isinstance(space, ModelSpace):
+            return space.to_positions(values)
+        if family.latent_name in space.layout.shapes:
+            values[family.latent_name] = Sweeping.of(family).draw_explicit_latents(
+                parameters[None], rng
+            )[0]
+        return self._placed(values)
+
+    def _placed(self, values: Draws) -> Floats:
+        space = self._space
+        assert isinstance(space, ModelSpace)
+        position = space.to_positions(space.to_values(space.initial) | values)
+        for span in space.layout.slices.values():  # a bounded prior may exclude the family's mode
+            if not np.isfinite(position[span]).all():
+                position[span] = space.initial[span]
+        return position
+
+    def _best_relabellings(self, position: Floats) -> Floats:
+        """Climb through the symmetry's generators; returns the top and its neighbours, in order."""
+        space, generators = self._space, self._target.symmetries()[0].generators()
+        while True:
+            copies = space.to_values(np.tile(position, (len(generators), 1)))
+            moved = self._target.transformed(copies, generators)
+            points = np.vstack([position, space.to_positions(moved, (len(generators),))])
+            logps = space.log_density(points)
+            order = np.argsort(-logps, kind="stable")
+            if not logps[order[0]] > logps[0] + 1e-9:
+                return points[order]
+            position = points[order[0]]
+
+    def _climb(self, starts: list[Floats], rng: Generator, progress: Progress) -> list[Mode]:
+        space = self._space
+        if not starts or space.discrete or (density := space.scores()) is None:
+            return []
+        modes: list[Mode] = []
+        for start in starts:
+            scratch = np.empty_like(start)
+            if not np.isfinite(density(start, scratch)):
+                continue
+            position = start if self._target.compiled and self.symmetric else space.climb(start)
+            mode = Mode(position, density(position, scratch), density, space.has_flat_directions)
+            progress.tick()
+            if not any(self._same(mode.position, mode.log_density, other) for other in modes):
+                modes.append(mode)
+        modes.sort(key=lambda mode: -mode.log_density)
+        if self._target.compiled:
+            return modes
+        # If one mode is sound then all count, or a slight one could win over a skewed main one.
+        proper = [mode for mode in modes if mode.laplace is not None]
+        if not any(mode.laplace and mode.laplace.fits(density, rng) for mode in proper):
+            return []
+        for mode in proper:
+            assert mode.laplace is not None
+            mode.position, mode.log_density = mode.laplace.mean, mode.laplace.log_density
+        distinct: list[Mode] = []
+        for mode in proper:
+            if not any(self._same(mode.position, mode.log_density, other) for other in distinct):
+                distinct.append(mode)
+        return distinct
+
+    def _same(self, position: Floats, log_density: float, mode: Mode) -> bool:
+        if abs(log_density - mode.log_density) > 0.1:
+            return False
+        if self._gets_aligned:
+            signatures = self._target.signature(position), self._target.signature(mode.position)
+            return bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
+        # Between two copies of one mode there is no valley.
+        gap, angles = position - mode.position, self._angles
+        gap[angles] = np.angle(np.exp(1j * gap[angles]))
+        middle = mode.density(mode.position + gap / 2, np.empty_like(position))
+        return bool(middle > min(log_density, mode.log_density) - 0.05)
+
+    @cached_property
+    def _angles(self) -> Ints:
+        """The coordinates in which the density repeats with every turn."""
+        transforms = self._target.model.rvs_to_transforms.items()
+        names = [
+            rv.name
+            for rv, t in transforms
+            if isinstance(t, type(pm.distributions.transforms.circular))
+        ]
+        return self._space.layout.indices(names)
+
+    def _weigh(self, modes: list[Mode]) -> list[Mode]:
+        """Order modes by Laplace's estimate of their mass, or by height if there are too many."""
+        self.shares = np.ones(len(modes[:1]))
+        if len(modes) < 2:
+            return modes
+        masses = np.array([-np.inf if m.laplace is None else m.laplace.log_mass for m in modes])
+        if modes[0].laplace is None:
+            masses = np.array([mode.log_density for mode in modes])
+        order = np.argsort(-masses)[: np.isfinite(masses).sum()]
+        self.shares = softmax(masses[order])
+        return [modes[i] for i in order]
+
+    @property
+    def laplace(self) -> Laplace | None:
+        return self.modes[0].laplace if self.modes else None
+
+    @cached_property
+    def _continuous(self) -> Floats:
+        mask = np.ones(self._space.layout.size)
+        mask[self._space.layout.indices(self._space.discrete)] = 0
+        return mask
+
+    def _jitter(self, rng: Generator, reach: float, centre: Floats | None = None) -> Floats:
+        offset = rng.uniform(-reach, reach, len(self.centre)) * self._continuous
+        return (self.centre if centre is None else centre) + offset
+
+    def starts(self, rngs: Sequence[Generator], given: Sequence[Draws]) -> list[Floats]:
+        """One for each chain; an error names what rules one out."""
+        starts: list[Floats] = []
+        for rng, own in zip(rngs, given, strict=True):
+            starts.append(self.start(rng, own, starts))
+            check_start(self._target, starts[-1])
+        return starts
+
+    def start(
+        self, rng: Generator, given: Draws | None = None, others: Sequence[Floats] = ()
+    ) -> Floats:
+        """A point around the best mode, with the user's values; of zero density if all else is."""
+        for candidate in self._candidates(rng, others):
+            position = with_values(self._space, candidate, given)
+            if np.isfinite(self._space.log_density(position)):
+                break
+        return position
+
+    def _candidates(self, rng: Generator, others: Sequence[Floats]) -> Iterator[Floats]:
+        """Discrete values unlike the other chains' come first: R-hat then shows if they stick."""
+        space, discrete = self._space, self._continuous == 0
+        if isinstance(space, ModelSpace) and space.discrete and self._target.family is None:
+            for point in sorted(
+                rng.permutation(space.scattered),
+                key=lambda point: sum(np.array_equal(point[discrete], o[discrete]) for o in others),
+            ):
+                yield self._jitter(rng, 1.0, point)
+        for _ in range(_TRIES_TO_START):
+            yield self._dispersed(rng)
+        yield self.centre
+
+    def _dispersed(self, rng: Generator) -> Floats:
+        """About twice as far out as a posterior draw."""
+        # A sweep could land on a mirror image, far from the Gaussian that some samplers start with.
+        mirrored = self._gets_aligned and not self.symmetric
+        unswept = mirrored or (self._target.is_in_roots and self.laplace is not None)
+        if self._target.compiled and not (self._target.sweeps.unavailable or unswept):
+            moved = self._swept(rng)
+            # With unlike priors the sweep may have changed labels, which must not be stretched.
+            stretched = self.centre + _DISPERSION * (moved - self.centre)
+            return stretched if self.symmetric and self._is_within_reach(stretched) else moved
+        for shrink in 0.7 ** np.arange(30):
+            if self.laplace is not None:
+                offset = self.laplace.draw(rng, 1)[0][0] - self.centre
+                position = self.centre + shrink * _DISPERSION * offset
+            else:
+                position = self._jitter(rng, shrink * (0.05 if self._target.family else 1.0))
+            if np.isfinite(self._space.log_density(position)):
+                return position
+        return self.centre
+
+    def _is_within_reach(self, position: Floats) -> bool:
+        """Whether it lies no lower than a Gaussian's dispersed draw could.
+
+        Stretching a skewed posterior can end on a cliff, from which no Hamiltonian move returns.
+        """
+        top, logp = self._space.log_density(np.array([self.centre, position]))
+        return bool(top - logp < _DISPERSION**2 * (len(position) + 5))
+
+    def _swept(self, rng: Generator) -> Floats:
+        """The centre after one sweep."""
+        space = self._space
+        parameters = space.values.join(space.to_values(self.centre))
+        if not math.isfinite(move(self._sweep, rng, parameters, np.empty(0))):
+            parameters[:] = np.nan
+        return space.to_positions(space.values.split(parameters))
+
+    @cached_property
+    def _sweep(self) -> Transition:
+        return Sweeping.of(self._target.family).sweep(
+            self._space.values.shapes, Overrelaxation(0.0)
+        )
+
+    def visits(self, positions: Floats) -> Floats:
+        """The share of the draws (S, P) that lie in each mode's basin; NaN if none has a rival."""
+        if len(self.modes) < 2 or self.shares[1] < _WORTH_TRACING:
+            return np.full(len(self.modes), np.nan)
+        traced = evenly_thinned(positions, _DRAWS_TRACED)[:, : len(self.centre)]
+        counts = np.zeros(len(self.modes))
+        for position in traced[np.isfinite(traced).all(axis=1)]:
+            top = self._space.climb(position)
+            logp = self.modes[0].density(top, np.empty_like(top))
+            counts += [self._same(top, logp, mode) for mode in self.modes]
+        return counts / len(traced)
+
+
+def _family_modes(
+    family: MarginalFamily, n_init: int | None, rng: Generator, progress: Progress
+) -> tuple[list[Floats], int]:
+    """Their parameters, and the starts that found them."""
+    approximation = MeanField.of(family).approximation() if Sparse.of(family).is_sparse else None
+    if approximation:  # the highest mode overfits, where the ELBO counts each one's volume
+        search = approximation.search(n_init, 1e-2, 500, rng, progress)
+        return [approximation.draw(search.maxima[0].position, 1, rng)[0][0]], search.n_starts
+    objective = family.objective(Goal.UNCONSTRAINED)
+    # A lower mode can be the broader one, by up to about a nat for each parameter.
+    window = 10.0 + family.n_parameters
+    search = Search(objective, 10 * mode_tolerance(objective), 500, progress, window, _MOST_MODES)
+    search.run(n_init, rng)
+    if not search.maxima:
+        raise FloatingPointError(
+            "No start has a finite density. Check that the priors are in the data's units."
+        )
+    return [top.position for top in search.maxima], search.n_starts
