@@ -27,6 +27,11 @@ STATES = ["states", "states_sd"], ("time", "state")
 ONE = {"n_components": 1}
 FAMILIES = {
     "gaussian_mixture": (ppl.gaussian_mixture, {"n_components": 2}, (["membership"], SCORES[1])),
+    "mixture": (
+        partial(ppl.mixture, likelihood={"b": "student_t", "c": "student_t"}),
+        {"n_components": 2},
+        (["membership"], SCORES[1]),
+    ),
     "ppca": (ppl.ppca, ONE, SCORES),
     "factor_analysis": (ppl.factor_analysis, ONE, SCORES),
     "ica": (ppl.ica, {"n_components": 3}, SOURCES),
@@ -49,7 +54,8 @@ def documented():
 class Case:
     def __init__(self, name):
         self.factory, self.size, (self.latents, self.latent_dims) = FAMILIES[name]
-        self.rows = ROWS[["a"]] if name == "structural" else ROWS
+        own = {"structural": ROWS[["a"]], "mixture": ROWS.assign(a=1.0 * (ROWS["a"] > 0))}
+        self.rows = own.get(name, ROWS)
         self.gapped = self.rows.copy()
         self.gapped.iloc[4, 0] = np.nan
         self.model = self.make(self.rows)
@@ -85,7 +91,8 @@ def bound(case):
 
 
 def rounded(case):
-    return ppl.dequantize(case.rows.round(), **QUIET)
+    steps = {name: 1 for name, column in case.rows.items() if column.nunique() > 2}
+    return ppl.dequantize(case.rows.round(), steps, **QUIET)
 
 
 METHODS = ["auto", "gibbs", "metropolis", "langevin", "sir", "nuts"]

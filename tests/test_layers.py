@@ -79,10 +79,10 @@ def test_no_files_import_each_other_in_a_circle(imports):
 @pytest.mark.parametrize(
     "source",
     [
-        "from pplatent._results import stored",
+        "from pplatent._selection import criteria",
         "import pplatent",
         "def late():\n    from pplatent._families.factor.family import FactorFamily",
-        "if TYPE_CHECKING:\n    from pplatent._targets.reading import Reading",
+        "if TYPE_CHECKING:\n    from pplatent.plots._timeline import Timeline",
     ],
 )
 def test_a_planted_import_is_noticed(source):

@@ -30,7 +30,7 @@ _registered: dict[str, type[Family]] = {}
 
 
 def register(family: type[Family]) -> None:
-    """Add a family that is defined outside the package."""
+    """Add a family that is defined outside the package, in place of any other of its name."""
     _registered[family.name] = family
 
 
@@ -40,6 +40,11 @@ def _load(path: str) -> Any:
 
 
 def family_named(name: str) -> type[Family]:
+    if name not in _registered and name not in FAMILIES:
+        raise ValueError(
+            f"This result is of the family {name!r}, which is not known here. Upgrade pplatent, or "
+            "import the module that registers that family."
+        )
     return _registered.get(name) or _load(FAMILIES[name])
 
 

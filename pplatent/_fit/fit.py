@@ -18,7 +18,7 @@ from pplatent._fit.methods import METHODS, NO_MODE, chosen_because, is_at_a_pole
 from pplatent._fit.outcome import Outcome, fitted_result
 from pplatent._mcmc.driver import single_threaded_blas
 from pplatent._mcmc.sampler import check_differentiable
-from pplatent._model.capabilities import Collapsing, MeanField
+from pplatent._model.capabilities import Degenerate, MeanField
 from pplatent._model.family import Draws
 from pplatent._model.symmetry import Symmetric
 from pplatent._optimise.quasi_newton import maximise
@@ -94,7 +94,7 @@ def fit(
     tol, draws = number_between("tol", tol, 0, np.inf, True), whole_number("draws", draws)
     rng = np.random.default_rng(random_seed)
     fitter = _Fitter(n_init, max_iter, tol, draws, options, rng, progressbar)
-    target = Target(model, may_be_known=method != "vb")
+    target = Target(model, allow_no_free_variables=method != "vb")
     chosen, notes = method_for(target.reading, method)
     with single_threaded_blas():
         best = fitter.run(target, chosen)
@@ -119,9 +119,11 @@ class _Fitter:
         family, n_init, draws, rng = target.marginal, self.n_init, self.draws, self.rng
         approximation = None
         if method == "vb":
-            Collapsing.of(family).check_posterior()
-            approximation = MeanField.of(family).approximation() if target.compiled else None
-            target.with_coordinates(identified=not approximation, roots=not approximation)
+            Degenerate.of(family).check_posterior()
+            approximation = (
+                MeanField.of(family).approximation() if target.uses_family_density else None
+            )
+            target.choose_coordinates(identified=not approximation, roots=not approximation)
         training = training_options(target, method, n_init, self.max_iter, self.options)
         if training is None:
             _check_fittable(target, method, draws, approximation is not None)
@@ -141,7 +143,7 @@ class _Fitter:
                 best = by_gaussian(
                     target, search, draws, self.max_iter or MOST_STEPS, rng, progress
                 )
-            elif method == "em" or target.compiled:
+            elif method == "em" or target.uses_family_density:
                 best = by_em(target, method, n_init, tolerance, passes, rng, progress)
             else:
                 best = _by_gradient(target, ModeSearch(target, rng, self.progressbar), passes)
@@ -167,7 +169,7 @@ def _check_fittable(target: Target, method: str, draws: int, is_mean_field: bool
             "EM maximises the family's likelihood alone, so it cannot honour "
             f'{quoted([*reading.added, *reading.fixed])}. Use fit(model, "map") or `sample`.'
         )
-    if method == "map" and not target.compiled and target.model.free_RVs:
+    if method == "map" and not target.uses_family_density and target.model.free_RVs:
         check_differentiable(target, tuple(target.space.layout.shapes), "MAP for a changed model")
 
 
@@ -197,7 +199,7 @@ def by_em(
     advice = collapse_advice(family, search)
     if not search.maxima:
         raise ValueError(
-            f"All {search.n_starts} starts collapsed: {Collapsing.of(family).collapse}.{advice}"
+            f"All {search.n_starts} starts collapsed: {Degenerate.of(family).collapse}.{advice}"
         )
     best = search.maxima[0]
     own = Symmetric.of(family)

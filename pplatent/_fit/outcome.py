@@ -88,7 +88,7 @@ def fitted_result(
 
 def _record(target: Target, method: str, best: Outcome) -> xr.Dataset:
     family, log_likelihood, bic, correction = target.family, math.nan, math.nan, 0.0
-    if family is not None and (method == "em" or target.compiled or best.is_point):
+    if family is not None and (method == "em" or target.uses_family_density or best.is_point):
         count = family.n_parameters
     else:
         count = target.space.layout.size if target.model.free_RVs else 0

@@ -16,7 +16,7 @@ from pplatent._fit.mean_field import by_coordinate_ascent, draws_from
 from pplatent._fit.online import Online, Updates, is_beaten_on_sample
 from pplatent._fit.opening import Opening
 from pplatent._fit.outcome import Outcome
-from pplatent._model.capabilities import Collapsing, MeanField
+from pplatent._model.capabilities import Degenerate, MeanField
 from pplatent._model.summed import Summed
 from pplatent._numerics.arrays import Floats
 from pplatent._optimise.squarem import Optimiser, Stop
@@ -236,7 +236,7 @@ class Reader:
         return answer
 
     def _collapsed(self) -> ValueError:
-        return ValueError(f"The fit collapsed: {Collapsing.of(self._on(None).family).collapse}.")
+        return ValueError(f"The fit collapsed: {Degenerate.of(self._on(None).family).collapse}.")
 
     def _outcome(self, answer: _Answer) -> tuple[Target, Outcome]:
         family, history = answer.updates.family, answer.history

@@ -46,7 +46,7 @@ def align(
     log_likelihood, compute_convergence_checks
         As for `sample`.
     """
-    target = Target(model).with_coordinates(identified=True)
+    target = Target(model).choose_coordinates(identified=True)
     raw = unalign(raw) if "alignment" in getattr(raw, "children", ()) else raw
     values = _free_values(target, raw)
     sizes = posterior_of(raw).sizes
@@ -62,7 +62,9 @@ def align(
             positions = target.space.to_positions(values, (math.prod(batch),)).reshape(*batch, -1)
             space = target.space
             excess = (
-                space.excess(space.maps().constrain.map(positions, space.values.size)[1])
+                space.log_jacobian_difference(
+                    space.maps().constrain.map(positions, space.values.size)[1]
+                )
                 if target.is_identified
                 else 0
             )

@@ -1,4 +1,4 @@
-"""One Markov chain: warm-up in windows, then draws. Both drivers advance it."""
+"""One Markov chain: warm-up in windows, then draws. `sample` or a PyMC step advances it."""
 
 import time
 

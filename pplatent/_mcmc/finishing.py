@@ -76,7 +76,7 @@ def finish(
     attrs = {
         "method": run.method,
         "sampler": run.sampler,
-        "density": "compiled family" if target.compiled else "PyTensor",
+        "density": "compiled family" if target.uses_family_density else "PyTensor",
         "updates": json.dumps(run.updates),
         "warmup_choices": json.dumps(run.settings),
         "biased": int(np.any(run.stats.get("biased", False))),

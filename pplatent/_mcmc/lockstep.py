@@ -36,7 +36,7 @@ def gibbs_for_partitions(target: Target, sampler: Sampler | Nuts) -> GibbsSample
             f'{what} the rows in memory. For Dask data use the method "gibbs" as it stands, or '
             "`fit`; or give the factory `data.compute()`."
         )
-    if reason := target.sweeps.unavailable:
+    if reason := target.sweep_traits.why_unavailable:
         raise ValueError(
             f"Sampling this model needs the rows in memory, because {reason}. Use `fit`, or give "
             "the factory `data.compute()`."

@@ -18,7 +18,7 @@ from pplatent._mcmc.methods import chosen_method
 from pplatent._mcmc.samplers.auto import AutoSampler
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.stats import N_STATS
-from pplatent._model.capabilities import Collapsing
+from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.team import spare_cores
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.starts import given_starts
@@ -74,8 +74,8 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        With the groups `posterior`, `sample_stats`, `observed_data`, `log_likelihood` and
-        `diagnostics`. The attribute `sampler` names what ran.
+        Its groups include `posterior`, `sample_stats`, `observed_data`, `log_likelihood`, `priors`
+        and `diagnostics`. The attributes `sampler` and `warmup_choices` say what ran.
     """
     sampler, own_thin = chosen_method(method, options)
     thin = own_thin * whole_number("thin", thin)
@@ -97,8 +97,8 @@ def sample(
         "Ask for fewer `draws`, and raise `thin` instead.",
     )
     check_warmup(tune, space.layout.size, chains)
-    Collapsing.of(target.family).check_posterior()
-    if target.sweeps.unavailable:
+    Degenerate.of(target.family).check_posterior()
+    if target.sweep_traits.why_unavailable:
         target.check_density("`sample`")
     if sampler.name not in ("auto", "gibbs"):
         target.check_density(f"The method {sampler.name!r}")
@@ -118,10 +118,10 @@ def sample(
             )
         else:
             starts = search.starts(rngs, given)
-            if not target.compiled:  # only compiling it shows whether it needs Python
+            if not target.uses_family_density:  # only compiling it shows whether it needs Python
                 space.density(sampler.needs_gradient)
-            runner = Chains(target, search, starts, rngs, *lengths, cores, progressbar)
-            positions, run = runner.run(sampler)
+            all_chains = Chains(target, search, starts, rngs, *lengths, cores, progressbar)
+            positions, run = all_chains.run(sampler)
         elapsed = stopwatch.elapsed()
         run.attrs = {
             "tune": tune,

@@ -1,4 +1,4 @@
-"""What every sampler gives to the two drivers."""
+"""What every sampler gives to `sample` and to the PyMC step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -48,7 +48,7 @@ class Sampler(ABC):
 
     def choose_coordinates(self, target: Target) -> None:
         """A continuous symmetry is left out, since no Gaussian fits a ring."""
-        target.with_coordinates(whole=self.works_on_values, identified=True)
+        target.choose_coordinates(all_variables=self.works_on_values, identified=True)
 
     def check(self, target: Target, names: tuple[str, ...]) -> None:  # noqa: B027
         """Refuse, before any work, variables that this sampler cannot move."""
@@ -95,7 +95,7 @@ def proposal_adaptation(
 ) -> GaussianAdaptation:
     """For an independence proposal, which keeps to one symmetric copy if it has all variables."""
     family, own = target.marginal, state(target, names, gradient=False)
-    is_whole = target.compiled and len(own.indices) == target.space.layout.size
+    is_whole = target.uses_family_density and len(own.indices) == target.space.layout.size
     mode = search.laplace if is_whole and search.symmetric else None
     if (
         family

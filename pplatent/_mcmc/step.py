@@ -11,7 +11,7 @@ from pplatent._mcmc.chain import Chain
 from pplatent._mcmc.jump import with_jumps
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.stats import LP, N_STATS, STAT_TYPES, named_stats_of_one
-from pplatent._model.capabilities import Collapsing
+from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc import graphs
 from pplatent._pymc.steps import PyMCStep, get_value_vars_from_user_vars
@@ -31,8 +31,8 @@ class _Preparation:
     def __init__(self, model: pm.Model, names: tuple[str, ...], sampler: Sampler) -> None:
         self.snapshot = graphs.Snapshot(model)
         alone = len(names) == len(model.free_RVs)
-        self.target = Target(model).with_coordinates(
-            models=True, whole=sampler.works_on_values, identified=alone
+        self.target = Target(model).choose_coordinates(
+            value_variables=True, all_variables=sampler.works_on_values, identified=alone
         )
         family, space = self.target.marginal, self.target.space
         # The space of the model's value variables, in which PyMC's points lie.
@@ -42,7 +42,7 @@ class _Preparation:
             else space
         )
         self.target.check_density("`pm.sample`")
-        Collapsing.of(family).check_posterior()
+        Degenerate.of(family).check_posterior()
         sampler.check(self.target, names)
         # Every worker must find the same modes, or the draws would depend on `cores`.
         search = ModeSearch(self.target, np.random.default_rng(_SEARCH_SEED), False)

@@ -22,7 +22,7 @@ from pplatent._targets.target import Target
 class _Sweeper(Struct):
     """`parameters` are values[slots]; `owned` are the coordinates that the sweep changes.
 
-    The log density is `rest` of the new position, plus the sweep's own value if that `counts`.
+    If it `adds_likelihood`, the sweep returns that and `log_density` gives only the other terms.
     """
 
     sweep: Transition
@@ -30,17 +30,22 @@ class _Sweeper(Struct):
     unconstrain: Function
     slots: Ints
     owned: Ints
-    rest: Function
-    counts: bool
+    log_density: Function
+    adds_likelihood: bool
     repeats: int
-    known: Floats
+    last_position: Floats
     values: Floats
     parameters: Floats
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        slots, values, parameters, known = self.slots, self.values, self.parameters, self.known
-        if not linalg.equal(position, known):
+        slots, values, parameters, last_position = (
+            self.slots,
+            self.values,
+            self.parameters,
+            self.last_position,
+        )
+        if not linalg.equal(position, last_position):
             evaluate(self.constrain, position, values)
             for i in range(len(slots)):
                 parameters[i] = values[slots[i]]
@@ -51,31 +56,41 @@ class _Sweeper(Struct):
         stats[EVALUATIONS] += self.repeats
         for i in range(len(slots)):
             values[slots[i]] = parameters[i]
-        evaluate(self.unconstrain, values, known)
+        evaluate(self.unconstrain, values, last_position)
         for at in self.owned:
-            position[at] = known[at] if math.isfinite(lp) else math.nan
-        linalg.copy(position, known)
-        return evaluate(self.rest, position, position[:0]) + (lp if self.counts else 0.0)
+            position[at] = last_position[at] if math.isfinite(lp) else math.nan
+        linalg.copy(position, last_position)
+        return evaluate(self.log_density, position, position[:0]) + (
+            lp if self.adds_likelihood else 0.0
+        )
 
 
 class ConjugateSweep(Move):
     learns_from_every_coordinate = False
 
     def __init__(self, target: Target, names: tuple[str, ...], sweep: Transition) -> None:
-        """`sweep` changes the named parameters. It gives NaN for a changed model's density."""
-        family, space, counts = target.family, target.space, target.sweeps.returns_likelihood
+        """`sweep` changes the named parameters. For a changed model, the move's lp is NaN."""
+        family, space, adds_likelihood = (
+            target.family,
+            target.space,
+            target.sweep_traits.returns_likelihood,
+        )
         assert family is not None
         if isinstance(space, FamilySpace):
-            rest = space.with_prior(None, False) if counts else space.density(gradient=False)
+            log_density = (
+                space.with_prior(None, False) if adds_likelihood else space.density(gradient=False)
+            )
         else:
-            rest = Function.bind(Terms.add, Terms.of([], math.nan))
+            log_density = Function.bind(Terms.add, Terms.of([], math.nan))
         slots, owned = space.values.indices(family.parameters), space.layout.indices(names)
         scratch = (
             np.full(space.layout.size, np.nan),
             np.zeros(space.values.size),
             np.zeros(len(slots)),
         )
-        self._sweeper = _Sweeper(sweep, *space.maps(), slots, owned, rest, counts, 1, *scratch)
+        self._sweeper = _Sweeper(
+            sweep, *space.maps(), slots, owned, log_density, adds_likelihood, 1, *scratch
+        )
         self.transition = Transition.bind(_Sweeper.run, self._sweeper)
 
     @classmethod

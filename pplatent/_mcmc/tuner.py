@@ -17,25 +17,25 @@ from pplatent._numerics.arrays import Floats
 _MOST_WORK, _PASSES = 1e8, (3, 301)
 # The draws from which an autocorrelation time can be judged.
 FEWEST_DRAWS = 150
-# A rival is tried if an effective draw costs this many passes, and must then be this much cheaper.
-_COST_WORTH_A_RIVAL, _HANDICAP = 6, 1.5
+# Another move is tried if an effective draw costs this many passes, and must be this much cheaper.
+_COST_WORTH_A_TRIAL, _REQUIRED_SPEEDUP = 6, 1.5
 
 
-class Pace(NamedTuple):
+class Thinning(NamedTuple):
     """Transitions for each stored draw, and the passes that one effective draw then costs.
 
-    `steps` are those in each transition. A pace that `is_firm` gives way to no rival.
+    `steps` are those in each transition. A thinning that `is_final` gives way to no alternative.
     """
 
     repeats: int
     cost: float
     steps: int = 1
-    is_firm: bool = False
+    is_final: bool = False
 
     @classmethod
     def least(
         cls, repeats: Floats, correlation: Floats | float, passes: float, most: float
-    ) -> "Pace":
+    ) -> "Thinning":
         """The fewest repeats that bring stored draws' correlation below `most`, or the last."""
         remaining = np.maximum(correlation, 0.0) ** repeats
         enough = remaining < most
@@ -53,11 +53,11 @@ class Candidate(Move):
         # The least that an effective draw can cost, as far as is known.
         self.least_cost = 0.0
 
-    def pace(self, chains: Sequence[Self]) -> Pace:
+    def thinning(self, chains: Sequence[Self]) -> Thinning:
         """From this move's warm-up in some chains."""
         raise NotImplementedError
 
-    def adopt(self, pace: Pace) -> None:
+    def adopt(self, thinning: Thinning) -> None:
         raise NotImplementedError
 
 
@@ -72,13 +72,13 @@ def correlation_in(chains: Sequence[Candidate]) -> float:
 
 
 class Tuner(Move):
-    """Warm-up runs the first move. If that is slow, a rival gets a window or two."""
+    """Warm-up runs the first move. If that is slow, an alternative gets a window or two."""
 
     def __init__(
-        self, first: Candidate, make_rival: Callable[[], Candidate | None] = lambda: None
+        self, first: Candidate, make_alternative: Callable[[], Candidate | None] = lambda: None
     ) -> None:
         self._first = self._current = first
-        self._make_rival, self._rival = make_rival, cast(Candidate | None, None)
+        self._make_alternative, self._alternative = make_alternative, cast(Candidate | None, None)
         self._cost: float | None = None
         self._trials = 0
         self.learns_from_every_coordinate = first.learns_from_every_coordinate
@@ -95,12 +95,14 @@ class Tuner(Move):
         current.learn(positions, stats)
         if current is not first:
             self._trials += 1
-            is_hopeless = _HANDICAP * current.least_cost > (self._cost or 0)
+            is_hopeless = _REQUIRED_SPEEDUP * current.least_cost > (self._cost or 0)
             self._use(first if current.windows or is_hopeless or self._trials == 2 else current)
         elif self._cost is None and sum(map(len, first.windows)) >= FEWEST_DRAWS:
-            self._cost = first.pace([first]).cost
-            self._rival = self._make_rival() if self._cost > _COST_WORTH_A_RIVAL else None
-            self._use(self._rival or first)
+            self._cost = first.thinning([first]).cost
+            self._alternative = (
+                self._make_alternative() if self._cost > _COST_WORTH_A_TRIAL else None
+            )
+            self._use(self._alternative or first)
 
     def freeze(self, positions: Floats, stats: Floats) -> None:
         if self._current is self._first:
@@ -111,17 +113,21 @@ class Tuner(Move):
     def pool_warmup(tuners: Sequence["Tuner"]) -> None:
         """Choose one schedule from all chains' warm-up, which one alone can badly misjudge."""
         moves = [tuner._first for tuner in tuners]
-        pace = moves[0].pace(moves)
-        tried = [tuner._rival for tuner in tuners if tuner._rival and tuner._rival.windows]
+        thinning = moves[0].thinning(moves)
+        tried = [
+            tuner._alternative
+            for tuner in tuners
+            if tuner._alternative and tuner._alternative.windows
+        ]
         if (
             tried
-            and not pace.is_firm
-            and _HANDICAP * (other := tried[0].pace(tried)).cost < pace.cost
+            and not thinning.is_final
+            and _REQUIRED_SPEEDUP * (other := tried[0].thinning(tried)).cost < thinning.cost
         ):
-            rivals = (tuner._rival or tuner._make_rival() for tuner in tuners)
-            moves, pace = [rival for rival in rivals if rival], other
+            alternatives = (tuner._alternative or tuner._make_alternative() for tuner in tuners)
+            moves, thinning = [alternative for alternative in alternatives if alternative], other
         for tuner, chosen in zip(tuners, moves, strict=True):
-            chosen.adopt(pace)
+            chosen.adopt(thinning)
             tuner._first.windows = chosen.windows = []
             tuner._use(chosen)
 

@@ -1,5 +1,6 @@
 """From a family to a PyMC model."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import quoted
+from pplatent._blocks.priors.kinds import KINDS
 from pplatent._blocks.priors.reading import conjugate_prior, users_prior
 from pplatent._data.digest import AbsentRows
 from pplatent._jit.clock import compiling
@@ -25,6 +27,7 @@ def build_model(
     if not isinstance(priors, Mapping):
         raise TypeError("`priors` must be a dict from variables' names to PyMC distributions.")
     family.check()
+    _check_declaration(family)
     if unknown := [name for name in priors if name not in family.parameters]:
         raise ValueError(
             f"`priors` names {quoted(unknown)}, but the variables are {quoted(family.parameters)}."
@@ -54,6 +57,20 @@ def build_model(
                 mark_as_default(variables[name])
         family.observe(model, variables, constant_sharing(values))
     return model
+
+
+def _check_declaration(family: Family) -> None:
+    """Mistakes in a new family that would otherwise show only after a run."""
+    for name, parameter in family.parameters.items():
+        if any(kind not in KINDS for kind in parameter.kinds):
+            kinds = quoted([kind.__name__ for kind in KINDS])
+            raise TypeError(f"No kernel serves the prior declared for {name!r}. Use {kinds}.")
+    try:
+        json.dumps(family.options)
+    except TypeError as error:
+        raise TypeError(
+            "A family's `options` must fit in JSON. Put arrays in `constants`."
+        ) from error
 
 
 def check_sparse(priors: Mapping[str, Any] | None, name: str) -> None:

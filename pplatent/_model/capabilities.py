@@ -1,7 +1,8 @@
 """What a family may offer beyond its likelihood. It takes a capability as a further base class.
 
 Each capability's own methods are those of a family that lacks it, so `Sparse.of(family).is_sparse`
-can be asked of any family. `Symmetric`, `TimeSeries` and `Summed` have files of their own.
+can be asked of any family. `Symmetric` has a file of its own, and so do `TimeSeries` and `Summed`,
+which have no stand-in.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -32,38 +33,43 @@ class Capability:
         return family if isinstance(family, cls) else cls()
 
 
-class Mixing(Enum):
-    """How well a family's sweeps mix, which tells the default sampler what to try."""
+class AutoMove(Enum):
+    """What the default sampler should run, which follows from how well a family's sweeps mix."""
 
-    FAST = auto()  # sweeps first, and Hamiltonian moves if warm-up finds them slow
-    SLOW = auto()  # moves on the marginal likelihood, and sweeps only if there is no sound mode
-    FUNNEL = auto()  # the same, but only sweeps cross the posterior's funnel
-    POOR = auto()  # Hamiltonian moves alone, in coordinates of about one standard error
+    SWEEPS = auto()  # and Hamiltonian moves, if warm-up finds the sweeps slow
+    MARGINAL = auto()  # moves on the marginal likelihood, and sweeps only if there is no sound mode
+    HAMILTONIAN_WITH_SWEEPS = auto()  # for a funnel, which only the sweeps cross
+    HAMILTONIAN = auto()  # in coordinates of about one standard error
 
 
 @dataclass(frozen=True)
-class Sweeps:
+class SweepTraits:
     """What the samplers must know of a family's sweeps, on its present data and priors.
 
-    unavailable           why they would not be exact, if they would not
+    why_unavailable       why they would not be exact, if they would not
     kind                  what results call their updates
     returns_likelihood    whether a sweep returns the new log-likelihood, or else any finite number
     overrelaxes_latents   whether over-relaxation applies to the latents too
     """
 
-    unavailable: str | None = None
-    mixing: Mixing = Mixing.FAST
+    why_unavailable: str | None = None
+    auto_move: AutoMove = AutoMove.SWEEPS
     kind: str = "conjugate"
-    returns_likelihood: bool = True
+    returns_likelihood: bool = False
     overrelaxes_latents: bool = False
 
 
 class Sweeping(Capability):
     """A family with a Gibbs sweep: latents given the parameters, and those given the latents."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.sweep is not Sweeping.sweep and cls.sweep_traits is Sweeping.sweep_traits:
+            raise TypeError(f"{cls.__name__} needs `sweep_traits`, or its `sweep` would never run.")
+
     @property
-    def sweeps(self) -> Sweeps:
-        return Sweeps("the family has no conjugate updates", Mixing.POOR)
+    def sweep_traits(self) -> SweepTraits:
+        return SweepTraits("the family has no conjugate updates", AutoMove.HAMILTONIAN)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         """A move of the parameter vector that changes the named parameters."""
@@ -125,7 +131,7 @@ class Estimated(Capability):
         """Take the queries' random numbers from this seed."""
 
 
-class Collapsing(Capability):
+class Degenerate(Capability):
     """A family whose density can shrink onto some of the data, and so grow without bound."""
 
     # Why every start of EM may collapse, and what to do.

@@ -99,6 +99,10 @@ class Family(ABC):
     def with_table(self, table: Table) -> Self:
         return type(self)(table, self.options, self.given_prior, self.constants)
 
+    def with_given_prior(self, given_prior: Hyperparameters) -> Self:
+        """A new object, because this one may have cached what follows from its prior."""
+        return type(self)(self.table, self.options, given_prior, self.constants)
+
     def with_data(self, data: Any) -> Self:
         """The family on a user's new data, for queries."""
         return self.with_table(read_new_rows(data, self.table.columns))
@@ -189,7 +193,7 @@ class Family(ABC):
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
         """The latent variables, averaged over the parameter vectors (S, P)."""
 
-    def _latent_summary(self, mean: Floats, variance: Floats) -> xr.Dataset:
+    def latent_summary(self, mean: Floats, variance: Floats) -> xr.Dataset:
         """What `latents` returns for continuous ones."""
         name, dims = self.latent_name, self.latent_dims
         return xr.Dataset(

@@ -115,7 +115,7 @@ class MarginalFamily(Family):
         They are those of the missing cells, or if `denoised` of all cells without their noise.
         A family that overrides `predict` needs none.
         """
-        raise NotImplementedError
+        raise NotImplementedError(f"`{self.name}` needs `cell_mixtures` or its own `predict`.")
 
     def row_log_densities(self, parameters: Vectors, progressbar: bool) -> Iterator[Floats]:
         return in_batches(self.row_log_density(), parameters, len(self.table.values), progressbar)

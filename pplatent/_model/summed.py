@@ -23,7 +23,7 @@ from pplatent._data.partitions import Condense, Partitions
 from pplatent._data.reading import is_dask, read_table
 from pplatent._data.table import FEATURE, OBS, ColumnSummary, Table
 from pplatent._findings import Finding
-from pplatent._model.capabilities import MeanField, Sweeping, Sweeps
+from pplatent._model.capabilities import MeanField, Sweeping, SweepTraits
 from pplatent._model.family import OBSERVED, Family
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.sums import Conditional, Sums
@@ -41,16 +41,16 @@ from pplatent._pymc.bridge import Tensor
 class Summed(MarginalFamily, Sweeping, MeanField):
     """Goes before a family in a class's bases."""
 
-    plain: ClassVar[Any]
+    in_memory: ClassVar[Any]
     # Shortens a table and keeps its likelihood, if the family can.
     condense: Condense | None = None
     table: AbsentRows
 
     @classmethod
-    def on(cls, data: Any, row_weights: Any, options: dict[str, Any]) -> Family:
-        """The family for a factory's arguments: the plain one, unless the data is Dask's."""
+    def family_for(cls, data: Any, row_weights: Any, options: dict[str, Any]) -> Family:
+        """The family for a factory's arguments: `in_memory`, unless the data is Dask's."""
         if not is_dask(data):
-            return cls.plain(read_table(data, row_weights), options)
+            return cls.in_memory(read_table(data, row_weights), options)
         if options["explicit_latents"]:
             raise ValueError(
                 "`explicit_latents=True` needs the rows in memory. With Dask data, leave it out "
@@ -79,7 +79,7 @@ class Summed(MarginalFamily, Sweeping, MeanField):
         return self.with_table(self.table.digest.stand_in)
 
     def with_table(self, table: Table) -> Any:
-        return self.plain(table, self.options, self.given_prior, self.constants)
+        return self.in_memory(table, self.options, self.given_prior, self.constants)
 
     def holding(self, held: Held) -> Self:
         """The family on those rows alone, in the same units."""
@@ -153,7 +153,7 @@ class Summed(MarginalFamily, Sweeping, MeanField):
         return value if math.isfinite(value) else -math.inf
 
     def _new_sums(self, variational: bool) -> Sums:
-        return self.sums_of(self, self.plain.approximation(self) if variational else None)
+        return self.sums_of(self, self.in_memory.approximation(self) if variational else None)
 
     def _summed_pass(self, sums: Sums) -> Function:
         return in_python(lambda parameters, _: self.expect_into(sums, False, parameters))
@@ -182,7 +182,7 @@ class Summed(MarginalFamily, Sweeping, MeanField):
     # Inference
 
     def objective(self, goal: Goal) -> Objective:
-        own: Objective = super().objective(goal)  # type: ignore[safe-super]
+        own: Objective = super().objective(goal)
         if self.is_condensed:
             return own
 
@@ -198,7 +198,7 @@ class Summed(MarginalFamily, Sweeping, MeanField):
         return replace(own, subsample=subsample)
 
     def approximation(self) -> Any:
-        approximation = self.plain.approximation(self)
+        approximation = self.in_memory.approximation(self)
         if not self.is_condensed:
             summed = partial(self.expect_into, self.sums_of(self, approximation), True)
             approximation.expect = summed
@@ -220,13 +220,14 @@ class Summed(MarginalFamily, Sweeping, MeanField):
         return super().sweep(names, update)
 
     @property
-    def sweeps(self) -> Sweeps:
-        own: Sweeps = self.local.sweeps
+    def sweep_traits(self) -> SweepTraits:
+        own: SweepTraits = self.local.sweep_traits
         if self.is_condensed:
             return own
         whole = self.table.digest.has_whole_weights
         return replace(
-            own, unavailable=None if whole else "a row of fractional weight has no latents to draw"
+            own,
+            why_unavailable=None if whole else "a row of fractional weight has no latents to draw",
         )
 
 
@@ -240,7 +241,7 @@ class _Worker:
     prior: Hyperparameters
 
     def _family(self, part: Table) -> Any:
-        return self.kind.plain(Part.of(part, self.summary), self.options, self.prior)
+        return self.kind.in_memory(Part.of(part, self.summary), self.options, self.prior)
 
     def sums(self, part: Table, variational: bool) -> Sums:
         family = self._family(part)

@@ -14,7 +14,7 @@ from pplatent._data.digest import AbsentRows
 from pplatent._data.lattices import lattice_of, step_of
 from pplatent._data.table import Table
 from pplatent._findings import Finding, problem
-from pplatent._model.capabilities import Collapsing
+from pplatent._model.capabilities import Degenerate
 from pplatent._model.family import Family
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.series import TimeSeries
@@ -67,7 +67,7 @@ def collapse_advice(family: MarginalFamily, search: Search) -> str:
     wild = [] if search.maxima else wild_cells(family, table)
     if texts := [finding.text for finding in wild if finding.is_problem]:
         return " " + " ".join(texts)
-    columns = Collapsing.of(family).collapsed_columns(_collapsed_points(search.objective))
+    columns = Degenerate.of(family).collapsed_columns(_collapsed_points(search.objective))
     return "".join(f" {sentence}" for sentence in _remedies(table, columns))
 
 
@@ -116,7 +116,7 @@ def rounding_findings(family: Family, parameters: Vectors) -> list[Finding]:
         return []
     last = parameters[len(parameters) - 1]
     narrow = (
-        np.full(len(family.table.columns), Collapsing.of(family).least_sd(last))[columns]
+        np.full(len(family.table.columns), Degenerate.of(family).least_sd(last))[columns]
         < _NARROW * steps
     )
     if not narrow.any():

@@ -124,8 +124,7 @@ def _factorys_family(result: xr.DataTree) -> Family:
     if found:  # it takes a family to say how named states and regressors are ordered
         found = constants(kind(table, options, None, found).coords)
     family = kind(table, options, None, {name: found[name] for name in names})
-    family.given_prior = _stored_prior(family, priors)
-    return family
+    return family.with_given_prior(_stored_prior(family, priors))
 
 
 def _stored_table(data: xr.Dataset, row_dim: str, weights: Floats | None) -> Table:

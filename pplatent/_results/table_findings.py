@@ -6,7 +6,7 @@ from pplatent._data.digest import AbsentRows
 from pplatent._data.table import Table
 from pplatent._data.wild import wild_findings
 from pplatent._findings import Finding
-from pplatent._model.capabilities import Collapsing
+from pplatent._model.capabilities import Degenerate
 from pplatent._model.family import Family
 from pplatent._results.overlap import overlap_findings
 
@@ -23,7 +23,7 @@ def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
 
 
 def wild_cells(family: Family, table: Table, names_rows: bool = True) -> list[Finding]:
-    own = Collapsing.of(family)
+    own = Degenerate.of(family)
     if (kept := own.light_tailed_columns()) is not None:
         table = replace(table, values=table.values[:, kept].copy("C"), columns=table.columns[kept])
     return wild_findings(table, own.has_one_scale, names_rows) if len(table.columns) else []

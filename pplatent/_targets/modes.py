@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from pplatent._blocks.parameter import Goal
 from pplatent._model.amortised import AmortisedFamily
-from pplatent._model.capabilities import Collapsing, MeanField, Sparse, Sweeping
+from pplatent._model.capabilities import Degenerate, MeanField, Sparse, Sweeping
 from pplatent._model.family import Draws
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric
@@ -36,7 +36,7 @@ _REACHES = 2.0, 2.0, 2.0, 4.0
 _FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
-_WORTH_TRACING = 0.005
+_LEAST_MODE_MASS = 0.005
 _TRIES_TO_START = 10
 
 
@@ -45,15 +45,18 @@ class Mode:
     position: Floats
     log_density: float
     density: Function
-    is_a_ring: bool
+    has_flat_directions: bool
 
     @cached_property
     def laplace(self) -> Laplace | None:
-        return None if self.is_a_ring else laplace(self.density, self.position)
+        return None if self.has_flat_directions else laplace(self.density, self.position)
 
 
 class ModeSearch:
-    """`modes` are distinct, the most massive first. There are none if the search was unsound."""
+    """`modes` are distinct, the most massive first; `shares` are their shares of the mass.
+
+    There are none for a sparse prior, discrete variables, an unbounded density or no proper mode.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,9 @@ class ModeSearch:
                 self.centre = starts[0]
             sparse = Sparse.of(target.family).is_sparse
             self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
-            self._has_all_modes = target.family is None and self._complete(rng, progress)
+            self._has_all_modes = target.family is None and self._search_until_no_new_modes(
+                rng, progress
+            )
         if (family := target.marginal) and self._found_a_spike(family):
             self.modes = self._weigh([])
             plain = next(family.objective(Goal.UNCONSTRAINED).starts(rng))
@@ -95,16 +100,16 @@ class ModeSearch:
         starts = [self._jitter(rng, reach) for reach in reaches]
         return starts + [2 * self.centre - start for start in starts]
 
-    def _complete(self, rng: Generator, progress: Progress) -> bool:
+    def _search_until_no_new_modes(self, rng: Generator, progress: Progress) -> bool:
         """If there are rivals, search on. Whether a whole round of starts then found no more."""
         for _ in range(_FURTHER_ROUNDS):
-            if (count := self._count(_WORTH_TRACING)) < 2:
+            if (count := self._count(_LEAST_MODE_MASS)) < 2:
                 break
             starts = [mode.position for mode in self.modes]
             for _ in range(_REPEATS_IN_A_ROUND):
                 starts += self._opposite_pairs(rng)
             self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
-            if self._count(_WORTH_TRACING) <= count:
+            if self._count(_LEAST_MODE_MASS) <= count:
                 return True
         return False
 
@@ -117,7 +122,7 @@ class ModeSearch:
 
         Chains that jumped among only some of the modes would agree, and hide the others.
         """
-        count = self._count(_WORTH_TRACING)
+        count = self._count(_LEAST_MODE_MASS)
         can_jump = self._has_all_modes and count > 1 and not len(self._angles)
         return self.shares[: count if can_jump else 0]
 
@@ -134,10 +139,10 @@ class ModeSearch:
         self, family: MarginalFamily, rng: Generator, progress: Progress
     ) -> list[Floats]:
         """The family's own modes; with a changed model they are only places to climb from."""
-        tops, self.n_starts = _family_modes(family, self._n_init, rng, progress)
-        self._target.centre_on(tops[0])
+        maxima, self.n_starts = _family_modes(family, self._n_init, rng, progress)
+        self._target.centre_on(maxima[0])
         self._space = self._target.space
-        starts = np.array([self._embed(family, top, rng) for top in tops])
+        starts = np.array([self._embed(family, top, rng) for top in maxima])
         # Two copies of the best, to see whether the labels matter a little way off the mode too.
         near = starts[0] + rng.normal(0, 0.01, (2, starts.shape[1])) * self._continuous
         probes = self._space.to_values(np.vstack([starts, near]))
@@ -157,10 +162,10 @@ class ModeSearch:
 
     def _found_a_spike(self, family: MarginalFamily) -> bool:
         """Climbs then say nothing of where the mass is, and end at no place to start a chain."""
-        tops = [mode.position for mode in self.modes] or [self.centre]
+        maxima = [mode.position for mode in self.modes] or [self.centre]
         return any(
-            Collapsing.of(family).is_spike(family.layout.join(self._space.to_values(t)))
-            for t in tops
+            Degenerate.of(family).is_spike(family.layout.join(self._space.to_values(t)))
+            for t in maxima
         )
 
     def _embed(self, family: MarginalFamily, parameters: Floats, rng: Generator) -> Floats:
@@ -204,13 +209,15 @@ class ModeSearch:
             scratch = np.empty_like(start)
             if not np.isfinite(density(start, scratch)):
                 continue
-            position = start if self._target.compiled and self.symmetric else space.climb(start)
+            position = (
+                start if self._target.uses_family_density and self.symmetric else space.climb(start)
+            )
             mode = Mode(position, density(position, scratch), density, space.has_flat_directions)
             progress.tick()
             if not any(self._same(mode.position, mode.log_density, other) for other in modes):
                 modes.append(mode)
         modes.sort(key=lambda mode: -mode.log_density)
-        if self._target.compiled:
+        if self._target.uses_family_density:
             return modes
         # If one mode is sound then all count, or a slight one could win over a skewed main one.
         proper = [mode for mode in modes if mode.laplace is not None]
@@ -249,7 +256,7 @@ class ModeSearch:
         return self._space.layout.indices(names)
 
     def _weigh(self, modes: list[Mode]) -> list[Mode]:
-        """Order modes by Laplace's estimate of their mass, or by height if there are too many."""
+        """Order modes by Laplace's estimate of their mass, or by height if the highest has none."""
         self.shares = np.ones(len(modes[:1]))
         if len(modes) < 2:
             return modes
@@ -309,8 +316,10 @@ class ModeSearch:
         """About twice as far out as a posterior draw."""
         # A sweep could land on a mirror image, far from the Gaussian that some samplers start with.
         mirrored = self._gets_aligned and not self.symmetric
-        unswept = mirrored or (self._target.is_in_roots and self.laplace is not None)
-        if self._target.compiled and not (self._target.sweeps.unavailable or unswept):
+        unswept = mirrored or (self._target.uses_fourth_roots and self.laplace is not None)
+        if self._target.uses_family_density and not (
+            self._target.sweep_traits.why_unavailable or unswept
+        ):
             moved = self._swept(rng)
             # With unlike priors the sweep may have changed labels, which must not be stretched.
             stretched = self.centre + _DISPERSION * (moved - self.centre)
@@ -349,7 +358,7 @@ class ModeSearch:
 
     def visits(self, positions: Floats) -> Floats:
         """The share of the draws (S, P) that lie in each mode's basin; NaN if none has a rival."""
-        if len(self.modes) < 2 or self.shares[1] < _WORTH_TRACING:
+        if len(self.modes) < 2 or self.shares[1] < _LEAST_MODE_MASS:
             return np.full(len(self.modes), np.nan)
         traced = evenly_thinned(positions, _DRAWS_TRACED)[:, : len(self.centre)]
         counts = np.zeros(len(self.modes))

@@ -104,6 +104,7 @@ def _read_parameters(
     terms = [term for term in model.basic_RVs + model.potentials if term not in own]
     referenced = set().union(*(bridge.parents(model, term) for term in terms))
     conjugate, other_priors, users_priors, fixed, own_transforms = [], [], [], {}, True
+    given_prior = {}
     for name, parameter in family.parameters.items():
         variable = bridge.without_shape_checks(graph.inputs[name])
         if variable is not model.named_vars.get(name):
@@ -117,7 +118,7 @@ def _read_parameters(
             if (found := read_hyperparameters(name, parameter, variable)) is None:
                 other_priors.append(name)
                 continue
-            family.given_prior[name] = found
+            given_prior[name] = found
             if variable not in referenced:
                 conjugate.append(name)
         elif (value := bridge.constant_value(model.rvs_to_values.get(variable, variable))) is None:
@@ -127,7 +128,7 @@ def _read_parameters(
     added = tuple(term.name for term in terms if term.name not in family.parameters)
     private = graph.latent not in referenced
     return Reading(
-        family,
+        family.with_given_prior(given_prior),
         tuple(conjugate),
         tuple(other_priors),
         tuple(users_priors),

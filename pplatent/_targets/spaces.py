@@ -66,16 +66,16 @@ class Space(ABC):
     def replace_by_values(self, rows: Floats) -> tuple[Draws, Floats]:
         """Turn positions, at the start of `rows` (S, any), into values, in place if they fit.
 
-        Also gives their `excess`.
+        Also gives their `log_jacobian_difference`.
         """
         size, excess = self.values.size, np.empty(len(rows))
         out = rows[:, :size] if rows.shape[1] >= size else np.empty((len(rows), size))
         for span in batches(len(rows), size):
             out[span] = values = self._constrain.map(rows[span, : self.layout.size], size)[1]
-            excess[span] = self.excess(values)
+            excess[span] = self.log_jacobian_difference(values)
         return self._named(out), excess
 
-    def excess(self, values: Floats) -> Floats:
+    def log_jacobian_difference(self, values: Floats) -> Floats:
         """The log factor by which this space's density exceeds the model's, at values (..., V)."""
         return np.zeros(values.shape[:-1])
 
@@ -129,9 +129,9 @@ class FamilySpace(Space):
     def maps(self) -> Maps:
         return self.parameterisation.maps()
 
-    def excess(self, values: Floats) -> Floats:
+    def log_jacobian_difference(self, values: Floats) -> Floats:
         if self.parameterisation.is_the_models:
-            return super().excess(values)
+            return super().log_jacobian_difference(values)
         own, models = (jacobian.map(values, 0)[0] for jacobian in self._jacobians)
         return own - models
 

@@ -65,7 +65,7 @@ def check_start(target: Target, position: Floats) -> None:
         return
     model, layout = target.model, target.space.layout
     faulty = layout.names_at(np.flatnonzero(~np.isfinite(position)))
-    if not faulty and not target.compiled:
+    if not faulty and not target.uses_family_density:
         values = {model.rvs_to_values[model[n]]: v for n, v in layout.split(position).items()}
         point = {variable.name: value.astype(variable.dtype) for variable, value in values.items()}
         logps = model.point_logps(point, mode="FAST_COMPILE")

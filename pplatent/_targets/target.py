@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._data.digest import AbsentRows
-from pplatent._model.capabilities import Estimated, Sweeping, Sweeps
+from pplatent._model.capabilities import Estimated, Sweeping, SweepTraits
 from pplatent._model.family import Dims, Draws, Family
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric, Symmetry
@@ -28,41 +28,45 @@ _MODELS_REMEMBERED = 4
 
 
 class Target:
-    def __init__(self, model: pm.Model, may_be_known: bool = False) -> None:
-        """With `may_be_known`, a factory's model need have nothing to learn."""
+    """A PyMC model, the family found in it if any, and the `space` in which methods move."""
+
+    def __init__(self, model: pm.Model, allow_no_free_variables: bool = False) -> None:
+        """With `allow_no_free_variables`, a factory's model need have nothing to learn."""
         self.model = model
         self.reading = read_model(model)
-        if not (model.free_RVs or (may_be_known and self.reading is not None)):
+        if not (model.free_RVs or (allow_no_free_variables and self.reading is not None)):
             hint = " `fit` gives its likelihood, and a result to query." if self.reading else ""
             raise ValueError(
                 f"The model has no free variables, so there is nothing to infer.{hint}"
             )
         # Whether the family's kernels give the whole density.
-        self.compiled = bool(self.reading and self.marginal and self.reading.unchanged)
-        self.is_identified = self.is_in_roots = False
+        self.uses_family_density = bool(self.reading and self.marginal and self.reading.unchanged)
+        self.is_identified = self.uses_fourth_roots = False
 
-    def with_coordinates(
+    def choose_coordinates(
         self,
         *,
-        models: bool = False,
-        whole: bool = False,
+        value_variables: bool = False,
+        all_variables: bool = False,
         identified: bool = False,
         roots: bool = False,
     ) -> Self:
         """Choose the positions, before `space` is first used.
 
-        models       they must be the model's value variables, as a PyMC step needs
-        whole        they must hold every variable, explicit latents included, as users' moves need
-        identified   they leave out a family's continuous symmetry, whatever `models` says
-        roots        they take fourth roots of the variances that may be zero
+        value_variables   they must be the model's own, as a PyMC step needs
+        all_variables     they must include explicit latents, as users' moves need
+        identified        they leave out a family's continuous symmetry, whatever else is asked
+        roots             they take fourth roots of the variances that may be zero
         """
         assert "space" not in vars(self)
-        self.compiled &= not whole
-        if self.reading is not None and models:
+        self.uses_family_density &= not all_variables
+        if self.reading is not None and value_variables:
             explicit = self.reading.family.has_explicit_latents
-            self.compiled &= self.reading.has_own_transforms and not explicit
-        self.is_identified = identified and self.compiled and self._identified(None) is not None
-        self.is_in_roots = roots and self.compiled
+            self.uses_family_density &= self.reading.has_own_transforms and not explicit
+        self.is_identified = (
+            identified and self.uses_family_density and self._identified(None) is not None
+        )
+        self.uses_fourth_roots = roots and self.uses_family_density
         return self
 
     def _identified(self, mode: Floats | None) -> IdentifiedLoadings | None:
@@ -79,14 +83,14 @@ class Target:
         return self.family if isinstance(self.family, MarginalFamily) else None
 
     @cached_property
-    def sweeps(self) -> Sweeps:
-        return Sweeping.of(self.family).sweeps
+    def sweep_traits(self) -> SweepTraits:
+        return Sweeping.of(self.family).sweep_traits
 
     @cached_property
     def space(self) -> Space:
         if self.reading is None:
             return _remembered(self.model, lambda: ModelSpace(self.model, {}))
-        if self.compiled:
+        if self.uses_family_density:
             return self._family_space(None)
         if isinstance(self.reading.family.table, AbsentRows):
             reason = self.reading.changes or "it evaluates the PyMC model itself"
@@ -104,14 +108,14 @@ class Target:
         own = self.marginal.parameterisation
         own = replace(own, identified=self._identified(mode)) if self.is_identified else own
         return FamilySpace(
-            self.marginal, own.in_roots(self.marginal.prior) if self.is_in_roots else own
+            self.marginal, own.in_roots(self.marginal.prior) if self.uses_fourth_roots else own
         )
 
     def check_density(self, user: str) -> None:
         """Refuse a method that needs the exact density, if the family can only estimate it."""
         if reason := Estimated.of(self.family).why_estimated:
             remedy = '`sample` with the method "gibbs" or "auto", fit(model, "vb")'
-            if obstacle := self.sweeps.unavailable:
+            if obstacle := self.sweep_traits.why_unavailable:
                 reason, remedy = f"{reason}; and {obstacle}", 'fit(model, "vb")'
             raise ValueError(
                 f"{user} needs the exact likelihood, but {reason}. Use {remedy}, or a smaller "
@@ -126,7 +130,11 @@ class Target:
     @property
     def draws_latents_afterwards(self) -> bool:
         """Whether explicit latents are left out of the chains, and drawn given each draw."""
-        return self.compiled and self.marginal is not None and self.marginal.has_explicit_latents
+        return (
+            self.uses_family_density
+            and self.marginal is not None
+            and self.marginal.has_explicit_latents
+        )
 
     @property
     def values_in_a_draw(self) -> int:

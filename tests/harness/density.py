@@ -7,8 +7,10 @@ from pplatent._targets.target import Target
 
 def assert_same_density(model, *, compiled_from=None, points=3):
     """Compare value and gradient at random points. `compiled_from` lets a test plant a bug."""
-    target = Target(model if compiled_from is None else compiled_from).with_coordinates(models=True)
-    assert target.compiled
+    target = Target(model if compiled_from is None else compiled_from).choose_coordinates(
+        value_variables=True
+    )
+    assert target.uses_family_density
     space, rng = target.space, np.random.default_rng(0)
     variables = [model[name] for name in space.layout.shapes]
     values = [model.rvs_to_values[variable] for variable in variables]

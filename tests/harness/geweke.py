@@ -73,7 +73,7 @@ def _chain(factory, simulator, refill, overrelax, steps, rng):
     current = simulator.parameters(rng, 1)
     target = Target(factory(simulator.data(rng, current)[0]))
     family, space, names = target.family, target.space, tuple(current)
-    assert target.compiled and set(target.reading.conjugate) == set(names)
+    assert target.uses_family_density and set(target.reading.conjugate) == set(names)
     sweep, stats = ConjugateSweep.of(target, names, Overrelaxation(overrelax)), np.zeros(N_STATS)
     position = space.to_positions(current, (1,))[0]
     positions, tables = [], []

@@ -160,7 +160,7 @@ def test_any_parameter_can_be_set_by_do(name, explicit):
 def test_an_observed_parameter_is_read_as_fixed():
     model = pm.observe(model_with(pm.Normal.dist(0, 2)), {"weights": np.array([0.2, 0.8])})
     target = Target(model)
-    assert not target.compiled and target.reading.conjugate == ("means", "covariances")
+    assert not target.uses_family_density and target.reading.conjugate == ("means", "covariances")
     np.testing.assert_array_equal(target.reading.fixed["weights"], [0.2, 0.8])
 
 

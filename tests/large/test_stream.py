@@ -74,7 +74,7 @@ def assert_moved_statistics_bound_the_likelihood(name, variational):
     exact = approximation.expect if variational else plain.log_likelihood
     family = type(family)(type(family.table)(_uncondensed(family)), family.options, plain.prior)
     held = family.holding(family.hold(plain.table, around(point), variational)[1])
-    sums = held.sums_of(held, held.plain.approximation(held) if variational else None)
+    sums = held.sums_of(held, held.in_memory.approximation(held) if variational else None)
     steps = [around(point + step * (toward - point)) for step in (0, 0.002, 0.004)]
     gaps = [exact(step) - held.expect_into(sums, variational, step) for step in steps]
     assert abs(gaps[0]) < 1e-7 < gaps[1] and gaps[2] == pytest.approx(4 * gaps[1], rel=0.05)

@@ -47,7 +47,7 @@ def test_worker_processes_give_the_same_draws(model, start):
 
 def test_a_pickled_step_keeps_the_compiled_density(model):
     step = cloudpickle.loads(cloudpickle.dumps(ppl.Gibbs(model=model)))
-    assert Target(step._model).with_coordinates(models=True).compiled
+    assert Target(step._model).choose_coordinates(value_variables=True).uses_family_density
 
 
 def test_pymcs_progress_bar(model, capsys):

@@ -16,7 +16,7 @@ from pplatent._families.factor.axes import Axes
 from pplatent._families.factor.prior import default_hyperparameters
 from pplatent._families.factor.residual import without_gaps_in_residual
 from pplatent._families.factor.rows import Rows
-from pplatent._model.capabilities import Collapsing, Sparse
+from pplatent._model.capabilities import Degenerate, Sparse
 from pplatent._model.family import OBSERVED, Draws, GraphReading
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.rotations import Rotations, signal_ratios
@@ -30,7 +30,7 @@ _DEFAULT_ROTATIONS = {True: "principal", False: "varimax"}  # by whether the noi
 _RIDING_ALONG = "rotation", "kaiser", "sparse"
 
 
-class FactorDefinition(MarginalFamily, Symmetric, Sparse, Collapsing):
+class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
     latent_name = SCORES
     latent_dims = (OBS, COMPONENT)
     derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {

@@ -30,7 +30,7 @@ from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
 from pplatent._findings import Finding, note, size_findings
-from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, Sweeps
+from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, SweepTraits
 from pplatent._model.density import posterior
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
@@ -168,11 +168,13 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents):
         return Function.bind(Statistics.expect, self._statistics()).map(parameters[:], 0)[0]
 
     @property
-    def sweeps(self) -> Sweeps:
+    def sweep_traits(self) -> SweepTraits:
         zeros = self._rows.zeros
         is_exact = ((zeros > self.count - 1) | ((zeros >= 0) & (zeros % 1 == 0))).all()
         reason = "rows whose weights are fractional and few have no factors to draw"
-        return Sweeps(None if is_exact else reason, overrelaxes_latents=True)
+        return SweepTraits(
+            None if is_exact else reason, returns_likelihood=True, overrelaxes_latents=True
+        )
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         statistics, prior = self._statistics(), self._prior()
@@ -227,7 +229,7 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents):
         shape, draws = (len(self.table.values), self.count, 2), WithBases(parameters, self.layout)
         moments = average(self._query(RowQueries.moments), draws, int(np.prod(shape)), progressbar)
         mean, square = np.moveaxis(moments.reshape(shape), -1, 0)
-        summary = self._latent_summary(mean, square - mean**2)
+        summary = self.latent_summary(mean, square - mean**2)
         return summary.assign_attrs(axes="pattern" if draws.is_oblique else "loadings")
 
     def latent_posterior(self) -> partial[ScorePosterior]:

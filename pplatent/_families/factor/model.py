@@ -59,7 +59,7 @@ def factor_analysis(
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)
-    return build_model(SummedFactorAnalysis.on(data, row_weights, options), priors)
+    return build_model(SummedFactorAnalysis.family_for(data, row_weights, options), priors)
 
 
 def ppca(
@@ -83,7 +83,7 @@ def ppca(
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)
-    return build_model(SummedPPCA.on(data, row_weights, options), priors)
+    return build_model(SummedPPCA.family_for(data, row_weights, options), priors)
 
 
 def _options(n_components: Any, rotation: Any, kaiser: Any, explicit: Any) -> dict[str, Any]:

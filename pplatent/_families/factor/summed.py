@@ -143,7 +143,7 @@ class SummedFactors(Summed, FactorFamily):
         return FactorSums(approximation.statistics, approximation)
 
     def conditional(self, update: Overrelaxation) -> Conditional:
-        sweep = self.plain.sweep(self, self.parameters, update).owner
+        sweep = self.in_memory.sweep(self, self.parameters, update).owner
         return _FactorConditional(sweep)
 
     def holding(self, held: Held) -> Self:
@@ -173,8 +173,8 @@ class SummedFactors(Summed, FactorFamily):
 
 
 class SummedPPCA(SummedFactors, PPCAFamily):
-    plain = PPCAFamily
+    in_memory = PPCAFamily
 
 
 class SummedFactorAnalysis(SummedFactors, FactorAnalysisFamily):
-    plain = FactorAnalysisFamily
+    in_memory = FactorAnalysisFamily

@@ -18,7 +18,7 @@ from pplatent._blocks.transforms.linear import Relative
 from pplatent._data.table import COMPONENT, FEATURE, OBS
 from pplatent._families.ica.alignment import SignedPermutations
 from pplatent._families.ica.shapes import SHAPES, Shape
-from pplatent._model.capabilities import Collapsing
+from pplatent._model.capabilities import Degenerate
 from pplatent._model.family import OBSERVED, Draws, GraphReading
 from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import SIGN, Alignment, Symmetric, Symmetry
@@ -40,7 +40,7 @@ _CUT_OFF, _ROUNDING = 1e-6, 5e-11
 _NOISE_SHAPE, _NOISE_SHARE = 1.0, 0.25
 
 
-class ICADefinition(MarginalFamily, Symmetric, Collapsing):
+class ICADefinition(MarginalFamily, Symmetric, Degenerate):
     """The option `source` fixes the sources' shapes. The constant `start` holds the parameters of a
     first separation, about which the coordinates lie.
     """

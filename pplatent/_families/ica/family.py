@@ -179,7 +179,7 @@ class ICAFamily(ICADefinition, Sweeping, MeanField, Separable):
         )
 
     def _sources_dataset(self, mean: Floats, variance: Floats) -> xr.Dataset:
-        return self._latent_summary(mean, variance).assign_coords(density=(COMPONENT, self.names))
+        return self.latent_summary(mean, variance).assign_coords(density=(COMPONENT, self.names))
 
     @abstractmethod
     def _draw_source(self, shape: Shape, rng: Generator, size: int) -> Floats: ...

@@ -24,7 +24,7 @@ from pplatent._families.ica.shapes import AUTOMATIC, Shape, best_shapes, suitabi
 from pplatent._families.ica.starts import Whitened, sample_of
 from pplatent._families.ica.unmixer import Likelihood, RowQueries, Unmixer
 from pplatent._findings import Finding, note, problem
-from pplatent._model.capabilities import Mixing, Sweeps
+from pplatent._model.capabilities import AutoMove, SweepTraits
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors, batches
 from pplatent._numerics.callbacks import Function, Transition
@@ -178,10 +178,13 @@ class NoiseFreeICAFamily(ICAFamily):
         return lambda: Curvature(*sums.sum(axis=2).T / weight)
 
     @property
-    def sweeps(self) -> Sweeps:
+    def sweep_traits(self) -> SweepTraits:
         reason = "with fewer sources than columns, their span has no conjugate update"
-        return Sweeps(
-            None if self.count == self.size else reason, Mixing.POOR, "conjugate or slice"
+        return SweepTraits(
+            None if self.count == self.size else reason,
+            AutoMove.HAMILTONIAN,
+            "conjugate or slice",
+            returns_likelihood=True,
         )
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:

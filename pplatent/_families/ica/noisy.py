@@ -28,7 +28,7 @@ from pplatent._families.ica.states import PARTICLES, States, count_states, too_m
 from pplatent._families.ica.variational import NoisyApproximation
 from pplatent._findings import Finding, problem
 from pplatent._jit.lanes import LANES
-from pplatent._model.capabilities import Estimated, Mixing, Sweeps
+from pplatent._model.capabilities import AutoMove, Estimated, SweepTraits
 from pplatent._numerics.arrays import Floats, aligned_zeros
 from pplatent._numerics.averaging import Vectors, average, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
@@ -168,10 +168,12 @@ class NoisyICAFamily(ICAFamily, Estimated):
         return replace(objective, ascent=Ascent(stay, None), default_starts=1)
 
     @property
-    def sweeps(self) -> Sweeps:
+    def sweep_traits(self) -> SweepTraits:
         fractional = self.table.row_weights is not None and (self.table.row_weights % 1).any()
         reason = "rows of fractional weight have no sources to draw"
-        return Sweeps(reason if fractional else None, Mixing.POOR)
+        return SweepTraits(
+            reason if fractional else None, AutoMove.HAMILTONIAN, returns_likelihood=True
+        )
 
     @cached_property
     def _repeated_rows(self) -> Rows:

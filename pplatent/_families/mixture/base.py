@@ -29,7 +29,7 @@ from pplatent._families.mixture.rows import RowQueries
 from pplatent._families.mixture.shared import shared_draw, shared_expect
 from pplatent._findings import Finding, size_findings
 from pplatent._jit.structs import Struct
-from pplatent._model.capabilities import Collapsing, Sparse, Sweeping, Sweeps
+from pplatent._model.capabilities import Degenerate, Sparse, Sweeping, SweepTraits
 from pplatent._model.density import prior_terms
 from pplatent._model.family import Draws
 from pplatent._model.marginal import MarginalFamily
@@ -44,7 +44,7 @@ from pplatent._optimise.squarem import Ascent
 _ROWS_IN_USE = 2
 
 
-class MixtureBase(MarginalFamily, Symmetric, Sparse, Collapsing, Sweeping):
+class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
     latent_name = LABELS
     latent_dims = (OBS,)
     collapse = (
@@ -168,11 +168,13 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Collapsing, Sweeping):
         return max(self.table.total_weight, float(len(self._tiles[0].source)))
 
     @property
-    def sweeps(self) -> Sweeps:
+    def sweep_traits(self) -> SweepTraits:
         weights = self.table.row_weights
         if weights is None or (weights[self.table.informative] % 1 == 0).all():
-            return Sweeps()
-        return Sweeps("a row of fractional weight has no label to draw")
+            return SweepTraits(returns_likelihood=True)
+        return SweepTraits(
+            "a row of fractional weight has no label to draw", returns_likelihood=True
+        )
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         mixture = self.workspace()

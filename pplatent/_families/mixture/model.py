@@ -66,7 +66,7 @@ def gaussian_mixture(
         check_sparse(priors, "weights")
         weights = pm.Dirichlet.dist(np.full(n_components, _SPARSE_CONCENTRATION))
         priors = {**(priors or {}), "weights": weights}
-    return build_model(SummedMixture.on(data, row_weights, options), priors)
+    return build_model(SummedMixture.family_for(data, row_weights, options), priors)
 
 
 def mixture(

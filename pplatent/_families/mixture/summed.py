@@ -81,7 +81,7 @@ class _MixtureConditional(Conditional):
 
 
 class SummedMixture(Summed, GaussianMixtureFamily):
-    plain = GaussianMixtureFamily
+    in_memory = GaussianMixtureFamily
 
     @classmethod
     def sums_of(cls, family: Any, approximation: Any = None) -> Sums:
@@ -90,7 +90,7 @@ class SummedMixture(Summed, GaussianMixtureFamily):
         return MixtureSums(approximation.mixture, approximation)
 
     def conditional(self, update: Overrelaxation) -> Conditional:
-        return _MixtureConditional(self.plain.sweep(self, self.parameters, update).owner)
+        return _MixtureConditional(self.in_memory.sweep(self, self.parameters, update).owner)
 
     @cached_property
     def _tiles(self) -> list[Tiles]:

@@ -21,7 +21,7 @@ from pplatent._families.neural.encoder import ENCODER, Encoder, encoder_shapes
 from pplatent._families.neural.network import NOISE, Network
 from pplatent._families.neural.scales import Scales
 from pplatent._model.amortised import AmortisedFamily
-from pplatent._model.capabilities import Collapsing, Estimated
+from pplatent._model.capabilities import Degenerate, Estimated
 from pplatent._model.family import OBSERVED, GraphReading
 from pplatent._model.symmetry import SIGN, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats
@@ -32,7 +32,7 @@ from pplatent._pymc.bridge import Tensor
 SCORES, OUTPUT, GAUSSIAN = "scores", "output", "gaussian"
 
 
-class NeuralDefinition(AmortisedFamily, Symmetric, Estimated, Collapsing):
+class NeuralDefinition(AmortisedFamily, Symmetric, Estimated, Degenerate):
     name = "neural_latent"
     latent_name = SCORES
     latent_dims = (OBS, COMPONENT)

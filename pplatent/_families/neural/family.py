@@ -139,7 +139,7 @@ class NeuralFamily(NeuralDefinition):
 
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
         mean, sd = self.queries(parameters, progressbar).scores()
-        return self._latent_summary(mean, sd**2)
+        return self.latent_summary(mean, sd**2)
 
     def decoded(self, parameters: Vectors, z: Floats) -> Floats:
         """The targets' expectations (N, O) at points z (N, K), averaged over draws."""

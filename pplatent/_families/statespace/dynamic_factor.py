@@ -14,7 +14,7 @@ from pplatent._data.table import FEATURE
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
-from pplatent._model.capabilities import Mixing
+from pplatent._model.capabilities import AutoMove
 from pplatent._numerics.arrays import Floats
 
 _MOST_FOR_GRADIENTS = 200
@@ -85,13 +85,17 @@ class DynamicFactorFamily(StateSpaceFamily):
         return super().default_prior | {"loadings": loadings}
 
     @property
-    def _mixing(self) -> Mixing:
+    def _auto_move(self) -> AutoMove:
         """Sweeps are slow where a column has little noise, but many columns make gradients dear.
 
         The funnel is that of the intercept, which widens as the factors near a unit root.
         """
         is_small = self.n_parameters <= _MOST_FOR_GRADIENTS
-        return Mixing.FUNNEL if self.prior_is_symmetric and is_small else Mixing.FAST
+        return (
+            AutoMove.HAMILTONIAN_WITH_SWEEPS
+            if self.prior_is_symmetric and is_small
+            else AutoMove.SWEEPS
+        )
 
     @property
     def default_rotation(self) -> str:

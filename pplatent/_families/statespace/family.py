@@ -26,7 +26,7 @@ from pplatent._families.statespace.queries import DENSITIES
 from pplatent._families.statespace.structure import SERIES, STATE, TIME
 from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
-from pplatent._model.capabilities import Collapsing, Mixing, Sweeping, Sweeps
+from pplatent._model.capabilities import AutoMove, Degenerate, Sweeping, SweepTraits
 from pplatent._model.density import posterior
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
@@ -42,7 +42,7 @@ _WORK_FOR_STARTS = 2e7
 _STARTS_FOR_CYCLES = 32
 
 
-class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Collapsing):
+class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
@@ -64,10 +64,10 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Collapsing):
         return self.freedom.can_rotate and self.prior_is_symmetric
 
     @property
-    def _mixing(self) -> Mixing:
+    def _auto_move(self) -> AutoMove:
         """Only sweeps move between the bases of learned states, or between unlike mirror images."""
         alike = self.prior_is_symmetric and self.likelihood_is_symmetric
-        return Mixing.SLOW if self.freedom.dimension == 0 and alike else Mixing.FAST
+        return AutoMove.MARGINAL if self.freedom.dimension == 0 and alike else AutoMove.SWEEPS
 
     def likelihood(self, gradient: bool) -> Function:
         return self.engine.likelihood(gradient)
@@ -146,14 +146,14 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Collapsing):
         return checks.is_spike(self.structure, self.table, self.scales.column, parameters)
 
     @cached_property
-    def sweeps(self) -> Sweeps:
+    def sweep_traits(self) -> SweepTraits:
         counts = (
             len(self.starts) - 1,
             self.starts[-1] - len(self.starts) + 1,
             self.table.total_weight,
         )
         reason = checks.why_no_sweep(self.structure, counts)
-        return Sweeps(reason, self._mixing, returns_likelihood=False)
+        return SweepTraits(reason, self._auto_move)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
         bases = self.symmetry if set(names) == set(self.structure.variables) else None

@@ -21,7 +21,7 @@ from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.student_mixture import StudentMixture, fit_mixture
 from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._mcmc.tuner import Tuner
-from pplatent._model.capabilities import Estimated, Mixing, Sweeping
+from pplatent._model.capabilities import AutoMove, Estimated, Sweeping
 from pplatent._targets.laplace import Laplace
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.spaces import FamilySpace
@@ -38,16 +38,18 @@ class AutoSampler(Sampler):
     name = "auto"
 
     def choose_coordinates(self, target: Target) -> None:
-        sweeps = target.sweeps
-        gets_nuts = sweeps.mixing is Mixing.FAST and sweeps.unavailable
-        is_slow = sweeps.mixing in (Mixing.SLOW, Mixing.FUNNEL)
-        target.with_coordinates(identified=not gets_nuts, roots=is_slow)
+        traits = target.sweep_traits
+        gets_nuts = traits.auto_move is AutoMove.SWEEPS and traits.why_unavailable
+        is_slow = traits.auto_move in (AutoMove.MARGINAL, AutoMove.HAMILTONIAN_WITH_SWEEPS)
+        target.choose_coordinates(identified=not gets_nuts, roots=is_slow)
 
     def chosen(self, target: Target, search: ModeSearch) -> Sampler | Nuts:
-        space, sweeps = target.space, target.sweeps
-        if target.compiled:
-            is_marginal = sweeps.mixing is Mixing.POOR or (target.is_in_roots and search.laplace)
-            return self if is_marginal or not sweeps.unavailable else Nuts()
+        space, traits = target.space, target.sweep_traits
+        if target.uses_family_density:
+            needs_no_sweeps = traits.auto_move is AutoMove.HAMILTONIAN or (
+                target.uses_fourth_roots and search.laplace
+            )
+            return self if needs_no_sweeps or not traits.why_unavailable else Nuts()
         # NUTS cannot move a discrete variable, nor cross from one mode or labelling to another.
         if space.discrete or not space.has_gradient or search.relabellings_matter:
             return GibbsSampler()
@@ -55,7 +57,7 @@ class AutoSampler(Sampler):
             return GibbsSampler()
         is_like_a_gaussian = (
             target.marginal is not None
-            and sweeps.mixing in (Mixing.FAST, Mixing.POOR)
+            and traits.auto_move in (AutoMove.SWEEPS, AutoMove.HAMILTONIAN)
             and not (target.marginal.has_explicit_latents or space.needs_python)
             and _sound_mode(target, search) is not None
         )
@@ -63,12 +65,12 @@ class AutoSampler(Sampler):
 
     def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
         assert target.marginal is not None
-        mixing, cost = target.sweeps.mixing, target.marginal.pass_cost
-        if mixing is Mixing.POOR or not target.compiled:
+        auto_move, cost = target.sweep_traits.auto_move, target.marginal.pass_cost
+        if auto_move is AutoMove.HAMILTONIAN or not target.uses_family_density:
             return _hamiltonian(target, names, search, cost)
-        if mixing is Mixing.FAST or search.laplace is None:
+        if auto_move is AutoMove.SWEEPS or search.laplace is None:
             return _sweeps(target, names, search, cost)
-        if mixing is Mixing.SLOW and target.space.layout.size <= MOST_PROPOSED_TOGETHER:
+        if auto_move is AutoMove.MARGINAL and target.space.layout.size <= MOST_PROPOSED_TOGETHER:
             return _mixture_proposal(target, names, search, cost)
         return _hamiltonian(target, names, search, cost)
 
@@ -88,7 +90,7 @@ def _sound_mode(target: Target, search: ModeSearch) -> Laplace | None:
 def _sweeps(target: Target, names: tuple[str, ...], search: ModeSearch, cost: float) -> Plan:
     lock = threading.Lock()
 
-    def rival(sweep: Move) -> AtMode | None:
+    def alternative(sweep: Move) -> AtMode | None:
         with lock:  # the first chain to ask computes the Hessian for all
             if (mode := _sound_mode(target, search)) is None:
                 return None
@@ -96,7 +98,7 @@ def _sweeps(target: Target, names: tuple[str, ...], search: ModeSearch, cost: fl
 
     def make() -> Tuner:
         sweeps = OverrelaxedSweeps(target, names, cost)
-        return Tuner(sweeps, partial(rival, sweeps.sweep))
+        return Tuner(sweeps, partial(alternative, sweeps.sweep))
 
     return _tuned(
         make, "compiled Gibbs, over-relaxed or with Hamiltonian moves", names, "conjugate"
@@ -105,8 +107,11 @@ def _sweeps(target: Target, names: tuple[str, ...], search: ModeSearch, cost: fl
 
 def _hamiltonian(target: Target, names: tuple[str, ...], search: ModeSearch, cost: float) -> Plan:
     assert target.reading is not None
-    space, sweeps, estimated = target.space, target.sweeps, Estimated.of(target.family)
-    is_wanted = sweeps.mixing in (Mixing.FUNNEL, Mixing.FAST) and not sweeps.unavailable
+    space, traits, estimated = target.space, target.sweep_traits, Estimated.of(target.family)
+    is_wanted = (
+        traits.auto_move in (AutoMove.HAMILTONIAN_WITH_SWEEPS, AutoMove.SWEEPS)
+        and not traits.why_unavailable
+    )
     swept = target.reading.conjugate if is_wanted else ()
 
     def make() -> Tuner:

@@ -84,14 +84,14 @@ class GibbsSampler(Sampler):
             return tuple(n for n in names if not any(n in update.names for update in updates))
 
         updates += self._family_updates(target, rest())
-        if target.compiled and not rest():
+        if target.uses_family_density and not rest():
             return Plan(updates[0].make, "compiled Gibbs", dict.fromkeys(names, updates[0].kind))
         if rest():
             updates += Finder(target, search, self.correlation).updates(rest(), self.blocked)
         updates += _slices(target, rest(), search)
         makers = [update.make for update in updates]
         whole_model = len(names) == len(target.space.layout.shapes)
-        if whole_model and search.relabellings_matter and not target.compiled:
+        if whole_model and search.relabellings_matter and not target.uses_family_density:
             makers.append(partial(Relabel, target))
         kinds = {name: update.kind for update in updates for name in update.names}
         description = f"Gibbs with {', '.join(dict.fromkeys(kinds.values()))} updates"
@@ -103,15 +103,15 @@ class GibbsSampler(Sampler):
     def _family_updates(self, target: Target, names: tuple[str, ...]) -> list[Update]:
         """The family's sweep draws latents of its own, so explicit ones must then be redrawn."""
         reading, family = target.reading, target.marginal
-        if reading is None or family is None or target.sweeps.unavailable:
+        if reading is None or family is None or target.sweep_traits.why_unavailable:
             return []
         swept, latent = tuple(n for n in names if n in reading.conjugate), family.latent_name
-        kind = target.sweeps.kind
+        kind = target.sweep_traits.kind
         sweep = Update(
             swept, kind, lambda: ConjugateSweep.of(target, swept, Overrelaxation(self.correlation))
         )
         updates = [sweep] if swept else []
-        if not family.has_explicit_latents or target.compiled:
+        if not family.has_explicit_latents or target.uses_family_density:
             return updates
         if latent in names and reading.latent_is_private:
             return [*updates, Update((latent,), "conjugate", partial(DrawLatents, target))]
@@ -119,7 +119,7 @@ class GibbsSampler(Sampler):
 
     def _notes(self, target: Target, kinds: dict[str, str]) -> list[Finding]:
         notes, reading, family = [], target.reading, target.marginal
-        reason = reading and family and (reading.changes or target.sweeps.unavailable)
+        reason = reading and family and (reading.changes or target.sweep_traits.why_unavailable)
         if reason and "slice" in kinds.values():
             notes.append(note(f"Some variables got slower slice updates, because {reason}."))
         if self.overrelax and not _OVERRELAXED & set(kinds.values()):

@@ -13,7 +13,7 @@ from pplatent._mcmc.adaptation import GaussianAdaptation
 from pplatent._mcmc.samplers.metropolis import RandomWalk
 from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.student_mixture import StudentMixture
-from pplatent._mcmc.tuner import Candidate, Pace, correlation_in
+from pplatent._mcmc.tuner import Candidate, Thinning, correlation_in
 from pplatent._numerics import draws
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Schedule, Transition
@@ -111,7 +111,7 @@ class MixtureProposal(Candidate):
         self._schedule = Schedule.of([proposer, walk.transition])
         self._n_components = len(mixture.shares)
         self.transition = Transition.bind(Schedule.run, self._schedule)
-        self.adopt(Pace(1, 1))
+        self.adopt(Thinning(1, 1))
 
     def learn(self, positions: Floats, stats: Floats) -> None:
         self.windows = [*self.windows[-2:], positions]
@@ -119,12 +119,12 @@ class MixtureProposal(Candidate):
     def freeze(self, positions: Floats, stats: Floats) -> None:
         self.learn(positions, stats)
 
-    def pace(self, chains: Sequence[Self]) -> Pace:
+    def thinning(self, chains: Sequence[Self]) -> Thinning:
         repeats = np.arange(1.0, self.most_passes + 1)
-        return Pace.least(repeats, correlation_in(chains), 1.0, _TOLERABLE_CORRELATION)
+        return Thinning.least(repeats, correlation_in(chains), 1.0, _TOLERABLE_CORRELATION)
 
-    def adopt(self, pace: Pace) -> None:
-        count = pace.repeats
+    def adopt(self, thinning: Thinning) -> None:
+        count = thinning.repeats
         self._schedule.repeats[:] = count, math.ceil(count / _PROPOSALS_FOR_EACH_WALK)
         self._schedule.periods[1] = math.ceil(_PROPOSALS_FOR_EACH_WALK / count)
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from pplatent._mcmc.sweep import ConjugateSweep
-from pplatent._mcmc.tuner import Candidate, Pace, correlation_in
+from pplatent._mcmc.tuner import Candidate, Thinning, correlation_in
 from pplatent._model.capabilities import Sparse
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
@@ -16,9 +16,9 @@ from pplatent._targets.target import Target
 _TOLERABLE_CORRELATION = 0.2
 # Stronger over-relaxation would help the means at the cost of the variances.
 _CORRELATION_OF_FAST_COORDINATES = -0.5
-_LEFT_OF_AN_OSCILLATION = 0.25
+_DAMPING_PER_DRAW = 0.25
 # Multiplications for one stored draw that nobody would notice.
-_LIGHT_WORK = 5e5
+_CHEAP_WORK = 5e5
 
 
 class OverrelaxedSweeps(Candidate):
@@ -35,8 +35,8 @@ class OverrelaxedSweeps(Candidate):
         self._update = Overrelaxation(0.0)
         self.sweep = ConjugateSweep.of(target, names, self._update)
         self.transition, self._settings = self.sweep.transition, dict[str, float]()
-        self._light = min(int(_LIGHT_WORK / pass_cost), self.most_passes)
-        self._has_momentum = target.sweeps.overrelaxes_latents
+        self._cheap_repeats = min(int(_CHEAP_WORK / pass_cost), self.most_passes)
+        self._has_momentum = target.sweep_traits.overrelaxes_latents
         self._is_sparse = Sparse.of(target.family).is_sparse
 
     def learn(self, positions: Floats, stats: Floats) -> None:
@@ -45,34 +45,38 @@ class OverrelaxedSweeps(Candidate):
     def freeze(self, positions: Floats, stats: Floats) -> None:
         self.windows.append(positions)
 
-    def pace(self, chains: Sequence[Self]) -> Pace:
+    def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Slow sweeps mean rare excursions, which warm-up underrates: be safe where it is cheap."""
         plain = correlation_in(chains)
         if self._has_momentum:
             time = math.sqrt((1 + plain) / (1 - plain))
-            pace = Pace(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)
-            margin = min(pace.repeats + 4, self._light) if pace.repeats > 2 else 0
+            thinning = Thinning(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)
+            margin = min(thinning.repeats + 4, self._cheap_repeats) if thinning.repeats > 2 else 0
         else:
             repeats = np.arange(1.0, self.most_passes + 1, 2)
             correlations = plain + self._overrelaxation(repeats) * (1 - plain)
-            pace = Pace.least(repeats, correlations, 1.0, _TOLERABLE_CORRELATION)
-            margin = min(5 * pace.repeats, self._light) | 1 if pace.repeats > 3 else 0
+            thinning = Thinning.least(repeats, correlations, 1.0, _TOLERABLE_CORRELATION)
+            margin = (
+                min(5 * thinning.repeats, self._cheap_repeats) | 1 if thinning.repeats > 3 else 0
+            )
         if self._is_sparse:  # a spare component wakes too seldom for warm-up to see it
-            margin = max(margin, self._light | 1)
-        return Pace(max(pace.repeats, margin), pace.cost, is_firm=margin >= 3 * pace.repeats)
+            margin = max(margin, self._cheap_repeats | 1)
+        return Thinning(
+            max(thinning.repeats, margin), thinning.cost, is_final=margin >= 3 * thinning.repeats
+        )
 
     def _overrelaxation(self, repeats: Floats | int) -> Floats:
         """With momentum every coordinate oscillates, and must be damped by the next draw."""
         if self._has_momentum:
             least = 0.6 if repeats == 1 else 0
-            return -np.clip(np.power(_LEFT_OF_AN_OSCILLATION, 1 / repeats), least, 0.98)
+            return -np.clip(np.power(_DAMPING_PER_DRAW, 1 / repeats), least, 0.98)
         return -np.minimum(np.power(-_CORRELATION_OF_FAST_COORDINATES, 1 / repeats), 0.9)
 
-    def adopt(self, pace: Pace) -> None:
-        correlation = float(self._overrelaxation(pace.repeats))
-        self._settings = {"sweeps": pace.repeats, "overrelax": correlation}
+    def adopt(self, thinning: Thinning) -> None:
+        correlation = float(self._overrelaxation(thinning.repeats))
+        self._settings = {"sweeps": thinning.repeats, "overrelax": correlation}
         self._update.poke("correlation", correlation)
-        self.sweep.repeat(pace.repeats)
+        self.sweep.repeat(thinning.repeats)
 
     @property
     def settings(self) -> dict[str, float]:

@@ -15,7 +15,7 @@ from pplatent._mcmc.gaussian import Gaussian, squared_norm
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import ACCEPTANCE, STEP_SIZE
-from pplatent._mcmc.tuner import FEWEST_DRAWS, Candidate, Pace, correlation_in
+from pplatent._mcmc.tuner import FEWEST_DRAWS, Candidate, Thinning, correlation_in
 from pplatent._numerics import draws
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Schedule, Transition
@@ -24,7 +24,7 @@ from pplatent._targets.laplace import Laplace
 # A quarter turn gives an independent draw; a little more makes it antithetic.
 _TURN = 0.65 * math.pi
 _STEPS = np.arange(1, 33)
-# Sweeps reach tails and small modes that a fitted Gaussian does not, so a rival never stops them.
+# Sweeps reach tails and small modes that a fitted Gaussian does not, so no other move stops them.
 _MOVES_FOR_EACH_SWEEP, _PASSES_FOR_THAT_SWEEP = 12, 3
 
 
@@ -97,15 +97,17 @@ class SplitHamiltonian(Candidate):
         self._integrator.poke("n_steps", _STEPS[costs.argmin()])
         self.least_cost = float(costs.min())
 
-    def _pace(self, chains: Sequence[Self], most_repeats: int, tolerable: float) -> Pace:
+    def _thinning(self, chains: Sequence[Self], most_repeats: int, tolerable: float) -> Thinning:
         steps = math.ceil(np.mean([chain.n_steps for chain in chains]))
         repeats = np.arange(1.0, np.clip(self.most_passes // steps, 1, most_repeats) + 1)
         passes = steps + _PASSES_FOR_THAT_SWEEP / _MOVES_FOR_EACH_SWEEP
-        return Pace.least(repeats, correlation_in(chains), passes, tolerable)._replace(steps=steps)
+        return Thinning.least(repeats, correlation_in(chains), passes, tolerable)._replace(
+            steps=steps
+        )
 
-    def adopt(self, pace: Pace) -> None:
-        self._integrator.poke("n_steps", pace.steps)
-        self._settings |= {"orbits": pace.repeats, "orbit_steps": pace.steps}
+    def adopt(self, thinning: Thinning) -> None:
+        self._integrator.poke("n_steps", thinning.steps)
+        self._settings |= {"trajectories": thinning.repeats, "n_steps": thinning.steps}
 
     @property
     def settings(self) -> dict[str, float]:
@@ -128,19 +130,19 @@ class AtMode(SplitHamiltonian):
         if self.n_steps == tried and len(positions) >= FEWEST_DRAWS:
             self.windows = [positions]
 
-    def pace(self, chains: Sequence[Self]) -> Pace:
-        return self._pace(chains, self.most_passes, 0.2)
+    def thinning(self, chains: Sequence[Self]) -> Thinning:
+        return self._thinning(chains, self.most_passes, 0.2)
 
-    def adopt(self, pace: Pace) -> None:
+    def adopt(self, thinning: Thinning) -> None:
         assert self._sweep.transition is not None
         schedule = Schedule.of([self._sweep.transition, self._trajectory])
-        period = max(1, _MOVES_FOR_EACH_SWEEP // pace.repeats)
-        schedule.periods[0], schedule.repeats[1] = period, pace.repeats
+        period = max(1, _MOVES_FOR_EACH_SWEEP // thinning.repeats)
+        schedule.periods[0], schedule.repeats[1] = period, thinning.repeats
         self.transition, self._settings = (
             Transition.bind(Schedule.run, schedule),
             {"sweeps": 1 / period},
         )
-        super().adopt(pace)
+        super().adopt(thinning)
 
 
 class Adaptive(SplitHamiltonian):
@@ -167,13 +169,13 @@ class Adaptive(SplitHamiltonian):
     def freeze(self, positions: Floats, stats: Floats) -> None:
         self.windows = [positions]
 
-    def pace(self, chains: Sequence[Self]) -> Pace:
+    def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Trajectories are dear, so more correlation is left than sweeps leave."""
-        return self._pace(chains, _MOVES_FOR_EACH_SWEEP, 0.45)
+        return self._thinning(chains, _MOVES_FOR_EACH_SWEEP, 0.45)
 
-    def adopt(self, pace: Pace) -> None:
+    def adopt(self, thinning: Thinning) -> None:
         assert self.transition is not None
         schedule = Schedule.of([self.transition])
-        schedule.repeats[0] = pace.repeats
+        schedule.repeats[0] = thinning.repeats
         self.transition = Transition.bind(Schedule.run, schedule)
-        super().adopt(pace)
+        super().adopt(thinning)

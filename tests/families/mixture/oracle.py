@@ -161,7 +161,9 @@ class Hierarchical(Mixture):
 
     def model(self, table, extra_freedom=0.0, explicit_latents=False):
         options = {"n_components": self.n_components, "covariance_type": self.kind}
-        family = SummedMixture.on(table, None, options | {"explicit_latents": explicit_latents})
+        family = SummedMixture.family_for(
+            table, None, options | {"explicit_latents": explicit_latents}
+        )
         rows, width = (self.n_components, len(self.mu)), len(self.floor)
         spread = {"cov": np.broadcast_to(self.cov, (*rows, width))} if self.dense else {}
         family.given_prior = {

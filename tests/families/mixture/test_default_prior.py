@@ -106,7 +106,9 @@ def test_map_passes_over_a_few_rows_that_lie_in_one_plane():
         assert np.linalg.eigvalsh(covariances).min() > 1e-3
 
     check()
-    with planted(GaussianMixtureFamily._objective, "goal is Goal.POSTERIOR and self._learns_scale", "False"):
+    with planted(
+        GaussianMixtureFamily._objective, "goal is Goal.POSTERIOR and self._learns_scale", "False"
+    ):
         check()
 
 

@@ -56,7 +56,7 @@ def test_gibbs_and_auto_agree_with_nuts(kind):
 def test_hamiltonian_moves_agree_with_nuts():
     model = ppl.gaussian_mixture(oracle.clusters(3000, 2, gap=2.6), 2)
     ours = sample(model, tune=1000, draws=1500)
-    assert all("orbits" in choice for choice in json.loads(ours.attrs["warmup_choices"]))
+    assert all("trajectories" in choice for choice in json.loads(ours.attrs["warmup_choices"]))
     assert_agree(ours, sample(model, "nuts"))
 
 

@@ -136,7 +136,7 @@ def test_explicit_labels_sum_out_to_the_marginal_likelihood():
 def test_replacing_one_prior_leaves_the_others():
     default = fit(ppl.gaussian_mixture(TABLE, 2))["priors"].to_dataset()
     model = ppl.gaussian_mixture(TABLE, 2, priors={"means": pm.Normal.dist([1, 2, 3], 40)})
-    assert Target(model).compiled
+    assert Target(model).uses_family_density
     changed = fit(model)["priors"].to_dataset()
     others = ["weights_a", "covariances_floor", "covariances_hyper_scale"]
     xr.testing.assert_identical(changed[others], default[others])

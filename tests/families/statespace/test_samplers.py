@@ -103,7 +103,9 @@ def test_a_shift_leaves_the_posterior_as_it_is(nile):
 def test_whole_chains_agree_with_the_weighted_prior(case, method):
     truth = EVERY[case]
     result = whole_chains(
-        truth.model(truth.table()), method, **({"thin": 1, "draws": 4000} if method == "gibbs" else {})
+        truth.model(truth.table()),
+        method,
+        **({"thin": 1, "draws": 4000} if method == "gibbs" else {}),
     )
     assert_posterior(result, truth, *weighted_prior(case))
 
@@ -126,7 +128,7 @@ def test_the_weighted_prior_catches_another_prior():
 @pytest.mark.parametrize("case", ["learned start", "season and regressors"])
 def test_the_density_in_fourth_roots_has_its_jacobian_and_gradient(case):
     model = EVERY[case].model(EVERY[case].table())
-    logs, roots = Target(model).space, Target(model).with_coordinates(roots=True).space
+    logs, roots = Target(model).space, Target(model).choose_coordinates(roots=True).space
     point = np.random.default_rng(0).uniform(0.5, 1.2, roots.layout.size)
     steps, gradient = 1e-6 * np.eye(len(point)), np.empty_like(point)
 
