@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pplatent._families.registry import FAMILIES
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "pplatent"
 FACE = "__init__.py"
@@ -76,13 +78,34 @@ def test_no_files_import_each_other_in_a_circle(imports):
     graphlib.TopologicalSorter(needs).prepare()
 
 
+def test_only_the_exports_import_a_family(imports):
+    importers = {
+        file
+        for file, found in imports.items()
+        if not file.startswith("_families/")
+        and any(re.match(r"_families/\w+/", other) for other, _ in found)
+    }
+    assert importers == {FACE, "distributions.py", "plots/__init__.py"}
+
+
+def test_only_the_exports_and_the_migrations_hold_a_familys_name(imports):
+    naming = {
+        file
+        for file in imports
+        if not file.startswith("_families/")
+        for node in ast.walk(ast.parse((PACKAGE / file).read_bytes()))
+        if isinstance(node, ast.Constant) and node.value in FAMILIES
+    }
+    assert naming == {FACE, "_results/migrations.py"}
+
+
 @pytest.mark.parametrize(
     "source",
     [
         "from pplatent._selection import criteria",
         "import pplatent",
         "def late():\n    from pplatent._families.factor.family import FactorFamily",
-        "if TYPE_CHECKING:\n    from pplatent.plots._timeline import Timeline",
+        "if TYPE_CHECKING:\n    from pplatent.plots._comparison import Run",
     ],
 )
 def test_a_planted_import_is_noticed(source):

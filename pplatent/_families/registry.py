@@ -1,7 +1,7 @@
 """Every family, by the name that its results carry. One is imported only when it is needed."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -51,6 +51,13 @@ def family_named(name: str) -> type[Family]:
 def summed_named(name: str) -> Any:
     """The family's `Summed` form, or None."""
     return _load(_SUMMED[name]) if name in _SUMMED else None
+
+
+def names_of_those(suits: Callable[[type[Family]], Any]) -> str:
+    """The families that suit, for an error's message. It imports them all."""
+    names = sorted(FAMILIES | _registered)
+    *others, last = (f"`{name}`" for name in names if suits(family_named(name)))
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def families_in_use() -> Iterator[type[Family]]:

@@ -17,7 +17,7 @@ from pplatent._data.chunks import Batches
 from pplatent._data.digest import AbsentRows, Digest, Sample, sample_size, stacked
 from pplatent._data.held import Held
 from pplatent._data.table import Table
-from pplatent._families.registry import summed_named
+from pplatent._families.registry import names_of_those, summed_named
 from pplatent._findings import Finding
 from pplatent._fit.methods import method_for
 from pplatent._model.building import build_model
@@ -34,7 +34,6 @@ from pplatent._results.summary import STATISTICS, stored_statistics
 from pplatent._targets.reading import Reading, read_model
 
 _FEWEST_ROWS, _MOST_ROWS_GATHERED = 50, 8192
-_FAMILIES = "`gaussian_mixture`, `ppca` and `factor_analysis`"
 
 type Factory = Callable[..., Any]
 
@@ -70,10 +69,14 @@ def _made_by(factory: Factory, table: Table, options: dict[str, Any]) -> Any:
     )
 
 
+def _suitable() -> str:
+    return names_of_those(lambda kind: summed_named(kind.name))
+
+
 def _streamable(model: Any, method: str) -> Reading:
     reading = read_model(model)
     if reading is None or not summed_named(reading.family.name):
-        raise ValueError(f"`fit_stream` fits the models of {_FAMILIES}. For any other, use `fit`.")
+        raise ValueError(f"`fit_stream` fits a model of {_suitable()}. For any other, use `fit`.")
     if reading.family.has_explicit_latents:
         raise ValueError("`explicit_latents=True` needs the rows in memory. Leave it out.")
     if reading.fixed or reading.added or (reading.other_priors and method != "em"):
@@ -132,7 +135,7 @@ def reopened(
 ) -> Opening:
     saved = stored_family(result)
     if not (kind := summed_named(saved.name)):
-        raise ValueError(f"`resume` must be a result of {_FAMILIES}, not of `{saved.name}`.")
+        raise ValueError(f"`resume` must be a result of {_suitable()}, not of `{saved.name}`.")
     table, size = saved.table, _size_for(saved)
     first: Table | Held
     if not isinstance(table, AbsentRows):

@@ -5,23 +5,23 @@ them: `loadings`, `marginals`, `mixing`, `sources`, `states`, `forecast`, `decom
 `residuals` and `reconstructions`.
 """
 
+from pplatent._families.factor.plots.correlations import residual_correlations
+from pplatent._families.factor.plots.scores import biplot, scores
+from pplatent._families.factor.plots.scree import scree
+from pplatent._families.ica.plots.sources import mixing, sources
+from pplatent._families.mixture.plots.clusters import clusters
+from pplatent._families.mixture.plots.density import density
+from pplatent._families.neural.plots.decoder import decoded_grid, latent_map, reconstructions
+from pplatent._families.statespace.plots.forecast import forecast
+from pplatent._families.statespace.plots.residuals import residuals
+from pplatent._families.statespace.plots.states import decomposition, states
+from pplatent._families.statespace.plots.track import track
+from pplatent._plotting.loadings import loadings, loadings_heatmap
 from pplatent.plots._autocorrelation import autocorrelation
-from pplatent.plots._clusters import clusters
-from pplatent.plots._correlations import residual_correlations
-from pplatent.plots._decoder import decoded_grid, latent_map, reconstructions
-from pplatent.plots._density import density
 from pplatent.plots._efficiency import efficiency
-from pplatent.plots._forecast import forecast
-from pplatent.plots._loadings import loadings, loadings_heatmap
 from pplatent.plots._objective import objective
 from pplatent.plots._overlay import marginals
-from pplatent.plots._residuals import residuals
-from pplatent.plots._scores import biplot, scores
-from pplatent.plots._scree import scree
 from pplatent.plots._selection import selection
-from pplatent.plots._sources import mixing, sources
-from pplatent.plots._states import decomposition, states
-from pplatent.plots._track import track
 
 __all__ = [
     "autocorrelation",

@@ -11,7 +11,7 @@ from scipy.signal import correlate
 
 from pplatent._arguments import whole_number
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 from pplatent.plots._comparison import finished_runs, legend, ranked_entries
 
 _LAGS = 10, 100

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import name_of, quoted
 from pplatent._numerics.arrays import Floats
+from pplatent._plotting import canvas
 from pplatent._results.diagnosis import diagnosed_draws
 from pplatent._results.stored import posterior_of, stored_family
-from pplatent.plots import _canvas as canvas
 
 NUTS = "nuts"
 _LEGEND_CHARACTERS = 105

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 from pplatent.plots._comparison import all_runs
 
 

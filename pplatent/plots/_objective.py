@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 
 _NAMES = {"em": "log-likelihood", "map": "log posterior density", "vb": "ELBO"}
 

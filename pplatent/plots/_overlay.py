@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from pplatent._arguments import whole_number
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 from pplatent.plots._comparison import Entry, Run, finished_runs, legend, ranked_entries
 
 _TAIL = 0.002

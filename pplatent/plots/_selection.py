@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pplatent._arguments import quoted
+from pplatent._plotting import canvas
 from pplatent._selection.candidates import SIZES
-from pplatent.plots import _canvas as canvas
 
 _CRITERIA = {
     "bic": "BIC (lower is better)",

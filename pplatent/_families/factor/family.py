@@ -26,12 +26,14 @@ from pplatent._families.factor.regression import Regression
 from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.score_posterior import ScorePosterior
 from pplatent._families.factor.scores import Scores
+from pplatent._families.factor.stored import Factors
 from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
 from pplatent._findings import Finding, note, size_findings
 from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, SweepTraits
 from pplatent._model.density import posterior
+from pplatent._model.loadings import WithLoadings
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
@@ -47,7 +49,7 @@ _WORK_FOR_STARTS = 4e6
 _LOOSE_LOG_NOISE = 0.1
 
 
-class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents):
+class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoadings):
     def _prior(self, goal: Goal | None = None) -> Prior:
         return kernel_prior(self._rows, self.parameters["noise_variance"], self.prior, goal)
 
@@ -255,6 +257,9 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents):
             found.append(note(caution))
         check = findings.exact_dependence if used_prior else findings.heywood_cases
         return found + check(self, draws)
+
+    def stored_loadings(self, result: xr.DataTree) -> Factors:
+        return Factors(result, self)
 
 
 class PPCAFamily(FactorFamily):

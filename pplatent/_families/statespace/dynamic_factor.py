@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._blocks.priors.matrix_t import MatrixT
@@ -13,15 +14,17 @@ from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._data.table import FEATURE
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
+from pplatent._families.statespace.stored import DynamicFactors
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
 from pplatent._model.capabilities import AutoMove
+from pplatent._model.loadings import WithLoadings
 from pplatent._numerics.arrays import Floats
 
 _MOST_FOR_GRADIENTS = 200
 _LEAST_SHOCK = 1e-10
 
 
-class DynamicFactorFamily(StateSpaceFamily):
+class DynamicFactorFamily(StateSpaceFamily, WithLoadings):
     name = "dynamic_factor"
 
     @cached_property
@@ -105,3 +108,6 @@ class DynamicFactorFamily(StateSpaceFamily):
         shape = self.layout.shapes["loadings"]
         around = np.eye(shape[0], shape[1]) if mode is None else self.layout.split(mode)["loadings"]
         return IdentifiedLoadings(self.scales.column, around)
+
+    def stored_loadings(self, result: xr.DataTree) -> DynamicFactors:
+        return DynamicFactors(result, self)

@@ -8,10 +8,10 @@ from matplotlib.ticker import MaxNLocator
 
 from pplatent._arguments import number_between, whole_number
 from pplatent._families.factor.pca import PCA
+from pplatent._families.factor.plots.replicates import Replicates, Sample, observed
+from pplatent._families.factor.plots.subject import stored_factors
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import Factors
-from pplatent.plots._replicates import Replicates, Sample, observed
+from pplatent._plotting import canvas
 
 _LARGEST_FOR_LAPACK = 1500
 
@@ -40,7 +40,7 @@ def scree(
         The band's probability, and the most tables to draw for it; a large table gets fewer.
     """
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
-    source = result if isinstance(result, PCA) else Factors(result)
+    source = result if isinstance(result, PCA) else stored_factors(result)
     kept = len(source.components) if isinstance(source, PCA) else source.count
     most = max(25, 2 * kept) if max_components is None else max_components
     most = whole_number("max_components", most)

@@ -16,12 +16,11 @@ from pplatent._families.neural.family import NeuralFamily
 from pplatent._families.neural.queries import by_feature, level_probabilities
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import chosen_components, column_positions, listed, refusal
+from pplatent._plotting.cloud import Cloud, draw_rows
+from pplatent._plotting.groups import read_groups
 from pplatent._results.queries import subject_of
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import chosen_components, listed
-from pplatent.plots._groups import read_groups
-from pplatent.plots._marginals import column_positions, refusal
-from pplatent.plots._scores import Cloud, draw_rows
 
 _MOST_DRAWS, _MOST_PANELS, _MOST_DOTS, _IMAGES = 20, 6, 1000, 12
 _POINTS_IN_A_LINE = 100
@@ -68,7 +67,8 @@ def latent_map(
     points, sds = (found[name].values[:, chosen] for name in ("scores", "scores_sd"))
     labels = None if labels is None else labels.iloc[shown]
     ax = canvas.axes(ax, 5.2)
-    key = draw_rows(ax, Cloud(None, chosen, points, sds, np.ones(len(shown)), labels, []), False)
+    names = [f"latent {k}" for k in chosen]
+    key = draw_rows(ax, Cloud(chosen, names, points, sds, np.ones(len(shown)), labels, []), False)
     canvas.caption(ax, key + remarks)
     return ax
 

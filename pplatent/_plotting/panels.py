@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 
 
 class Shown(NamedTuple):

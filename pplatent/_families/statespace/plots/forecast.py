@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
 from pplatent._families.statespace import series_queries as queries
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import listed
-from pplatent.plots._timeline import Timeline, draw_dots
+from pplatent._families.statespace.plots.timeline import Timeline, draw_dots
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import listed
 
 
 def forecast(

@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from pplatent._families.statespace.plots.timeline import Timeline, draw_band, draw_dots
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._timeline import Timeline, draw_band, draw_dots, half_width
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import half_width
 
 
 def states(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 
 # Of small type, as shares of the height of the axes.
 _LETTER_WIDTH, _LINE_HEIGHT = 0.0145, 0.036

@@ -8,8 +8,8 @@ from numpy.random import Generator
 
 from pplatent._arguments import whole_number, within_memory
 from pplatent._data.table import Table
+from pplatent._families.factor.stored import Factors
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent.plots._factors import Factors
 
 _WORK, _FEWEST_REPLICATES = 3e10, 20
 _COST_OF_A_CELL = 400

@@ -12,12 +12,11 @@ from pplatent._arguments import number_between
 from pplatent._families.ica.family import ICAFamily
 from pplatent._model.family import Family
 from pplatent._numerics.averaging import evenly_thinned
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import chosen_columns, chosen_components, half_width, refusal
+from pplatent._plotting.panels import Shown, interval_panels
 from pplatent._results.queries import subject_of
 from pplatent._results.stored import stored_family, stored_parameters
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import chosen_columns, chosen_components
-from pplatent.plots._panels import Shown, interval_panels
-from pplatent.plots._timeline import half_width
 
 _MOST_PANELS, _MOST_ROWS = 8, 10_000
 _DRAWS_FOR_TRACES, _DRAWS_FOR_INTERVALS = 200, 4000
@@ -112,7 +111,7 @@ def mixing(
 
 def _separation(family: Family) -> ICAFamily:
     if not isinstance(family, ICAFamily):
-        raise ValueError(f"This plot needs a result of `ica`, not of `{family.name}`.")
+        raise refusal("`ica`", family)
     return family
 
 

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
+from pplatent._families.statespace.plots.timeline import Timeline, draw_dots
 from pplatent._families.statespace.series_queries import state_covariances
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._timeline import Timeline, draw_dots
+from pplatent._plotting import canvas
 
 
 def track(

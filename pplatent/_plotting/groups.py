@@ -13,7 +13,7 @@ from pplatent._arguments import quoted
 from pplatent._data.reading import in_order_of_rows
 from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
+from pplatent._plotting import canvas
 
 _MOST_GROUPS = 20
 _UNLABELLED = to_rgb("#b4bac2")

@@ -10,15 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from pplatent._arguments import number_between, quoted
+from pplatent._arguments import quoted
 from pplatent._data.calendars import Calendar
 from pplatent._families.statespace.series_queries import series_subject
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import listed
-from pplatent.plots._marginals import column_positions
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import column_positions, listed
 
 MOST_PANELS = 6
 
@@ -115,11 +113,6 @@ class Timeline:
             canvas.label_axes(panel, self.time_label * (panel is panels[-1]), canvas.short(name))
         canvas.caption(panels[-1], [key, *self.remarks])
         return panels
-
-
-def half_width(ci_prob: float) -> float:
-    """Of a normal interval, in standard deviations."""
-    return float(ndtri((1 + number_between("ci_prob", ci_prob, 0, 1)) / 2))
 
 
 def draw_band(ax: Axes, times: NDArray[Any], mean: Floats, reach: Floats) -> None:

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from pplatent._arguments import number_between
+from pplatent._families.mixture.plots.marginals import marginal, stored_mixture
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._marginals import column_positions, marginal, stored_mixture
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import column_positions
 
 _MOST_DRAWS = 2000
 

@@ -9,9 +9,12 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import chosen_columns, chosen_components, with_loadings
-from pplatent.plots._panels import Shown, interval_panels
+from pplatent._families.registry import names_of_those
+from pplatent._model.loadings import WithLoadings
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import chosen_columns, chosen_components, refusal
+from pplatent._plotting.panels import Shown, interval_panels
+from pplatent._results.stored import stored_family
 
 _MOST_DRAWS = 4000
 _MOST_PANELS, _MOST_HEATMAP_FACTORS, _MOST_WITH_NUMBERS = 6, 30, 12
@@ -97,7 +100,10 @@ def _summarise(
     sort: bool,
     max_features: int,
 ) -> Shown:
-    tail, factors = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, with_loadings(result)
+    tail, family = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, stored_family(result)
+    if not isinstance(family, WithLoadings):
+        raise refusal(names_of_those(lambda kind: issubclass(kind, WithLoadings)), family)
+    factors = family.stored_loadings(result)
     chosen, names = (
         chosen_components(components, factors.count, most_components),
         factors.table.columns,

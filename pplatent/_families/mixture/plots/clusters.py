@@ -10,10 +10,11 @@ from matplotlib.collections import LineCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
 from pplatent._data.table import Table
+from pplatent._families.mixture.plots.marginals import Marginal, marginal, stored_mixture
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._marginals import Marginal, column_positions, marginal, stored_mixture
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import column_positions
 
 _SURE = 0.9
 _DRAWS_FOR_MEMBERSHIP = 1000

@@ -14,10 +14,11 @@ from pplatent._arguments import quoted, whole_number
 from pplatent._families.statespace import series_queries as queries
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.findings import is_settled
+from pplatent._families.statespace.plots.timeline import Timeline
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import half_width
 from pplatent._results.stored import stored_family
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._timeline import Timeline, half_width
 
 
 def residuals(

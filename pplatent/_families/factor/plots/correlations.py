@@ -8,10 +8,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from pplatent._arguments import number_between, quoted, within_memory
+from pplatent._families.factor.plots.replicates import Replicates, Sample, observed
+from pplatent._families.factor.plots.subject import stored_factors
 from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._factors import Factors, chosen_columns
-from pplatent.plots._replicates import Replicates, Sample, observed
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import chosen_columns
 
 _MOST_DRAWS = 1000
 _FEWEST_ROWS = 3
@@ -40,7 +41,7 @@ def residual_correlations(
     draws
         The most tables to draw; a large table gets fewer. They are the same in every call.
     """
-    tail, factors = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, Factors(result)
+    tail, factors = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, stored_factors(result)
     table = factors.table
     columns, remarks = chosen_columns(table.columns, factors.strengths(), features, max_features)
     constant = (table.summary.lowest == table.summary.highest)[columns]

@@ -1,41 +1,24 @@
 """Rows in the plane of two factors, alone or under an arrow for each column."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgb
 
 from pplatent._arguments import whole_number
 from pplatent._data.reading import read_new_rows
 from pplatent._families.factor.pca import PCA
-from pplatent._numerics.arrays import Floats
-from pplatent.plots import _canvas as canvas
-from pplatent.plots._arrows import draw_arrows
-from pplatent.plots._factors import Factors, chosen_columns, chosen_components
-from pplatent.plots._groups import colour_rows, read_groups
+from pplatent._families.factor.plots.subject import stored_factors
+from pplatent._families.factor.stored import Factors
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import chosen_columns, chosen_components
+from pplatent._plotting.arrows import draw_arrows
+from pplatent._plotting.cloud import Cloud, draw_rows
+from pplatent._plotting.groups import read_groups
 
 _MOST_DRAWS, _DRAWS_OF_TIPS = 500, 60
-_ROWS_WITH_BARS = 25
-
-
-class Cloud(NamedTuple):
-    """Scores (N, 1 or 2) and their standard deviations, which `pca` lacks.
-
-    A neural model has no `source`.
-    """
-
-    source: Factors | PCA | None
-    components: list[int]
-    points: Floats
-    sds: Floats | None
-    weights: Floats
-    groups: pd.Series | None
-    remarks: list[str]
 
 
 def scores(
@@ -66,7 +49,7 @@ def scores(
     max_rows
         Of a longer table, a random sample of this many rows is drawn, the same in every call.
     """
-    cloud = _cloud(result, data, components, groups, max_rows)
+    _, cloud = _cloud(result, data, components, groups, max_rows)
     ax = canvas.axes(ax, 5.2)
     key = draw_rows(ax, cloud, faint=False)
     canvas.caption(ax, key + cloud.remarks)
@@ -90,9 +73,8 @@ def biplot(
     and in the data's units otherwise. One factor, which the caption gives, stretches them all.
     Faint dots are draws of their tips. `features` and `max_features` are as for `loadings`.
     """
-    cloud = _cloud(result, data, components, groups, max_rows)
-    source, chosen, kind = cloud.source, cloud.components, "loadings"
-    assert source is not None
+    source, cloud = _cloud(result, data, components, groups, max_rows)
+    chosen, kind = cloud.components, "loadings"
     if isinstance(source, PCA):
         strengths = source.components.T * np.sqrt(source.explained_variance)
         names = source.columns
@@ -121,8 +103,10 @@ def biplot(
     return ax
 
 
-def _cloud(result: Any, data: Any, components: Any, groups: Any, max_rows: int) -> Cloud:
-    source, said = result if isinstance(result, PCA) else Factors(result), []
+def _cloud(
+    result: Any, data: Any, components: Any, groups: Any, max_rows: int
+) -> tuple[Factors | PCA, Cloud]:
+    source, said = result if isinstance(result, PCA) else stored_factors(result), []
     if isinstance(source, PCA):
         if data is None:
             raise ValueError("What `pca` returns holds no rows. Pass them too, as `data`.")
@@ -147,43 +131,13 @@ def _cloud(result: Any, data: Any, components: Any, groups: Any, max_rows: int) 
     shown, thinning = canvas.thinned(shown, whole_number("max_rows", max_rows))
     if isinstance(source, PCA):
         points, sds = source.transform(table.values)[shown], None
+        shares = source.explained_variance_ratio
+        names = [f"component {k} ({shares[k]:.1%} of the variance)" for k in chosen]
     else:
         draws = source.vectors(_MOST_DRAWS)
         found = source.family.with_table(table.take(shown)).latents(draws, False)
         points, sds = found["scores"].values, found["scores_sd"].values[:, chosen]
+        names = [f"factor {k}" for k in chosen]
     labels = None if labels is None else labels.iloc[shown]
     weights = table.weights[shown]
-    return Cloud(source, chosen, points[:, chosen], sds, weights, labels, said + thinning)
-
-
-def draw_rows(ax: Axes, cloud: Cloud, faint: bool) -> list[str]:
-    """Returns the key to the marks that were used."""
-    points, size, source = cloud.points, len(cloud.points), cloud.source
-    names = [f"{'latent' if source is None else 'factor'} {k}" for k in cloud.components]
-    if isinstance(source, PCA):
-        shares = source.explained_variance_ratio
-        names = [f"component {k} ({shares[k]:.1%} of the variance)" for k in cloud.components]
-    ax.axvline(0, color=canvas.PALE, linewidth=0.8, zorder=0)
-    if len(names) == 1:
-        ranks = (points[:, 0].argsort().argsort() + 0.5) / size
-        points, names = np.column_stack([points, ranks]), [*names, "share of rows below"]
-    else:
-        ax.axhline(0, color=canvas.PALE, linewidth=0.8, zorder=0)
-        ax.set_aspect("equal", "datalim")
-    colours = np.tile(to_rgb(canvas.ACCENT), (size, 1))
-    if cloud.groups is not None:
-        colours = colour_rows(ax, cloud.groups)
-    areas = np.clip(8000 / size, 7, 22) * np.clip(cloud.weights / cloud.weights.mean(), 0.1, 20)
-    alpha = (0.8 if size < 1000 or cloud.groups is not None else 0.5) * (0.55 if faint else 1)
-    ax.scatter(points[:, 0], points[:, 1], areas, colours, alpha=alpha, linewidths=0, gid="rows")
-    canvas.label_axes(ax, *names)
-    if cloud.sds is None:
-        return []
-    few = canvas.thinned(np.arange(size), _ROWS_WITH_BARS)[0]
-    steps = cloud.sds[few, :, None] * np.eye(2)[: len(cloud.components)]
-    ends = np.stack([points[few, None] - steps, points[few, None] + steps], axis=2)
-    bars = LineCollection(list(ends.reshape(-1, 2, 2)), colors=canvas.INK, linewidths=0.7)
-    bars.set(alpha=0.7, gid="bars")
-    ax.add_collection(bars)
-    whose = "each row" if len(few) == size else f"{len(few)} random rows"
-    return [f"Bars: one posterior standard deviation each way, for {whose}."]
+    return source, Cloud(chosen, names, points[:, chosen], sds, weights, labels, said + thinning)

@@ -1,0 +1,1 @@
+"""What the plots share: axes, colours, captions, and drawings that serve several families."""
