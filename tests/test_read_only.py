@@ -50,7 +50,7 @@ def site(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     kernels = shutil.ignore_patterns("*.nb[ic]")
     shutil.copytree(Path(ppl.__file__).parent, site / "pplatent", ignore=kernels)
-    (site / "pplatent/_tables/__pycache__").mkdir(exist_ok=True)
+    (site / "pplatent/_data/__pycache__").mkdir(exist_ok=True)
     set_modes(site, 0o555, 0o444)
     yield site
     set_modes(site, 0o755, 0o644)
@@ -63,7 +63,7 @@ def run_in(site, home, scratch, *unwritable):
         "HOME": str(home),
         "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
     }
-    folders = [site / "pplatent/_tables", site / "pplatent/_tables/__pycache__", *unwritable]
+    folders = [site / "pplatent/_data", site / "pplatent/_data/__pycache__", *unwritable]
     command = [*obeying_permissions(), sys.executable, "-c", SCRIPT, *map(str, folders)]
     done = subprocess.run(command, cwd=site, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -177,22 +177,27 @@ def _standardised(white: Floats, is_dense: bool) -> Floats:
 
 
 def _first(bound: _Bound, search: ModeSearch, is_dense: bool) -> _Trial:
-    """Laplace's approximation, or a narrow Gaussian; either is narrowed while that is a gain."""
+    """The better of Laplace's approximation, whose mean may lie past a wall, and a narrow q."""
     size = len(search.centre)
-    if (laplace := search.laplace) is None:
-        root = _FIRST_SD * (np.eye(size) if is_dense else np.ones(size))
-        q = Normal(search.centre, root, size * math.log(_FIRST_SD))
-    else:
+    root = _FIRST_SD * (np.eye(size) if is_dense else np.ones(size))
+    starts = [Normal(search.centre, root, size * math.log(_FIRST_SD))]
+    if (laplace := search.laplace) is not None:
         root = np.linalg.cholesky(laplace.covariance)
-        q = Normal(laplace.mean, root, np.log(np.diag(root)).sum())
+        starts.append(Normal(laplace.mean, root, np.log(np.diag(root)).sum()))
+    best = max((_narrowed(bound, q) for q in starts), key=lambda trial: trial.elbo)
+    if best.elbo == -math.inf:
+        raise ValueError(_NO_ELBO)
+    return best
+
+
+def _narrowed(bound: _Bound, q: Normal) -> _Trial:
+    """Halved for as long as that is a gain."""
     best = bound.at(q)
     for _ in range(_MOST_HALVINGS):
-        q = Normal(q.mean, q.root / 2, q.log_volume - size * math.log(2))
+        q = Normal(q.mean, q.root / 2, q.log_volume - len(q.mean) * math.log(2))
         if (narrower := bound.at(q)).elbo <= best.elbo > -math.inf:
             return best
         best = narrower
-    if best.elbo == -math.inf:
-        raise ValueError(_NO_ELBO)
     return best
 
 

@@ -13,7 +13,7 @@ def runs():
     """One chain, whole and thinned, with steps so long that some diverge."""
     model = ppl.gaussian_mixture(oracle.clusters(20, 2), 2)
     return [
-        ppl.unalign(sample(model, "nuts", draws=300 // thin, thin=thin, target_accept=0.4))
+        ppl.unalign(sample(model, "nuts", draws=300 // thin, thin=thin, target_accept=0.1))
         for thin in (1, 3)
     ]
 

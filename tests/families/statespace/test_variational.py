@@ -14,6 +14,7 @@ from tests.families.statespace import oracle
 from tests.families.statespace.generative import (
     CASES,
     FREE,
+    SCALED,
     STATIONARY,
     UNSWEPT,
     Normal,
@@ -68,6 +69,10 @@ def assert_elbo_is_just_below_the_evidence(truth, gap):
 @pytest.mark.parametrize("case", ["one factor", "two factors", "cycle"])
 def test_elbo_counts_the_normalisers_of_a_cut_prior_and_of_the_rotations(case):
     assert_elbo_is_just_below_the_evidence(SMALL[case], 2.0)
+
+
+def test_elbo_counts_the_normaliser_of_learned_scales():
+    assert_elbo_is_just_below_the_evidence(SCALED, 2.0)
 
 
 def test_the_elbo_check_catches_a_wrong_normaliser():

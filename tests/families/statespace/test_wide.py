@@ -3,12 +3,9 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy.special import logsumexp
 
 import pplatent as ppl
 from pplatent._targets.target import Target
-from tests.families.statespace.generative import SCALED
-from tests.harness import variational
 from tests.harness.density import assert_same_density
 from tests.harness.running import UNCHECKED, draws_of, fit, sample
 
@@ -51,16 +48,3 @@ def test_the_prior_changes_with_the_units_alone():
 def test_the_prior_is_the_same_in_the_kernels_and_in_pymc():
     model = ppl.dynamic_factor(wide(8, 3), 1)
     assert_same_density(model, points=1)
-
-
-def test_variational_steps_climb_to_a_maximum_below_the_evidence():
-    table, rng = SCALED.table(), np.random.default_rng(0)
-    approximation, q, elbo = variational.best_q(SCALED.model(table))
-    drawn, layout = SCALED.parameters(rng, 20_000), approximation.family.layout
-    variational.assert_steps_climb(approximation, layout.join(drawn, (20_000,))[0], 10)
-    parameters, ratios = approximation.draw(q, 1000, rng)
-    columns = np.arange(len(q)) >= approximation._cuts[0]  # the transition's factor comes first
-    others = [columns * (approximation.around(p) - q) for p in parameters[:4]]
-    variational.assert_is_a_maximum(approximation, q, elbo, others)
-    ratios += SCALED.log_likelihood(layout.split(parameters), table)
-    assert elbo < ratios.mean() < logsumexp(SCALED.log_likelihood(drawn, table), b=1 / 20_000)
