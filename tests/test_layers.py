@@ -68,6 +68,11 @@ def test_every_listed_layer_exists():
     assert [name for name in DEPTHS if not (PACKAGE / name).exists()] == []
 
 
+def test_every_quick_test_exists():
+    listed = (ROOT / "tests" / "quick.txt").read_text(encoding="utf-8").split()
+    assert [name for name in listed if not (ROOT / name).exists()] == []
+
+
 def test_no_file_imports_from_its_own_row_or_above(imports):
     faults = {file: against_the_flow(file, found) for file, found in imports.items()}
     assert {file: others for file, others in faults.items() if others} == {}
