@@ -242,18 +242,22 @@ def _apart_from_prediction(table: Table) -> Iterator[_Cells]:
         return
     weights, sd = table.weights[rows], table.summary.sd
     shares = weights / weights.sum()
-    scores = table.values[rows] - shares @ table.values[rows]
+    scores = table.values.take(rows, axis=0)
+    scores -= shares @ scores
     scores /= np.where(sd > 0, sd, np.inf)
+    spans = list(batches(len(rows), size))
+    rooted = (scores[span] * np.sqrt(shares[span, None]) for span in spans)
     # The ridge keeps exactly collinear columns from counting their rounding errors.
-    precision = np.linalg.inv(scores.T @ (scores * shares[:, None]) + 1e-6 * np.eye(size))
-    errors = scores @ precision / precision.diagonal()
-    leverages = shares * (1 + np.vecdot(errors * precision.diagonal(), scores))
+    precision = np.linalg.inv(sum(part.T @ part for part in rooted) + 1e-6 * np.eye(size))
+    distances = [np.einsum("nd,nd->n", scores[span] @ precision, scores[span]) for span in spans]
+    leverages = shares * (1 + np.concatenate(distances))
     for row in np.flatnonzero(leverages > MATERIAL / (1 + MATERIAL)):
-        column = int(np.argmax(errors[row] ** 2 * precision.diagonal()))
-        if abs(errors[row, column]) < 1 or len(np.unique(table.values[rows, column])) < 3:
+        linear_term = precision @ scores[row]
+        errors = linear_term / precision.diagonal()
+        column = int(np.argmax(errors * linear_term))
+        if abs(errors[column]) < 1 or len(np.unique(table.values[rows, column])) < 3:
             continue
         # The regression without the row, by Sherman and Morrison's formula.
-        linear_term = precision @ scores[row]
         without = precision[column] + linear_term * linear_term[column] * shares[row] / (
             1 - leverages[row]
         )

@@ -53,7 +53,9 @@ def _covariance(table: Table) -> Floats:
     total, weights = np.zeros((len(sd),) * 2), table.weights
     for span in batches(len(weights), len(sd)):
         rows = span.start + np.flatnonzero(weights[span])
-        deviations = np.nan_to_num(table.values[rows] - mean) * np.sqrt(weights[rows, None])
+        deviations = table.values.take(rows, axis=0) - mean
+        deviations[np.isnan(deviations)] = 0.0
+        deviations *= np.sqrt(weights[rows, None])
         total += deviations.T @ deviations
     total /= table.total_weight
     np.fill_diagonal(total, sd**2)
