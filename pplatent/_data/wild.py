@@ -169,13 +169,18 @@ class _Sorted:
         mean = float(shares @ values)
         return mean, max(math.sqrt(shares @ (values - mean) ** 2), math.ulp(mean), 1e-100)
 
+    def distance(self, span: slice, outer: Floats) -> float:
+        """Of the nearest of `outer` from the cells in the span, in their sds."""
+        mean, sd = self.moments(span)
+        return float(np.abs(outer - mean).min() / sd)
+
     def outside(self, span: slice) -> _Cells:
-        outer, (mean, sd) = np.delete(self.values, span), self.moments(span)
+        outer = np.delete(self.values, span)
         return _Cells(
             self.column,
             np.sort(np.delete(self.rows, span)),
-            np.abs(outer - mean).min() / sd,
-            self.moments(slice(None))[1] / sd,
+            self.distance(span, outer),
+            self.moments(slice(None))[1] / self.moments(span)[1],
             # Bonferroni's bound, as each set follows tests of the smaller ones.
             gap_chance(outer, self.values[span]) * min(len(outer), _MOST_VALUES),
         )
@@ -192,15 +197,15 @@ def _apart_in_column(table: Table, column: int) -> _Cells | None:
     for low, high in itertools.product(range(_MOST_VALUES + 1), repeat=2):
         if not 0 < low + high <= min(_MOST_VALUES, len(levels) - 2):
             continue
-        rest, ends = levels[low : len(levels) - high], np.r_[-high:low]
+        rest, ends = levels[low : len(levels) - high], np.arange(-high, low)
         span, count = slice(edges[low], edges[-1 - high]), counts[ends].sum()
         # More cells than this are a cluster, unless they are copies of one value.
         few = count <= min(_MOST_VALUES, max(len(rows) // 20, 1))
         copies = len(ends) == 1 and 2 * count < len(rows) and len(rest) >= _FEWEST_CELLS
         if all(is_code(levels[e]) and is_cut_off(levels[e], counts[e], rest) for e in ends):
             codes.append(replace(ordered.outside(span), is_code=True))
-        elif (few or copies) and (cells := ordered.outside(span)).distance > FAR:
-            others.append(cells)
+        elif (few or copies) and ordered.distance(span, levels[ends]) > FAR:
+            others.append(ordered.outside(span))
     if codes:
         return max(codes, key=lambda cells: len(cells.rows))
     return min(others, key=lambda cells: cells.chance, default=None)
