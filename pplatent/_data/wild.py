@@ -250,7 +250,7 @@ def _apart_from_prediction(table: Table) -> Iterator[_Cells]:
     scores = table.values.take(rows, axis=0)
     scores -= shares @ scores
     scores /= np.where(sd > 0, sd, np.inf)
-    spans = list(batches(len(rows), size))
+    spans = batches(len(rows), size)
     rooted = (scores[span] * np.sqrt(shares[span, None]) for span in spans)
     # The ridge keeps exactly collinear columns from counting their rounding errors.
     precision = np.linalg.inv(sum(part.T @ part for part in rooted) + 1e-6 * np.eye(size))

@@ -54,6 +54,13 @@ class RVWithOptions(SymbolicRandomVariable):
 
     options: dict[str, Any]
 
+    @classmethod
+    def row(cls, inputs: list[Any], outputs: list[Any], cores: str, options: dict[str, Any]) -> Any:
+        """The variable from [rng, size, *parameters] to [rng, a row], given their core shapes."""
+        op = cls(inputs, outputs, extended_signature=f"[rng],[size],{cores}->[rng],(d)")
+        op.options = options
+        return op(*inputs)
+
     def rebuild_rv(self, *parameters: Tensor, **kwargs: Any) -> Any:
         rebuilt = self.rv_op(*parameters, options=self.options, **kwargs)
         return rebuilt[1] if isinstance(rebuilt, list | tuple) else rebuilt

@@ -51,10 +51,7 @@ class _LinearRV(RVWithOptions):
             after, scores = pt.random.normal(size=(*batch, count), rng=after, return_next_rng=True)
         draw = intercept + _times(loadings, scores) + pt.sqrt(noise) * errors
         cores = f"(d),(d,k),{'()' if cls.isotropic else '(d)'},(){',(k)' * len(given)}"
-        inputs = [rng, size, *parameters]
-        op = cls(inputs, [after, draw], extended_signature=f"[rng],[size],{cores}->[rng],(d)")
-        op.options = options or {}
-        return op(*inputs)
+        return cls.row([rng, size, *parameters], [after, draw], cores, options or {})
 
 
 class FactorAnalysisRV(_LinearRV):

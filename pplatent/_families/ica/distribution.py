@@ -38,10 +38,7 @@ class _ShapedRV(RVWithOptions):
         rng, size = normalize_rng_param(rng), normalize_size_param(size)
         batch = None if rv_size_is_none(size) else tuple(size)
         after, draw, cores = cls.draw(rng, batch, options["source"], *parameters)
-        inputs = [rng, size, *parameters]
-        op = cls(inputs, [after, draw], extended_signature=f"[rng],[size],{cores}->[rng],(d)")
-        op.options = options
-        return op(*inputs)
+        return cls.row([rng, size, *parameters], [after, draw], cores, options)
 
     @staticmethod
     def draw(

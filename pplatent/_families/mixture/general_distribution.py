@@ -69,10 +69,7 @@ class MixtureRV(RVWithOptions):
             f"({','.join(f'n{i}_{axis}' for axis in range(own.ndim))})"
             for i, own in enumerate(given)
         )
-        inputs = [rng, size, *parameters]
-        op = cls(inputs, [after, draw], extended_signature=f"[rng],[size],(),{cores}->[rng],(d)")
-        op.options = options
-        return op(*inputs)
+        return cls.row([rng, size, *parameters], [after, draw], f"(),{cores}", options)
 
 
 @register_support_point(MixtureRV)

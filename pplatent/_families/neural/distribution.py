@@ -39,10 +39,7 @@ class DecodedRV(RVWithOptions):
         cores = ",".join(
             f"({','.join(f'n{length}' for length in own)})" for own in network.shapes.values()
         )
-        inputs = [rng, size, *parameters]
-        op = cls(inputs, [after, draw], extended_signature=f"[rng],[size],(k),{cores}->[rng],(d)")
-        op.options = options
-        return op(*inputs)
+        return cls.row([rng, size, *parameters], [after, draw], f"(k),{cores}", options)
 
 
 @register_support_point(DecodedRV)
