@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pplatent._families.factor.pca import pca
     from pplatent._families.factor.table import factor_table
     from pplatent._families.ica.model import ica
+    from pplatent._families.mixture.coclustering import coclustering
     from pplatent._families.mixture.kmeans import kmeans
     from pplatent._families.mixture.model import gaussian_mixture, mixture
     from pplatent._families.neural.model import neural_latent
@@ -32,14 +33,17 @@ if TYPE_CHECKING:
     from pplatent._mcmc.samplers.langevin import Langevin
     from pplatent._mcmc.samplers.metropolis import MetropolisHastings
     from pplatent._mcmc.samplers.sir import SIR
+    from pplatent._mcmc.samplers.tempering import Tempering
     from pplatent._results.bound import e_step, elbo
     from pplatent._results.diagnosis import diagnose
+    from pplatent._results.modes import modes
     from pplatent._results.pointwise import log_likelihood
     from pplatent._results.queries import impute, latents, log_density, reconstruct, simulate
     from pplatent._results.rounding import discrete_bound
     from pplatent._results.sizes import effective_components
     from pplatent._results.stored import model_from, unalign
     from pplatent._selection.select import select
+    from pplatent.montecarlo._evidence import evidence
 
 __all__ = [
     "SIR",
@@ -48,7 +52,9 @@ __all__ = [
     "KalmanFilter",
     "Langevin",
     "MetropolisHastings",
+    "Tempering",
     "align",
+    "coclustering",
     "compare_samplers",
     "datasets",
     "dequantize",
@@ -61,6 +67,7 @@ __all__ = [
     "elbo",
     "em",
     "energy",
+    "evidence",
     "factor_analysis",
     "factor_table",
     "fit",
@@ -75,6 +82,7 @@ __all__ = [
     "log_likelihood",
     "mixture",
     "model_from",
+    "modes",
     "montecarlo",
     "neural_latent",
     "pca",
@@ -128,6 +136,10 @@ _HOMES = {
     "_mcmc.samplers.langevin": ["Langevin"],
     "_mcmc.samplers.metropolis": ["MetropolisHastings"],
     "_mcmc.samplers.sir": ["SIR"],
+    "_mcmc.samplers.tempering": ["Tempering"],
+    "_results.modes": ["modes"],
+    "_families.mixture.coclustering": ["coclustering"],
+    "montecarlo._evidence": ["evidence"],
     "_data.lattices": ["dequantize"],
 }
 

@@ -38,6 +38,18 @@ def run_lengths(draws: Any, tune: Any, chains: Any, thin: Any) -> tuple[int, int
     return draws, tune, chains, thin
 
 
+def thinning(thin: Any, effort: Any) -> tuple[int, float | None]:
+    """The first round's thinning, and the effort if the run is to choose its own length."""
+    effort = number_between("effort", effort, 0, 1e6)
+    if isinstance(thin, str):
+        if thin != "auto":
+            raise ValueError(f'`thin` must be "auto" or a whole number, not {thin!r}.')
+        return 1, effort
+    if effort != 1:
+        raise ValueError('`effort` is the budget of thin="auto". Leave out `effort` or `thin`.')
+    return whole_number("thin", thin), None
+
+
 def number_between(name: str, value: Any, low: float, high: float, closed: bool = False) -> float:
     """Check low < value < high; `closed` admits `low` itself."""
     valid = isinstance(value, Real) and not isinstance(value, bool)

@@ -12,7 +12,7 @@ _WIDTH = 24
 class Progress:
     def __init__(self, label: str, enabled: bool) -> None:
         self._label = label
-        self._enabled = enabled
+        self.is_enabled = enabled
         self._started = time.monotonic()
         self._next_draw = self._started + _QUIET_SECONDS
         self._shown = False
@@ -38,7 +38,7 @@ class Progress:
             self._draw(f"{self._steps:,} iterations")
 
     def _due(self) -> bool:
-        return self._enabled and time.monotonic() >= self._next_draw
+        return self.is_enabled and time.monotonic() >= self._next_draw
 
     def _draw(self, state: str) -> None:
         now = time.monotonic()

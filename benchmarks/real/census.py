@@ -75,6 +75,7 @@ def measured(case: Case, seeds: int, **options: Any) -> Iterator[Row]:
             "Gap in log-likelihood": "" if gap is None else gap[0],
             "Gap in co-clustering": "" if gap is None or len(gap) < 2 else gap[1:].max(),
             "Sampler": result.attrs["sampler"],
+            "Rounds": result.attrs.get("rounds"),
         }
 
 

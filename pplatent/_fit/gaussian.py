@@ -22,7 +22,8 @@ from pplatent._optimise.squarem import Stop
 from pplatent._progress import Progress
 from pplatent._targets.laplace import MOST_COORDINATES
 from pplatent._targets.modes import ModeSearch
-from pplatent._targets.spaces import FamilySpace, Space
+from pplatent._targets.normaliser import log_normaliser
+from pplatent._targets.spaces import Space
 from pplatent._targets.target import Target
 
 MOST_STEPS = 100
@@ -151,7 +152,7 @@ def by_gaussian(
     points, ratios, share = _draws(space, bound, best.q, draws, math.inf, rng)
     # A Gaussian's tails are too light for importance weights, so these are a Student's t's.
     candidates, log_weights, _ = _draws(space, bound, best.q, count, _LEAST_FREEDOM + size, rng)
-    chosen, (constant, error) = _resampled(log_weights, draws, rng), _log_normaliser(target)
+    chosen, (constant, error) = _resampled(log_weights, draws, rng), log_normaliser(target)
     centre = best.q.mean if np.isfinite(space.log_density(best.q.mean)) else search.centre
     return Outcome(
         space.to_values(points if chosen is None else candidates[chosen]),
@@ -229,15 +230,3 @@ def _resampled(log_ratios: Floats, draws: int, rng: Generator) -> Ints | None:
     if not pareto_k(log_ratios) <= MOST_PARETO_K or effective_size(weights) < _FEWEST_EFFECTIVE:
         return None
     return rng.permutation(resample(rng, weights, draws, "systematic"))
-
-
-def _log_normaliser(target: Target) -> tuple[float, float]:
-    """What the space's density lacks to integrate to the evidence, and that term's error."""
-    total, variance, space = 0.0, 0.0, target.space
-    if isinstance(space, FamilySpace) and (identified := space.parameterisation.identified):
-        total += identified.log_rotations
-    for name, parameter in target.family.parameters.items() if target.family else ():
-        if parameter.pattern and name in space.layout.shapes:
-            log_mass, error = parameter.pattern.log_mass(target.model[name])
-            total, variance = total - log_mass, variance + error**2
-    return total, math.sqrt(variance)

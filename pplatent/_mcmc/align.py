@@ -9,12 +9,18 @@ import xarray as xr
 from pplatent._arguments import Seed, quoted
 from pplatent._data.reading import positions_of, row_labels
 from pplatent._mcmc.driver import single_threaded_blas
-from pplatent._mcmc.finishing import Run, finish
+from pplatent._mcmc.finishing import Run, drafted
 from pplatent._model.family import Draws
 from pplatent._results.aligning import aligned
 from pplatent._results.arranging import arranged, same_draws
 from pplatent._results.building import build_result
-from pplatent._results.stored import flat_draws, posterior_of, recorded_findings, unalign
+from pplatent._results.stored import (
+    flat_draws,
+    mode_record,
+    posterior_of,
+    recorded_findings,
+    unalign,
+)
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
@@ -48,7 +54,7 @@ def align(
     """
     target = Target(model).choose_coordinates(identified=True)
     raw = unalign(raw) if "alignment" in getattr(raw, "children", ()) else raw
-    values = _free_values(target, raw)
+    values = free_values(target, raw)
     sizes = posterior_of(raw).sizes
     batch = sizes["chain"], sizes["draw"]
     wanted = None if reference is None else _reference_values(target, reference)
@@ -69,17 +75,23 @@ def align(
                 else 0
             )
             run = _describe(raw, target.space.log_density(positions) - excess)
-            checks = compute_convergence_checks
-            result = finish(
-                target, search, positions, run, rng, log_likelihood, checks, values, wanted
-            )
+            run.modes = _explored_modes(raw)
+            draft = drafted(target, search, positions, run, rng, values, wanted)
+            result = draft.finished(model, log_likelihood, compute_convergence_checks)
     for name, group in raw.children.items():
         if name not in result.children and name not in _REBUILT:
             result[name] = group.copy()
     return result
 
 
-def _free_values(target: Target, raw: xr.DataTree) -> Draws:
+def _explored_modes(raw: xr.DataTree) -> xr.Dataset | None:
+    """A run that weighed its modes from draws knows them better than a new search does."""
+    record = mode_record(raw)
+    names = ["mode_log_density", "mode_mass", "mode_visits", "mode_doubt"]
+    return record[names].drop_vars("mode") if "mode_doubt" in record else None
+
+
+def free_values(target: Target, raw: xr.DataTree) -> Draws:
     posterior, names = posterior_of(raw), [variable.name for variable in target.model.free_RVs]
     if absent := [name for name in names if name not in posterior]:
         raise ValueError(f"`raw` has no draws of {quoted(absent)}. Is it from this model?")

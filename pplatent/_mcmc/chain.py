@@ -29,10 +29,18 @@ def check_warmup(tune: int, size: int, chains: int = 1) -> None:
 
 
 class Chain:
-    def __init__(self, step: Move, position: Floats, rng: Generator, tune: int, thin: int) -> None:
+    def __init__(
+        self,
+        step: Move,
+        position: Floats,
+        rng: Generator,
+        tune: int,
+        thin: int,
+        warmup_thin: int = 1,
+    ) -> None:
         self.move = step
         self.position = np.array(position, np.float64)
-        self._rng, self._thin = rng, thin
+        self._rng, self.thin, self._warmup_thin = rng, thin, warmup_thin
         self._batch = 1  # the transitions in one call of the kernel
         self._since_draw = 0
         check_warmup(tune, len(self.position))
@@ -57,10 +65,11 @@ class Chain:
 
     def warm_up(self, most: int | None = None) -> Floats:
         """Take a batch of warm-up transitions, and return their statistics."""
-        count = min(most or self._batch, len(self._stats) - self._filled)
+        batch = max(self._batch // self._warmup_thin, 1)
+        count = min(most or batch, len(self._stats) - self._filled)
         span = slice(self._filled, self._filled + count)
         stats = self._stats[span]
-        self._run(self._positions[span], stats, 1)
+        self._run(self._positions[span], stats, self._warmup_thin)
         self._filled += count
         self.warmup_left -= count
         if self.warmup_left == 0:
@@ -87,14 +96,14 @@ class Chain:
         An unfinished draw keeps its statistics in the next row, where the next call must begin.
         """
         if self._since_draw == 0:
-            count = min(self._batch // self._thin, len(stats))
+            count = min(self._batch // self.thin, len(stats))
             stats[: count or 1] = 0
             if count:
-                self._run(positions[:count], stats[:count], self._thin)
+                self._run(positions[:count], stats[:count], self.thin)
                 return count
-        steps = min(self._batch, self._thin - self._since_draw)
+        steps = min(self._batch, self.thin - self._since_draw)
         self._run(positions[:1], stats[:1], steps)
-        self._since_draw = (self._since_draw + steps) % self._thin
+        self._since_draw = (self._since_draw + steps) % self.thin
         return int(self._since_draw == 0)
 
     def _run(self, positions: Floats, stats: Floats, thin: int) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,20 @@ import pymc as pm
 import xarray as xr
 from scipy.special import ndtri
 
-from pplatent._arguments import Seed, quoted, run_lengths, whole_number
+from pplatent._arguments import Seed, quoted, run_lengths, thinning, whole_number
 from pplatent._findings import warn, without_diagnostic_warnings
 from pplatent._mcmc.align import align
+from pplatent._mcmc.driver import single_threaded_blas
 from pplatent._mcmc.methods import chosen_method
+from pplatent._mcmc.missed_modes import runs_that_missed_a_mode
 from pplatent._mcmc.sample import sample
 from pplatent._results import convergence
 from pplatent._results.diagnosis import diagnose, diagnosed_draws
+from pplatent._results.stored import mode_record
 from pplatent._results.tables import with_results
 from pplatent._targets.reading import check_model
 
-_NUTS = "nuts"
+_NUTS, _MISSED = "nuts", "missed a mode"
 _FALSE_ALARM_RATE = 0.001
 _COLUMNS = {
     "rank": "Int64",
@@ -34,6 +37,7 @@ _COLUMNS = {
     "agrees": "boolean",
     "acceptance_rate": float,
     "divergences": "Int64",
+    "thin": "Int64",
     "n_evaluations": "Int64",
     "compile_time": float,
     "sampling_time": float,
@@ -47,8 +51,9 @@ def compare_samplers(
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
-    thin: int = 1,
+    thin: int | Literal["auto"] = "auto",
     *,
+    effort: float = 1.0,
     cores: int | None = None,
     initvals: Any = None,
     random_seed: Seed = None,
@@ -62,24 +67,25 @@ def compare_samplers(
         Anything that `sample` takes as `method`: names, or configured steps such as
         ``MetropolisHastings(proposal="independence")``. A dict gives them labels. NUTS is the
         yardstick, so it runs even if it is not listed.
-    draws, tune, chains, thin, cores, initvals
+    draws, tune, chains, thin, effort, cores, initvals
         As for `sample`, and the same for all.
 
     Returns
     -------
     pandas.DataFrame
-        One row for each method, the best first. Only one that converged, is unbiased and does not
-        contradict NUTS has a `rank`; `remark` says why another has none. `gap_to_nuts` is the
+        One row for each method, the best first. Only one that converged, missed no mode that
+        another run or the search found, is unbiased and does not contradict NUTS has a `rank`;
+        `remark` says why another has none. `gap_to_nuts` is the
         largest difference in a mean or an outer decile, in Monte Carlo errors. Times are
         seconds, of CPU for sampling. ``table.attrs["results"][method]`` is a run's DataTree.
     """
     check_model(model)
     listed = _labelled(methods)
-    run_lengths(draws, tune, chains, thin)
+    run_lengths(draws, tune, chains, thinning(thin, effort)[0])
     whole_number("cores", 1 if cores is None else cores)
     yardstick = next((k for k, m in listed.items() if isinstance(m, str) and m == _NUTS), _NUTS)
     everything = {yardstick: _NUTS} | listed
-    seeds = np.random.default_rng(random_seed).spawn(len(everything))
+    *seeds, rng = np.random.default_rng(random_seed).spawn(len(everything) + 1)
     results, rows = dict[str, xr.DataTree](), {}
     with without_diagnostic_warnings():
         for (label, method), seed in zip(everything.items(), seeds, strict=True):
@@ -92,6 +98,7 @@ def compare_samplers(
                     tune,
                     chains,
                     thin,
+                    effort=effort,
                     cores=cores,
                     initvals=initvals,
                     **settings,
@@ -104,6 +111,10 @@ def compare_samplers(
                     "converged": False,
                     "remark": f"failed: {type(error).__name__}: {error}",
                 }
+    with single_threaded_blas():
+        for label in runs_that_missed_a_mode(model, results, rng):
+            if rows[label]["converged"]:
+                rows[label] |= {"converged": False, "remark": f"not converged: {_MISSED}"}
     for label, result in results.items():
         if yardstick in results:
             rows[label] |= _against_nuts(result, results[yardstick], rows[label], rows[yardstick])
@@ -136,7 +147,7 @@ def _labelled(methods: Any) -> dict[str, Any]:
 
 def _described(sampler: Any) -> str:
     """Its name, and any simple options that are not the defaults."""
-    if sampler is None:
+    if sampler.name == "auto":
         return "auto"
     options = ((field, getattr(sampler, field.name)) for field in dataclasses.fields(sampler))
     changed = [
@@ -155,6 +166,7 @@ def _measured(result: xr.DataTree) -> dict[str, Any]:
         "ESS is too low": not min(report.min_ess_bulk, report.min_ess_tail)
         >= convergence.LEAST_ESS,
         "divergences": divergences > 0,
+        _MISSED: convergence.missed_mass(mode_record(result)) > convergence.RIVAL_MASS,
     }
     found = [fault for fault, is_so in faults.items() if is_so]
     remarks = ["not converged: " + ", ".join(found)] if found else []
@@ -167,6 +179,7 @@ def _measured(result: xr.DataTree) -> dict[str, Any]:
         "r_hat": report.max_rhat,
         "acceptance_rate": float(stats["acceptance_rate"].mean()),
         "divergences": divergences,
+        "thin": result.attrs["thin"],
         "n_evaluations": int(stats["n_evaluations"].sum()),
         "compile_time": result.attrs["compile_time"],
         "sampling_time": result.attrs["sampling_cpu_time"],

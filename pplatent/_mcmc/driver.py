@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from pplatent._mcmc.chain import Chain
-from pplatent._mcmc.stats import N_STATS, named_stats
+from pplatent._mcmc.stats import EVALUATIONS, N_STATS, named_stats
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 
@@ -40,7 +40,7 @@ class ChainRunner:
         self._positions = positions
         self._stats = np.empty((len(positions), N_STATS))
         self._drawn = 0
-        self.held_after_warmup = False
+        self.held_after_warmup, self.warmup_evaluations = False, 0.0
 
     @property
     def _finished(self) -> bool:
@@ -52,7 +52,9 @@ class ChainRunner:
         deadline = time.perf_counter() + seconds
         while not self._finished and time.perf_counter() < deadline:
             if self.chain.warmup_left:
-                self.iterations += len(self.chain.warm_up())
+                stats = self.chain.warm_up()
+                self.iterations += len(stats)
+                self.warmup_evaluations += stats[:, EVALUATIONS].sum()
             else:
                 rest = slice(self._drawn, None)
                 count = self.chain.advance(self._positions[rest], self._stats[rest])

@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
@@ -12,18 +14,23 @@ from pplatent._arguments import quoted
 from pplatent._findings import Finding, problem
 from pplatent._mcmc.driver import Stats
 from pplatent._model.family import Draws
-from pplatent._numerics.arrays import Floats
-from pplatent._results import pointwise
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._results import convergence, pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned
 from pplatent._results.building import build_result, by_chain
-from pplatent._results.diagnosis import attach_diagnostics
+from pplatent._results.diagnosis import attach_diagnostics, diagnosed_draws
+from pplatent._results.mode_labels import MODE, mode_labels
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
 
 @dataclass
 class Run:
-    """What ran, and what it recorded beside the positions."""
+    """What ran, and what it recorded beside the positions.
+
+    `modes` takes the place of the search's record of them. `evaluations` are the density's, in all
+    and after warm-up.
+    """
 
     method: str
     sampler: str
@@ -32,6 +39,27 @@ class Run:
     stats: Stats = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     settings: list[dict[str, float]] = field(default_factory=list)
+    modes: xr.Dataset | None = None
+    tempering: xr.Dataset | None = None
+    evaluations: tuple[float, float] = 0.0, 0.0
+
+
+@dataclass
+class Draft:
+    """A result that still lacks its pointwise log-likelihood and its verdict."""
+
+    result: xr.DataTree
+    findings: list[Finding]
+    modes: xr.Dataset
+
+    @cached_property
+    def statistics(self) -> xr.Dataset:
+        return convergence.statistics(diagnosed_draws(self.result))
+
+    def finished(self, model: pm.Model, log_likelihood: bool | None, checks: bool) -> xr.DataTree:
+        findings = self.findings + pointwise.attach(self.result, model, log_likelihood)
+        attach_diagnostics(self.result, findings, self.modes, checks, vars(self).get("statistics"))
+        return self.result
 
 
 def _never_moved(target: Target, positions: Floats) -> list[Finding]:
@@ -43,17 +71,15 @@ def _never_moved(target: Target, positions: Floats) -> list[Finding]:
     return [problem(f"{text} Try another method.")] if names and positions.shape[1] > 20 else []
 
 
-def finish(
+def drafted(
     target: Target,
     search: ModeSearch,
     positions: Floats,
     run: Run,
     rng: Generator,
-    log_likelihood: bool | None,
-    checks: bool,
     values: Draws | None = None,
     reference: Draws | None = None,
-) -> xr.DataTree:
+) -> Draft:
     """`positions` is (chain, draw, P or more). `values` are the same draws, if they are at hand.
 
     Both are used up, so that the draws are held only once.
@@ -61,7 +87,7 @@ def finish(
     n_chains = len(positions)
     flat = positions.reshape(-1, positions.shape[-1])
     findings = _never_moved(target, positions)
-    modes = xr.Dataset(
+    modes = run.modes or xr.Dataset(
         {
             "mode_log_density": ("mode", [mode.log_density for mode in search.modes]),
             "mode_mass": ("mode", search.shares),
@@ -71,8 +97,12 @@ def finish(
     if values is None:
         values, excess = target.space.replace_by_values(flat)
         run.stats["lp"] = run.stats["lp"] - excess.reshape(n_chains, -1)
+    is_suspected = search.has_rival or run.modes is not None
+    labels = _mode_labels(target, search, values, positions.shape[:2], is_suspected)
+    if labels is not None:
+        run.stats[MODE] = labels.reshape(n_chains, -1)
     add_explicit_latents(target, values, rng)
-    alignment, remarks = aligned(target, values, run.stats["lp"].ravel(), reference)
+    alignment, remarks = aligned(target, values, run.stats["lp"].ravel(), reference, labels)
     attrs = {
         "method": run.method,
         "sampler": run.sampler,
@@ -83,6 +113,15 @@ def finish(
     }
     result = build_result(target, values, n_chains, alignment, attrs | run.attrs)
     result["sample_stats"] = by_chain(run.stats, result)
-    findings += remarks + pointwise.attach(result, target.model, log_likelihood)
-    attach_diagnostics(result, run.findings + findings, modes, checks)
-    return result
+    if run.tempering is not None and run.tempering.sizes["chain"] == n_chains:
+        result["tempering"] = run.tempering
+    return Draft(result, run.findings + findings + remarks, modes)
+
+
+def _mode_labels(
+    target: Target, search: ModeSearch, values: Draws, shape: tuple[int, ...], is_suspected: bool
+) -> Ints | None:
+    circular = target.space.layout.names_at(search.angles)
+    turns = {n: np.stack([np.cos(values[n]), np.sin(values[n])], axis=1) for n in circular}
+    chains = np.repeat(np.arange(shape[0]), shape[1])
+    return mode_labels(target.family, values | turns, chains, is_suspected)

@@ -34,32 +34,56 @@ class Gaussian(Struct):
 
     @kernel
     def colour(self, white: Floats, out: Floats) -> None:
-        """out = L white."""
-        upper, size = self.upper, len(white)
-        for i in range(size):
-            out[i] = 0.0 if len(upper) > 1 else upper[0, i] * white[i]
-        for j in range(size if len(upper) > 1 else 0):
-            _add_multiple(white[j], upper[j, j:], out[j:])
+        colour(self.upper, white, out)
 
     @kernel
     def whiten(self, point: Floats, out: Floats) -> None:
-        """out = L^-1 (point - mean)."""
-        upper, size = self.upper, len(point)
-        for i in range(size):
-            out[i] = point[i] - self.mean[i]
-        for j in range(size):
-            out[j] /= upper[j % len(upper), j]
-            if len(upper) > 1:
-                _add_multiple(-out[j], upper[j, j + 1 :], out[j + 1 :])
+        whiten(self.mean, self.upper, point, out)
 
     @kernel
     def whiten_gradient(self, gradient: Floats, out: Floats) -> None:
-        """out = L' gradient, the gradient with respect to z."""
-        lower, size = self.lower, len(gradient)
-        for i in range(size):
-            out[i] = 0.0 if len(lower) > 1 else lower[0, i] * gradient[i]
-        for j in range(size if len(lower) > 1 else 0):
-            _add_multiple(gradient[j], lower[j, : j + 1], out[: j + 1])
+        whiten_gradient(self.lower, gradient, out)
+
+
+@kernel
+def colour(upper: Floats, white: Floats, out: Floats) -> None:
+    """out = L white."""
+    size = len(white)
+    for i in range(size):
+        out[i] = 0.0 if len(upper) > 1 else upper[0, i] * white[i]
+    for j in range(size if len(upper) > 1 else 0):
+        _add_multiple(white[j], upper[j, j:], out[j:])
+
+
+@kernel
+def whiten(mean: Floats, upper: Floats, point: Floats, out: Floats) -> None:
+    """out = L^-1 (point - mean)."""
+    size = len(point)
+    for i in range(size):
+        out[i] = point[i] - mean[i]
+    for j in range(size):
+        out[j] /= upper[j % len(upper), j]
+        if len(upper) > 1:
+            _add_multiple(-out[j], upper[j, j + 1 :], out[j + 1 :])
+
+
+@kernel
+def whiten_gradient(lower: Floats, gradient: Floats, out: Floats) -> None:
+    """out = L' gradient, the gradient with respect to z."""
+    size = len(gradient)
+    for i in range(size):
+        out[i] = 0.0 if len(lower) > 1 else lower[0, i] * gradient[i]
+    for j in range(size if len(lower) > 1 else 0):
+        _add_multiple(gradient[j], lower[j, : j + 1], out[: j + 1])
+
+
+@kernel
+def colour_gradient(lower: Floats, gradient: Floats) -> None:
+    """gradient = L'^-1 gradient, which undoes `whiten_gradient`."""
+    for j in range(len(gradient) - 1, -1, -1):
+        gradient[j] /= lower[j % len(lower), j]
+        if len(lower) > 1:
+            _add_multiple(-gradient[j], lower[j, :j], gradient[:j])
 
 
 @kernel

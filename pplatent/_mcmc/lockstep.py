@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._findings import problem
+from pplatent._mcmc.chains import Chains, Course
 from pplatent._mcmc.finishing import Run
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
@@ -30,8 +30,8 @@ def needs_passes(target: Target) -> bool:
 
 def gibbs_for_partitions(target: Target, sampler: Sampler | Nuts) -> GibbsSampler:
     sampler = GibbsSampler() if isinstance(sampler, AutoSampler) else sampler
-    if not isinstance(sampler, GibbsSampler) or sampler.works_on_values:
-        what = "Your own conditionals need" if sampler.name == "gibbs" else "This method needs"
+    if not isinstance(sampler, GibbsSampler) or sampler.works_on_values or sampler.split_merge:
+        what = "Your own conditionals need" if sampler.works_on_values else "This method needs"
         raise ValueError(
             f'{what} the rows in memory. For Dask data use the method "gibbs" as it stands, or '
             "`fit`; or give the factory `data.compute()`."
@@ -44,18 +44,34 @@ def gibbs_for_partitions(target: Target, sampler: Sampler | Nuts) -> GibbsSample
     return sampler
 
 
-class Lockstep:
-    def __init__(self, target: Target, sampler: Sampler | Nuts, rngs: list[Generator]) -> None:
+class Lockstep(Chains):
+    adapts = False
+
+    def __init__(
+        self,
+        target: Target,
+        search: ModeSearch,
+        given: list[Draws],
+        rngs: list[Generator],
+        draws: int,
+        sampler: Sampler | Nuts,
+    ) -> None:
         assert isinstance(target.family, Summed) and isinstance(sampler, GibbsSampler)
-        self._family, self._space, self._rngs = target.family, target.space, rngs
+        super().__init__(target, search, [], rngs, draws, 1)
+        self._family, self._space = target.family, target.space
         self._log_prior = target.family.parameterisation.density(None, target.family.prior, False)
         self._conditionals = [
             target.family.conditional(Overrelaxation(sampler.correlation)) for _ in rngs
         ]
+        self._current = self._starts(search, given)
+
+    @property
+    def can_resume(self) -> bool:
+        return True
 
     def _draw_latents(self, parameters: Floats) -> Floats:
         """Returns each chain's log density."""
-        seeds = [int(rng.integers(2**63)) for rng in self._rngs]
+        seeds = [int(rng.integers(2**63)) for rng in self.rngs]
         totals = self._family.totals(parameters, seeds=seeds)
         for own, point, total in zip(self._conditionals, parameters, totals, strict=True):
             own.given(point, total[1:])
@@ -68,7 +84,7 @@ class Lockstep:
         return lp
 
     def _sweep(self, parameters: Floats) -> Floats:
-        for own, rng, point in zip(self._conditionals, self._rngs, parameters, strict=True):
+        for own, rng, point in zip(self._conditionals, self.rngs, parameters, strict=True):
             own.draw(rng, point)
         return self._draw_latents(parameters)
 
@@ -90,36 +106,23 @@ class Lockstep:
         each = zip(starts, given, strict=True)
         return self._parameters(np.array([with_values(self._space, *own) for own in each]))
 
-    def run(
-        self,
-        search: ModeSearch,
-        given: list[Draws],
-        draws: int,
-        tune: int,
-        thin: int,
-        progressbar: bool,
-    ) -> tuple[Floats, Run]:
-        parameters, n_chains, done = self._starts(search, given), len(given), 0
+    def _run(self, course: Course, progress: Progress) -> tuple[Floats, Run, float | None]:
+        parameters, n_chains, done = self._current, len(self.rngs), 0
+        draws, tune, thin = self.draws, course.tune or 0, course.thin
         positions = np.empty((n_chains, draws, self._space.layout.size))
         stats = np.zeros((n_chains, draws, N_STATS))
         stats[..., EVALUATIONS] = thin
         self._draw_latents(parameters)
-        with (
-            suppress(KeyboardInterrupt),
-            Progress(f"Sampling {n_chains} chains", progressbar) as bar,
-        ):
+        with suppress(KeyboardInterrupt):
             for sweeps in range(1, tune + draws * thin + 1):
                 lp = self._sweep(parameters)
                 if sweeps > tune and (sweeps - tune) % thin == 0:
                     positions[:, done], stats[:, done, LP] = self._positions(parameters), lp
                     done += 1
-                bar.update(sweeps, tune + draws * thin)
+                progress.update(sweeps, tune + draws * thin)
         if not done:
             raise KeyboardInterrupt("Interrupted during warm-up, so there are no draws to return.")
         updates = dict.fromkeys(self._family.parameters, "conjugate")
         run = Run("gibbs", "compiled Gibbs, summed over partitions", updates)
         run.stats = named_stats(stats[:, :done])
-        if done < draws:
-            kept = f"{done:,} draws from each of {n_chains} chains"
-            run.findings.append(problem(f"The run was interrupted; it holds {kept}."))
-        return np.ascontiguousarray(positions[:, :done]), run
+        return np.ascontiguousarray(positions[:, :done]), run, n_chains * tune

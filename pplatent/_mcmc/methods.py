@@ -12,10 +12,19 @@ from pplatent._mcmc.samplers.langevin import LangevinSampler
 from pplatent._mcmc.samplers.metropolis import MetropolisSampler
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.sir import SIRSampler
+from pplatent._mcmc.samplers.tempering import TemperingSampler
 from pplatent._mcmc.step import Step
 
 METHODS: dict[str, Any] = {
-    kind.name: kind for kind in (GibbsSampler, MetropolisSampler, LangevinSampler, SIRSampler, Nuts)
+    kind.name: kind
+    for kind in (
+        GibbsSampler,
+        MetropolisSampler,
+        LangevinSampler,
+        SIRSampler,
+        Nuts,
+        TemperingSampler,
+    )
 }
 
 

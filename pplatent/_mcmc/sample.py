@@ -1,22 +1,27 @@
 """Draw from a model's posterior."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pplatent._arguments import Seed, run_lengths, whole_number, within_memory
+from pplatent._arguments import Seed, run_lengths, thinning, whole_number, within_memory
 from pplatent._jit.clock import Stopwatch
 from pplatent._mcmc.chain import check_warmup
-from pplatent._mcmc.chains import Chains
+from pplatent._mcmc.chains import Chains, ThreadedChains
 from pplatent._mcmc.driver import available_cores, single_threaded_blas
-from pplatent._mcmc.finishing import finish
+from pplatent._mcmc.escalation import Escalation
+from pplatent._mcmc.finishing import Draft
 from pplatent._mcmc.lockstep import Lockstep, gibbs_for_partitions, needs_passes
 from pplatent._mcmc.methods import chosen_method
+from pplatent._mcmc.python_chains import PythonChains
+from pplatent._mcmc.rounds import FIRST_ROUNDS_WORK, Rounds
+from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
 from pplatent._mcmc.samplers.nuts import Nuts
+from pplatent._mcmc.shortfall import Shortfall
 from pplatent._mcmc.stats import N_STATS
 from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.team import spare_cores
@@ -31,8 +36,9 @@ def sample(
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
-    thin: int = 1,
+    thin: int | Literal["auto"] = "auto",
     *,
+    effort: float = 1.0,
     cores: int | None = None,
     initvals: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None = None,
     random_seed: Seed = None,
@@ -43,20 +49,26 @@ def sample(
 ) -> xr.DataTree:
     """Sample a model's posterior, then align and diagnose the draws.
 
-    Chains start around the best mode that a search finds, and run on threads. Ctrl-C returns the
-    draws made so far.
+    Chains start around the modes that a search finds, and run on threads until they converge.
+    Ctrl-C returns the draws made so far.
 
     Parameters
     ----------
     model
         A factory's model, changed or not, or any other PyMC model.
     method
-        "auto" for the fastest exact sampler; "gibbs", "metropolis", "langevin", "sir" or "nuts";
-        or a step such as ``Langevin(adjusted=False)``. Steps made for some of the variables, alone
-        or in a list, leave the others to Gibbs.
-    draws, tune, chains, thin
-        Each chain takes `tune` warm-up transitions, then stores one in every `thin` until it has
-        `draws`.
+        "auto" for the fastest exact sampler, which crosses between modes where it must; "gibbs",
+        "metropolis", "langevin", "sir", "nuts" or "tempering"; or a step such as
+        ``Langevin(adjusted=False)``. Steps made for some of the variables, alone or in a list,
+        leave the others to Gibbs.
+    draws, tune, chains
+        Each chain takes `tune` warm-up transitions, and then stores `draws`.
+    thin
+        The transitions for each stored draw. "auto" goes on with more of them, and a longer
+        warm-up, until R-hat and ESS pass with a margin. A number runs exactly that.
+    effort
+        The most work that "auto" may spend, as a multiple of about half a minute of one core. A
+        large table is allowed more.
     cores
         How many to use; by default, all that the process's affinity and CPU quota allow. Each runs
         one chain at a time, and any beyond `chains` share the rows of a long table, in a mixture or
@@ -75,60 +87,87 @@ def sample(
     -------
     xarray.DataTree
         Its groups include `posterior`, `sample_stats`, `observed_data`, `log_likelihood`, `priors`
-        and `diagnostics`. The attributes `sampler` and `warmup_choices` say what ran.
+        and `diagnostics`. The attributes `sampler`, `thin`, `rounds` and `warmup_choices` say
+        what ran.
     """
     sampler, own_thin = chosen_method(method, options)
-    thin = own_thin * whole_number("thin", thin)
-    draws, tune, chains, thin = run_lengths(draws, tune, chains, thin)
+    thin, budget = thinning(thin, effort)
+    lengths = Lengths(*run_lengths(draws, tune, chains, own_thin * thin), budget)
+    with single_threaded_blas():
+        draft = run_chains(
+            Target(model), sampler, lengths, cores, initvals, random_seed, progressbar
+        )
+        return draft.finished(model, log_likelihood, compute_convergence_checks)
+
+
+class Lengths(NamedTuple):
+    """With an `effort`, those of the first round."""
+
+    draws: int
+    tune: int
+    chains: int
+    thin: int
+    effort: float | None
+
+
+def run_chains(
+    target: Target,
+    sampler: Sampler | Nuts,
+    lengths: Lengths,
+    cores: int | None,
+    initvals: Any,
+    random_seed: Seed,
+    progressbar: bool,
+    judge: Callable[[Draft], Shortfall] = Shortfall.of,
+) -> Draft:
+    draws, tune, count, thin, effort = lengths
     cores = available_cores() if cores is None else whole_number("cores", cores)
     # More helpers than the machine has cores would only wait on each other.
-    cores, spare = min(cores, chains), min(cores, available_cores()) - chains
-    search_rng, finishing_rng, *rngs = np.random.default_rng(random_seed).spawn(chains + 2)
-    stopwatch = Stopwatch()
-    target = Target(model)
+    cores, spare = min(cores, count), min(cores, available_cores()) - count
+    search_rng, finishing_rng, *rngs = np.random.default_rng(random_seed).spawn(count + 2)
+    stopwatch, is_auto = Stopwatch(), isinstance(sampler, AutoSampler)
+    if is_auto and effort is not None:
+        sampler = AutoSampler(most_work=effort * FIRST_ROUNDS_WORK / (count * draws))
     if in_lockstep := needs_passes(target):
         sampler = gibbs_for_partitions(target, sampler)
     else:
         sampler.choose_coordinates(target)
     space, names = target.space, tuple(target.space.layout.shapes)
-    within_memory(
-        f"{chains} chains of {draws:,} draws",
-        chains * draws * (target.values_in_a_draw + N_STATS),
-        "Ask for fewer `draws`, and raise `thin` instead.",
-    )
-    check_warmup(tune, space.layout.size, chains)
-    Degenerate.of(target.family).check_posterior()
-    if target.sweep_traits.why_unavailable:
-        target.check_density("`sample`")
-    if sampler.name not in ("auto", "gibbs"):
-        target.check_density(f"The method {sampler.name!r}")
-    sampler.check(target, names)
-    with single_threaded_blas(), spare_cores(spare):
-        given = given_starts(target, initvals, chains)
+    _check(target, sampler, lengths)
+    with spare_cores(spare):
+        given = given_starts(target, initvals, count)
         search = ModeSearch(target, search_rng, progressbar, given[0])
         if isinstance(sampler, AutoSampler):
             sampler = sampler.chosen(target, search)
             sampler.check(target, names)
         if isinstance(sampler, Nuts):
-            sampler.check_memory(chains * (tune + draws * thin), space.layout.size)
-        lengths = draws, tune, thin
+            sampler.check_memory(count * (tune + draws * thin), space.layout.size)
+        chains: Chains
         if in_lockstep:
-            positions, run = Lockstep(target, sampler, rngs).run(
-                search, given, *lengths, progressbar
-            )
+            chains = Lockstep(target, search, given, rngs, draws, sampler)
         else:
             starts = search.starts(rngs, given)
             if not target.uses_family_density:  # only compiling it shows whether it needs Python
                 space.density(sampler.needs_gradient)
-            all_chains = Chains(target, search, starts, rngs, *lengths, cores, progressbar)
-            positions, run = all_chains.run(sampler)
-        elapsed = stopwatch.elapsed()
-        run.attrs = {
-            "tune": tune,
-            "thin": thin,
-            "compile_time": elapsed.compiling,
-            "sampling_cpu_time": elapsed.cpu,
-            "sampling_time": elapsed.wall,
-        }
-        checks = compute_convergence_checks
-        return finish(target, search, positions, run, finishing_rng, log_likelihood, checks)
+            kind = PythonChains if space.needs_python else ThreadedChains
+            chains = kind(target, search, starts, rngs, draws, cores)
+        escalation = Escalation(chains, is_auto, any(given), tune, thin)
+        rounds = Rounds(chains, escalation, effort, finishing_rng, stopwatch, progressbar, judge)
+        return rounds.run(escalation.first(sampler, thin, search_rng))
+
+
+def _check(target: Target, sampler: Sampler | Nuts, lengths: Lengths) -> None:
+    """Refuse what cannot be done, before any work."""
+    layout = target.space.layout
+    within_memory(
+        f"{lengths.chains} chains of {lengths.draws:,} draws",
+        lengths.chains * lengths.draws * (target.values_in_a_draw + N_STATS),
+        "Ask for fewer `draws`, and raise `thin` instead.",
+    )
+    check_warmup(lengths.tune, layout.size, lengths.chains)
+    Degenerate.of(target.family).check_posterior()
+    if target.sweep_traits.why_unavailable:
+        target.check_density("`sample`")
+    if sampler.name not in ("auto", "gibbs"):
+        target.check_density(f"The method {sampler.name!r}")
+    sampler.check(target, tuple(layout.shapes))

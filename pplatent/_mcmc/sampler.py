@@ -40,6 +40,8 @@ class Plan:
 class Sampler(ABC):
     name: ClassVar[str]
     needs_gradient: ClassVar[bool] = False
+    # Whether its own plan crosses between modes, and so needs no jumps added.
+    crosses_modes: ClassVar[bool] = False
 
     @property
     def works_on_values(self) -> bool:

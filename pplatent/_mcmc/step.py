@@ -8,8 +8,7 @@ from numpy.random import Generator
 
 from pplatent._arguments import Seed, name_of, whole_number
 from pplatent._mcmc.chain import Chain
-from pplatent._mcmc.jump import with_jumps
-from pplatent._mcmc.sampler import Sampler
+from pplatent._mcmc.sampler import Plan, Sampler
 from pplatent._mcmc.stats import LP, N_STATS, STAT_TYPES, named_stats_of_one
 from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.arrays import Floats
@@ -22,7 +21,7 @@ from pplatent._targets.target import Target
 
 type Point = dict[str, np.ndarray]
 
-_SEARCH_SEED = 0
+_SEED = 0
 
 
 class _Preparation:
@@ -45,11 +44,10 @@ class _Preparation:
         Degenerate.of(family).check_posterior()
         sampler.check(self.target, names)
         # Every worker must find the same modes, or the draws would depend on `cores`.
-        search = ModeSearch(self.target, np.random.default_rng(_SEARCH_SEED), False)
+        search = ModeSearch(self.target, np.random.default_rng(_SEED), False)
         # `pm.sample` has only R-hat to show a rival mode, so the chains take the modes in turn.
         self.searches = search.around_each_rival()
-        plans = (sampler.plan(self.target, names, around) for around in self.searches)
-        self.plans = [with_jumps(plan, self.target, search) for plan in plans]
+        self.plans = _plans(sampler, self.target, names, self.searches)
         self.plans[0].make()  # compile now, and once, rather than in each forked worker
         self.default_start = self.pymcs.layout.join(graphs.initial_point(model, False))
 
@@ -63,6 +61,19 @@ class _Preparation:
             return position.copy(), 0.0
         values, excess = self.target.space.replace_by_values(position[None].copy())
         return self.pymcs.to_positions(values, (1,))[0], excess[0]
+
+
+def _plans(
+    sampler: Sampler, target: Target, names: tuple[str, ...], searches: list[ModeSearch]
+) -> list[Plan]:
+    """One for each mode. A jump moves every variable, so a step for only some makes none."""
+    from pplatent._mcmc import crossing  # its pilot chains use samplers, whose steps are these
+
+    if sampler.crosses_modes:
+        return [sampler.plan(target, names, searches[0])] * len(searches)
+    is_whole, rng = len(names) == len(target.space.layout.shapes), np.random.default_rng(_SEED)
+    found = crossing.modes_to_jump_between(target, searches[0], rng) if is_whole else None
+    return [crossing.with_jumps(sampler.plan(target, names, own), found) for own in searches]
 
 
 class Step(PyMCStep):

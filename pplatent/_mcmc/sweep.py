@@ -13,7 +13,7 @@ from pplatent._mcmc.stats import EVALUATIONS
 from pplatent._model.capabilities import Sweeping
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.callbacks import Function, Terms, Transition, evaluate, move
+from pplatent._numerics.callbacks import Function, Schedule, Terms, Transition, evaluate, move
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._targets.spaces import FamilySpace
 from pplatent._targets.target import Target
@@ -101,6 +101,15 @@ class ConjugateSweep(Move):
         return cls(
             target, names, Sweeping.of(target.family).sweep(names, update or Overrelaxation(0.0))
         )
+
+    @classmethod
+    def with_split_and_merge(cls, target: Target, names: tuple[str, ...]) -> Self | None:
+        """That move and then a sweep; None if the family has none for these parameters."""
+        family = Sweeping.of(target.family)
+        if (first := family.split_and_merge(names)) is None:
+            return None
+        both = Schedule.of([first, family.sweep(names, Overrelaxation(0.0))])
+        return cls(target, names, Transition.bind(Schedule.run, both))
 
     def repeat(self, count: int) -> None:
         """Sweep that often in each transition, changing coordinates only once."""

@@ -75,6 +75,13 @@ class Sweeping(Capability):
         """A move of the parameter vector that changes the named parameters."""
         raise NotImplementedError
 
+    def split_and_merge(self, names: Collection[str]) -> Transition | None:
+        """A dearer move of the named parameters that goes where sweeps seldom do, if there is one.
+
+        What it returns means nothing.
+        """
+        return None
+
     def has_long_tail(self, variances: dict[str, Floats]) -> bool:
         """Whether a Gaussian at the mode, with these unconstrained variances, would miss a tail."""
         return False

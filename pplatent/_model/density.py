@@ -16,6 +16,7 @@ from pplatent._blocks.priors.patterns import Covariance
 from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
+from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Bools, Floats
 from pplatent._numerics.callbacks import Function, Maps, Terms, evaluate
 from pplatent._numerics.layout import Layout
@@ -34,6 +35,13 @@ class _Posterior(Struct):
         if value > -math.inf:
             value += self.terms.add(parameters, gradient)
         return value if value > -math.inf else -math.inf
+
+
+class _NoData(Struct):
+    @kernel
+    def run(self, parameters: Floats, gradient: Floats) -> float:
+        linalg.fill(gradient, 0.0)
+        return 0.0
 
 
 class _InCoordinates(Struct):
@@ -150,6 +158,8 @@ class Parameterisation:
         """position -> log likelihood + log prior + log Jacobian, or only the last two."""
         coordinates = self.coordinates()
         terms = prior_terms(self.parameters, priors, self.values, None, coordinates.jacobian)
+        if likelihood is None and gradient:
+            likelihood = Function.bind(_NoData.run, _NoData())
         inner = (
             Function.bind(Terms.add, terms) if likelihood is None else posterior(likelihood, terms)
         )

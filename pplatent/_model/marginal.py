@@ -43,11 +43,12 @@ class MarginalFamily(Family):
         return prior_terms(self.parameters, priors, own.values, goal, jacobian)
 
     def signature(self, parameters: Floats) -> Floats:
-        """Some rows' log densities, which tell modes apart but are blind to the symmetry."""
+        """Some rows' log densities, which tell modes apart but are blind to the symmetry.
+
+        It takes one parameter vector, or several along a leading axis.
+        """
         function, size = self._signature
-        out = np.empty(size)
-        function(parameters, out)
-        return out
+        return function.map(parameters, size)[1]
 
     @cached_property
     def _signature(self) -> tuple[Function, int]:

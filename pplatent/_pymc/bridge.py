@@ -81,6 +81,10 @@ def without_initvals(model: pm.Model) -> Iterator[None]:
         model.rvs_to_initial_values.update(own)
 
 
+def improper_priors(model: pm.Model) -> list[str]:
+    return [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, (pm.Flat, pm.HalfFlat))]
+
+
 def is_random(variable: Any) -> bool:
     return (
         isinstance(variable, Variable)

@@ -24,8 +24,8 @@ class Forward:
         if not isinstance(model, pm.Model):
             raise TypeError(f"`model` must be a PyMC model, not {type(model).__name__}.")
         _check_evidence(model, evidence)
-        restrictions = _restrictions(model)
-        self.unhonoured = [*(potential.name for potential in model.potentials), *restrictions]
+        restricted = restrictions(model)
+        self.unhonoured = [*(potential.name for potential in model.potentials), *restricted]
         with without_initvals(model):
             model = remove_value_transforms(model)  # a copy, whose generators we may reseed
         observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs if clamp}
@@ -35,7 +35,7 @@ class Forward:
         clamped = {rv: _like(rv, value) for rv, value in observed.items()}
         log_weight = pt.constant(np.float64(0))
         if weighted:
-            for name, transform in restrictions.items():
+            for name, transform in restricted.items():
                 log_weight += pt.switch(_allows(transform, model[name]), 0.0, -np.inf)
             if terms := [*observed, *model.potentials]:
                 log_weight += _likelihood(model, terms, clamped)
@@ -80,7 +80,7 @@ def _check_drawable(drawn: list[Tensor], observed: Mapping[Tensor, Any]) -> None
         )
 
 
-def _restrictions(model: pm.Model) -> dict[str, Any]:
+def restrictions(model: pm.Model) -> dict[str, Any]:
     """Transforms that a user added, such as `ordered`, which may cut a prior's support."""
     return {
         rv.name: transform

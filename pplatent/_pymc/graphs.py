@@ -16,13 +16,16 @@ from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
 from pplatent._pymc.bridge import Tensor, constant_value, distribution_parameters, shape_of
 from pplatent._warning_filters import thread_filter
 
 __all__ = ["rewrite_pregrad"]
+
+_MATRIX_OPS = {"Dot", "Blockwise", "Cholesky", "Solve", "SolveTriangular", "Scan"}
+_COST_OF_AN_ENTRY, _COST_OF_A_NODE = 2, 20
 
 UNCOMPILABLE = (NotImplementedError, NumbaError)
 
@@ -95,6 +98,27 @@ def substitute(graphs: Sequence[Tensor], pieces: Mapping[Tensor, Tensor]) -> lis
 def shapes_at(graphs: Sequence[Tensor], vector: Tensor, value: np.ndarray) -> list[tuple[int, ...]]:
     function = pm.compile([vector], graphs, mode="FAST_COMPILE", on_unused_input="ignore")
     return [np.shape(result) for result in function(value)]
+
+
+def cost_at(graph: Tensor, vector: Tensor, value: np.ndarray) -> float:
+    """Roughly, its multiplications: one for each entry that it makes, or more in matrix algebra."""
+    made = [
+        variable
+        for variable in ancestors([graph])
+        if variable.owner and isinstance(variable.type, pt.TensorType)
+    ]
+    varying = {vector}
+    for node in toposort([graph]):
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+    made = [variable for variable in made if variable in varying]
+    matrices = [v for v in made if type(v.owner.op).__name__ in _MATRIX_OPS]
+    with np.errstate(all="ignore"), thread_filter("ignore"):
+        shapes = shapes_at([*made, *(v.owner.inputs[0] for v in matrices)], vector, value)
+    sizes = dict(zip(made, map(math.prod, shapes), strict=False))
+    inner = zip(matrices, shapes[len(made) :], strict=True)
+    algebra = sum(sizes[v] * (shape[-1] if shape else 1) for v, shape in inner)
+    return float(_COST_OF_AN_ENTRY * sum(sizes.values()) + _COST_OF_A_NODE * len(made) + algebra)
 
 
 def initial_point(model: pm.Model, with_initvals: bool = True) -> dict[str, np.ndarray]:

@@ -1,19 +1,27 @@
 """Bring draws into line, as far as their model is symmetric."""
 
+from typing import Any
+
+import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from pplatent._findings import Finding, note, problem
 from pplatent._model.capabilities import Sweeping
 from pplatent._model.family import Draws
 from pplatent._model.rotations import OBLIQUE
-from pplatent._model.symmetry import Alignment, Symmetric
-from pplatent._numerics.arrays import Floats
+from pplatent._model.symmetry import Alignment, Symmetric, Symmetry
+from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import batches
 from pplatent._targets.target import Target
 
 
 def aligned(
-    target: Target, values: Draws, log_density: Floats, reference: Draws | None
+    target: Target,
+    values: Draws,
+    log_density: Floats,
+    reference: Draws | None,
+    modes: Ints | None = None,
 ) -> tuple[Alignment | None, list[Finding]]:
     """Align `values` in place, as far as the model is symmetric.
 
@@ -21,7 +29,7 @@ def aligned(
     """
     findings: list[Finding] = []
     for symmetry in target.symmetries() if target.family else ():
-        transformations = symmetry.match(values, log_density, reference)
+        transformations = _matched(target, symmetry, values, log_density, reference, modes)
         reason = target.asymmetry(symmetry, values, transformations)
         if reason is None:
             alignment = Alignment(symmetry, transformations)
@@ -32,6 +40,26 @@ def aligned(
         findings = findings or [note(f"Components were left as sampled, because {reason}.")]
     values |= Symmetric.of(target.family).derived(values, None)
     return None, findings and findings + _unapplied_rotation(target)
+
+
+def _matched(
+    target: Target,
+    symmetry: Symmetry,
+    values: Draws,
+    log_density: Floats,
+    reference: Draws | None,
+    modes: Ints | None,
+) -> NDArray[Any]:
+    """Each mode's draws are matched among themselves, and then as a whole to the heaviest's."""
+    if modes is None or not modes.any():
+        return symmetry.match(values, log_density, reference)
+    assert target.family is not None
+    parts = []
+    for mode in range(modes.max() + 1):
+        own = {name: values[name][modes == mode] for name in target.family.layout.shapes}
+        parts.append(symmetry.match(own, log_density[modes == mode], reference))
+        reference = symmetry.apply(own, target.dims, parts[0]) if mode == 0 else reference
+    return np.concatenate(parts)[np.argsort(np.argsort(modes, kind="stable"))]
 
 
 def _unapplied_rotation(target: Target) -> list[Finding]:

@@ -9,16 +9,19 @@ from pplatent._arguments import quoted
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._results.mixing import rhat_and_ess
+from pplatent._results.mode_labels import MODE
 
 STATISTICS = ("rhat", "ess_bulk", "ess_tail")
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 _FEWEST_DRAWS = 8
 _MOST_ENTRIES = 1000
-_RIVAL_MASS = 0.05
+RIVAL_MASS = 0.05
 _LEAST_TRACEABLE_SHARE = 0.03
 _LEAST_WEIGHT_ESS = 1.5
 _LEAST_ACCEPTANCE = 0.05
+_LEAST_NOTED_MASS = 0.01
+FEWEST_ROUND_TRIPS = 20
 
 
 def _examined(variable: xr.DataArray) -> Ints:
@@ -72,7 +75,9 @@ def worst(table: xr.Dataset, statistic: str) -> tuple[float, str]:
     return value, entry
 
 
-def mixing_findings(table: xr.Dataset, posterior: xr.Dataset, advice: str) -> list[Finding]:
+def mixing_findings(
+    table: xr.Dataset, posterior: xr.Dataset, advice: str, chose_its_length: bool = False
+) -> list[Finding]:
     if bad := [
         name for name, v in posterior.data_vars.items() if np.isnan(v.values.max(initial=0))
     ]:
@@ -84,12 +89,12 @@ def mixing_findings(table: xr.Dataset, posterior: xr.Dataset, advice: str) -> li
         return [
             problem("No draw differs from the first: the chains never moved. Try another method.")
         ]
-    found = []
+    found, longer = [], "`draws` or `effort`" if chose_its_length else "`tune` and `thin`"
     if rhat >= MOST_RHAT:
         found.append(
             problem(
                 f"The chains disagree: R-hat is {rhat:.3f} for {entry}, and should be below "
-                f"{MOST_RHAT}. Do not use these draws yet. Raise `tune` and `thin`.{advice}"
+                f"{MOST_RHAT}. Do not use these draws yet. Raise {longer}.{advice}"
             )
         )
     for statistic, use in (("ess_bulk", "means"), ("ess_tail", "intervals")):
@@ -99,7 +104,8 @@ def mixing_findings(table: xr.Dataset, posterior: xr.Dataset, advice: str) -> li
                 problem(
                     f"Too few effective draws for reliable {use}: the {statistic[4:]} ESS is "
                     f"{ess:.0f} for {entry}, and should be {LEAST_ESS} or more. Raise `draws` or "
-                    f"`thin` at least {np.ceil(LEAST_ESS / max(ess, 1)):.0f}-fold."
+                    f"`{'effort' if chose_its_length else 'thin'}` at least "
+                    f"{np.ceil(LEAST_ESS / max(ess, 1)):.0f}-fold."
                 )
             )
     whole = (name for name, v in posterior.data_vars.items() if v.dtype.kind in "iu")
@@ -138,6 +144,8 @@ def sampler_findings(stats: xr.Dataset) -> list[Finding]:
                 "than the posterior, however long it runs. Set adjusted=True for exact draws."
             )
         )
+    if MODE in stats and stats[MODE].dtype.kind == "i":
+        found += _several_modes(stats[MODE].values)
     if stuck_proposal := _collapsed_proposal(stats) or _seldom_accepted(stats):
         return found + stuck_proposal  # which explains any difference between the chains
     lp = stats.get("lp", stats.get("logp"))
@@ -148,8 +156,10 @@ def sampler_findings(stats: xr.Dataset) -> list[Finding]:
         and lp.sizes["chain"] > 1
         and lp.sizes["draw"] >= _FEWEST_DRAWS
     ):
-        levels, spread = np.median(lp.values, axis=1), np.median(lp.values.std(axis=1))
-        gaps = levels.max() - levels
+        # A median alone would leap if the chains shared their time evenly between two modes.
+        levels = np.array([np.median(lp.values, axis=1), lp.values.mean(axis=1)])
+        gaps = (levels.max(axis=1, keepdims=True) - levels).min(axis=0)
+        spread = np.median(lp.values.std(axis=1))
         if (stuck := gaps > max(2.0, 1.5 * spread)).any():
             found.append(
                 problem(
@@ -158,6 +168,47 @@ def sampler_findings(stats: xr.Dataset) -> list[Finding]:
                     "start nearer the best mode, as `pplatent.sample` does, or simplify the model."
                 )
             )
+    return found
+
+
+def mode_masses(labels: Ints) -> tuple[Floats, Floats]:
+    """Each mode's share of the draws (chain, draw), and its Monte Carlo error."""
+    from pplatent._pymc.arviz import array_stats
+
+    members = (labels == np.arange(labels.max() + 1)[:, None, None]).astype(float)
+    masses = members.mean(axis=(1, 2))
+    errors, varying = np.zeros_like(masses), (masses > 0) & (masses < 1)
+    if varying.any():
+        ess = array_stats.ess(members[varying], method="mean")
+        errors[varying] = np.sqrt((masses * (1 - masses))[varying] / ess)
+    return masses, errors
+
+
+def _several_modes(labels: Ints) -> list[Finding]:
+    masses = np.sort(np.bincount(labels.ravel()) / labels.size)[::-1]
+    if len(masses := masses[masses >= _LEAST_NOTED_MASS]) < 2:
+        return []
+    shares = ", ".join(f"{mass:.0%}" for mass in masses[:6]) + ", ..." * (len(masses) > 6)
+    return [
+        note(
+            f"The draws fall into {len(masses)} separate modes ({shares}), so a mean or an "
+            "interval may lie where there is no mass. `modes` and `plots.modes` show each."
+        )
+    ]
+
+
+def tempering_findings(traffic: xr.Dataset) -> list[Finding]:
+    found = []
+    for reference, own in traffic.groupby("reference"):
+        trips, barrier = int(own["round_trips"].sum()), float(own["barrier"].mean())
+        origin = "the prior" if reference == "prior" else "the fitted reference"
+        text = (
+            f"Tempering made {trips:,} round trips from {origin}, over a communication barrier "
+            f"of {barrier:.1f}."
+        )
+        if trips < FEWEST_ROUND_TRIPS:
+            text += " That is too few to have found or weighed any mode."
+        found.append(note(text))
     return found
 
 
@@ -219,10 +270,10 @@ def gaps(first: xr.Dataset, second: xr.Dataset) -> Floats:
     return np.concatenate([np.zeros(0), *found])
 
 
-def mode_findings(modes: xr.Dataset, advice: str) -> list[Finding]:
-    """Modes that the search found, weighed by Laplace's method, against where the draws went."""
+def missed_mass(modes: xr.Dataset) -> float:
+    """The share of the posterior in known modes that the draws hardly visit; NaN if there is none."""
     if modes.sizes.get("mode", 0) < 2:
-        return []
+        return math.nan
     mass, visits = modes["mode_mass"].values, modes["mode_visits"].values
     # Where the draws were not traced, every rival was too slight to matter.
     if np.isnan(visits).all():
@@ -233,8 +284,13 @@ def mode_findings(modes: xr.Dataset, advice: str) -> list[Finding]:
     if 0 < found_share < 0.5:
         missed &= mass * found_share > _LEAST_TRACEABLE_SHARE
     sampled = mass[~missed].sum() / found_share if found_share else 0.0
-    share = mass[missed].sum() / (mass[missed].sum() + sampled)
-    if share > _RIVAL_MASS:
+    return float(mass[missed].sum() / (mass[missed].sum() + sampled)) if missed.any() else math.nan
+
+
+def mode_findings(modes: xr.Dataset, advice: str) -> list[Finding]:
+    """Known modes, by their estimated masses, against where the draws went."""
+    share = missed_mass(modes)
+    if share > RIVAL_MASS:
         return [
             problem(
                 f"The posterior has a rival mode, with an estimated {share:.0%} of its mass, that "
@@ -242,7 +298,7 @@ def mode_findings(modes: xr.Dataset, advice: str) -> list[Finding]:
                 f"and leave out another, so intervals are too narrow.{advice}"
             )
         ]
-    if missed.any():
+    if share >= 0:
         size = f"an estimated {share:.1%}" if share >= 0.001 else "under 0.1%"
         return [
             note(f"A rival mode that the chains do not visit holds {size} of the posterior mass.")

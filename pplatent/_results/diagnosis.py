@@ -95,7 +95,11 @@ def diagnose(result: xr.DataTree, *, warn: bool = True) -> Report:
 
 
 def attach_diagnostics(
-    result: xr.DataTree, run_findings: list[Finding], modes: xr.Dataset, checks: bool
+    result: xr.DataTree,
+    run_findings: list[Finding],
+    modes: xr.Dataset,
+    checks: bool,
+    statistics: xr.Dataset | None = None,
 ) -> None:
     """Store what only the run could know, then, if `checks`, the verdict."""
     # With labels, runs that found different numbers of modes can still be joined.
@@ -103,7 +107,7 @@ def attach_diagnostics(
     attrs: dict[str, str | int] = {"run_findings": json.dumps(list(dict.fromkeys(run_findings)))}
     result["diagnostics"] = modes.assign_attrs(attrs)
     if checks:
-        report, table = _examine(result, True)
+        report, table = _examine(result, True, statistics)
         verdict = {"problems": json.dumps(report.problems), "notes": json.dumps(report.notes)}
         attrs |= verdict | {"ok": int(report.ok)}
         result["diagnostics"] = table.assign(modes).assign_attrs(attrs)
@@ -135,13 +139,15 @@ def _identified(result: xr.DataTree, fitted: _Fitted | None) -> xr.Dataset:
     return kept.drop_vars(family.latent_name, errors="ignore")
 
 
-def _examine(result: xr.DataTree, warn: bool) -> tuple[Report, xr.Dataset]:
+def _examine(
+    result: xr.DataTree, warn: bool, statistics: xr.Dataset | None = None
+) -> tuple[Report, xr.Dataset]:
     posterior_of(result)
     fitted = _fitted(result)
     found, table = recorded_findings(result, "run"), xr.Dataset()
     if "fit" not in result.children:
         posterior = _identified(result, fitted)
-        table = convergence.statistics(posterior)
+        table = convergence.statistics(posterior) if statistics is None else statistics
         found += _chain_findings(result, posterior, table, fitted)
     elif not result["fit"]["converged"].item():
         reason = _STOPS[result["fit"].attrs["stop_reason"]]
@@ -200,9 +206,11 @@ def _chain_findings(
             disagreement, rivalry = labels, rivalry + labels
     elif {"component", "state"} & set(posterior.dims) and "format_version" not in result.attrs:
         disagreement = " These draws are not aligned: try `pplatent.align(model, result)` first."
-    found = convergence.mixing_findings(table, posterior, disagreement)
+    found = convergence.mixing_findings(table, posterior, disagreement, "effort" in result.attrs)
     if "sample_stats" in result.children:
         found += convergence.sampler_findings(by_draw(result["sample_stats"].to_dataset()))
+    if "tempering" in result.children:
+        found += convergence.tempering_findings(result["tempering"].to_dataset())
     if fitted is not None and (fault := joining_fault(result, fitted.parameters)):
         found.insert(0, problem(fault))
     return found + convergence.mode_findings(mode_record(result), rivalry)

@@ -1,5 +1,6 @@
 """How each criterion fits a candidate and scores it."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import one_of, quoted
 from pplatent._data.folds import Fold
 from pplatent._fit.fit import fit
+from pplatent._mcmc.evidence import log_evidence
 from pplatent._mcmc.sample import sample
 from pplatent._model.amortised import AmortisedFamily
 from pplatent._model.family import OBSERVED, Family
@@ -26,14 +28,16 @@ from pplatent._selection.candidates import Candidate
 from pplatent._selection.parts import model_of_part
 from pplatent._warning_filters import thread_filter
 
-# The methods of `fit` that each criterion can use, the default first. LOO samples instead.
+# The methods of `fit` that each criterion can use, the default first. The others sample instead.
 METHODS = {
     "bic": ("auto", "em", "map"),
     "heldout": ("auto", "em", "map", "vb"),
     "loo": (),
     "elbo": ("vb",),
+    "evidence": (),
 }
 _SET_BY_SELECT = ("model", "random_seed", "progressbar")
+_FOR_EVIDENCE = ("effort", "draws", "tune", "chains", "cores", "log_likelihood")
 
 
 class Score(NamedTuple):
@@ -75,6 +79,11 @@ class Criterion:
             raise TypeError(f"`fit_options` must be a dict of arguments for `{verb.__name__}`.")
         if own := [key for key in options if key in _SET_BY_SELECT]:
             raise ValueError(f"`fit_options` holds {quoted(own)}, which `select` sets itself.")
+        if name == "evidence" and (unknown := set(options) - set(_FOR_EVIDENCE)):
+            raise ValueError(
+                f"For the criterion 'evidence', `fit_options` may hold {quoted(_FOR_EVIDENCE)}, "
+                f"and not {quoted(sorted(unknown))}."
+            )
         if methods:
             options = {"method": methods[0], "log_likelihood": False, **options}
             if options["method"] not in methods:
@@ -86,7 +95,7 @@ class Criterion:
 
     def suited_to(self, family: Family, given: Any) -> "Criterion":
         """An autoencoder has no maximum likelihood, and its ELBO charges nothing for weights."""
-        if not isinstance(family, AmortisedFamily) or self.name == "loo":
+        if not isinstance(family, AmortisedFamily) or self.name in ("loo", "evidence"):
             return self
         if self.name != "heldout":
             raise ValueError(
@@ -99,6 +108,15 @@ class Criterion:
         return self.verb(model, **self.options | more, random_seed=rng, progressbar=False)
 
     def fit(self, candidate: Candidate, rng: Generator) -> None:
+        if self.name == "evidence":
+            found = log_evidence(
+                candidate.model, **self.options, random_seed=rng, progressbar=False
+            )
+            doubts = [finding.text for finding in found.findings if finding.is_problem]
+            candidate.result, candidate.converged = found.result, not doubts
+            candidate.problems += doubts + json.loads(found.result["diagnostics"].attrs["problems"])
+            found.result.attrs |= {"log_evidence": found.value, "log_evidence_se": found.error}
+            return
         more = {"log_likelihood": True} if self.name == "loo" else {}
         candidate.result = result = self.run(candidate.model, rng, **more)
         report = diagnose(result, warn=False)
@@ -121,6 +139,8 @@ class Criterion:
             score = self._held_out(candidate, scored, folds, rng)
         elif self.name == "loo":
             score = _loo(candidate, candidate.result, scored)
+        elif self.name == "evidence":
+            score = Score(*(candidate.result.attrs[n] for n in ("log_evidence", "log_evidence_se")))
         else:
             record = candidate.result["fit"]
             score = Score(record["elbo"].item(), record["elbo_se"].item() or math.nan)

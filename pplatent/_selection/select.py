@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from pplatent._arguments import Seed, quoted, whole_number, within_memory
 from pplatent._data.folds import Fold, random_folds
@@ -31,7 +32,7 @@ def select(
     data: Any,
     n_components: Iterable[int] | int | None = None,
     *,
-    criterion: Literal["bic", "heldout", "loo", "elbo"] = "bic",
+    criterion: Literal["bic", "heldout", "loo", "elbo", "evidence"] = "bic",
     folds: int = 5,
     fit_options: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
@@ -50,12 +51,13 @@ def select(
     criterion
         "bic", of the maximum likelihood, where lower is better. For the others higher is:
         "heldout" is the cross-validated log density, "loo" the same by PSIS from the posterior's
-        draws, and "elbo" the variational bound on the log evidence.
+        draws, "evidence" the log marginal likelihood, and "elbo" the variational bound on that.
     folds
         For "heldout". Rows are dealt at random. The later half of a series is cut into this many
         blocks, each predicted one step ahead by a fit to the steps before it.
     fit_options
-        Arguments for `fit`, or with "loo" for `sample`, such as ``{"method": "map"}``.
+        Arguments for `fit`, such as ``{"method": "map"}``; with "loo" for `sample`, and with
+        "evidence" for `evidence`.
     **arguments
         For the factory. A range, or a list or tuple of numbers, strings or None, is ranged over,
         as in ``covariance_type=["full", "diag"]``. To pass such a list whole, use
@@ -66,8 +68,9 @@ def select(
     pandas.DataFrame
         One row for each candidate, the best first, indexed by what was ranged over. The score's
         column is named after the criterion, and `difference` is how much worse it is than the
-        best; `se` and `difference_se` are there if it has an error. A candidate that failed has no
-        `rank`. `ok` is False for one with any problem, which `remark` describes.
+        best; `se` and `difference_se` are there if it has an error. "evidence" adds each model's
+        `probability`, under equal prior odds. A candidate that failed has no `rank`.
+        `ok` is False for one with any problem, which `remark` describes.
         ``table.attrs["results"][label]`` is its fit to all the data.
     """
     judge, folds = Criterion.of(criterion, fit_options), whole_number("folds", folds, 2)
@@ -191,7 +194,7 @@ def _check_comparable(candidates: list[Candidate], criterion: str) -> None:
 def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool_]:
     """A wide start costs a model dearly for each state, so no model is judged on those steps."""
     informative = candidates[0].family.table.informative
-    if criterion in ("loo", "elbo"):  # these are free of its width as they stand
+    if criterion in ("loo", "elbo", "evidence"):  # these are free of its width as they stand
         return informative
     wide = []
     for candidate in candidates:
@@ -216,6 +219,7 @@ def _ranked(
     sign = 1 if name == "bic" else -1
     order = sorted(scores, key=lambda at: sign * scores[at].value)
     best, rows = scores[order[0]], []
+    chances = softmax([scores[at].value for at in order])
     for rank, at in enumerate(order, 1):
         score, candidate = scores[at], candidates[at]
         assert candidate.result is not None
@@ -229,6 +233,7 @@ def _ranked(
                 "se": score.se,
                 "difference": abs(score.value - best.value),
                 "difference_se": score.error_against(best),
+                "probability": chances[rank - 1] if name == "evidence" else np.nan,
                 "log_likelihood": score.log_likelihood,
                 "n_parameters": count,
                 "n_rows": n_rows,

@@ -121,10 +121,19 @@ class ChangedSpace(ModelSpace):
     def density(self, gradient: bool, jacobian: bool = True) -> Function:
         return self._density_for(gradient, jacobian, None)
 
+    def prior_density(self, gradient: bool) -> Function:
+        return self._density_for(gradient, True, None, is_prior=True)
+
+    @property
+    def _graphs_terms(self) -> list[Tensor]:
+        return self._terms
+
     def map_objective(self) -> Function:
         return self._density_for(True, False, Goal.POSTERIOR)
 
-    def _density_for(self, gradient: bool, jacobian: bool, goal: Goal | None) -> Function:
+    def _density_for(
+        self, gradient: bool, jacobian: bool, goal: Goal | None, is_prior: bool = False
+    ) -> Function:
         family, layout = self._family, self._family.parameterisation.values
         coordinates = Coordinates.of(self._transforms(), self.layout, layout)
         terms = prior_terms(
@@ -136,10 +145,11 @@ class ChangedSpace(ModelSpace):
         )
         kernels = (
             posterior(family.likelihood(gradient), terms)
-            if self._has_likelihood
+            if self._has_likelihood and not is_prior
             else Function.bind(Terms.add, terms)
         )
-        rest = self._rest(gradient, jacobian) if self._terms else _nothing()
+        others = [term for term in self._terms if not is_prior or term in self.model.free_RVs]
+        rest = self._rest(others, gradient, jacobian) if others else _nothing()
         return Function.bind(_Joiner.density, self._joiner(kernels, rest, gradient))
 
     def maps(self) -> Maps:
@@ -205,13 +215,13 @@ class ChangedSpace(ModelSpace):
         whole = flattened([*natural, *self._fixed.values()])
         return self._of_given(values, values.type(), pt.zeros(()), whole)
 
-    def _rest(self, gradient: bool, jacobian: bool) -> Function:
+    def _rest(self, terms: list[Tensor], gradient: bool, jacobian: bool) -> Function:
         # Compiling costs more than a small gradient does, so one graph serves both uses.
         gradient = gradient or (self._has_likelihood and not self.discrete and self.has_gradient)
         jacobian &= any(self.model.rvs_to_transforms[rv] is not None for rv in self._others)
 
         def build() -> tuple[Tensor, ...]:
-            values, logp, natural = self._graphs(self._terms, jacobian)
+            values, logp, natural = self._graphs(terms, jacobian)
             slopes, spans = values.type(), self.values.slices
             if not gradient:
                 return self._of_given(values, slopes, logp + self._barrier, pt.zeros(0))
@@ -222,4 +232,4 @@ class ChangedSpace(ModelSpace):
             gradients = pt.grad(total, [self._vector, values], disconnected_inputs="ignore")
             return self._of_given(values, slopes, logp + self._barrier, flattened(gradients))
 
-        return self._compile(("rest", gradient, jacobian), build)
+        return self._compile(("rest", len(terms), gradient, jacobian), build)

@@ -29,6 +29,11 @@ class Laplace:
         white = rng.standard_normal((size, len(self.mean)))
         return self.mean + white @ np.linalg.cholesky(self.covariance).T, (white**2).sum(1) / 2
 
+    def log_density_at(self, points: Floats) -> Floats:
+        """What the density would be at the points (n, P), were it this Gaussian."""
+        gaps = points - self.mean
+        return self.log_density - ((gaps @ self.precision) * gaps).sum(axis=1) / 2
+
     def fits(self, density: Function, rng: Generator) -> bool:
         """Whether the mode speaks for its surroundings. The neck of a funnel does not."""
         points, expected = self.draw(rng, _TEST_DRAWS)

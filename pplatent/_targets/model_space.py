@@ -119,14 +119,31 @@ class ModelSpace(Space):
         return self.compile(("own terms", name), lambda: (pt.zeros(()), by_entry))
 
     def density(self, gradient: bool, jacobian: bool = True) -> Function:
+        return self._density_of(None, gradient, jacobian)
+
+    def prior_density(self, gradient: bool) -> Function:
+        return self._density_of(self.model.free_RVs, gradient, True)
+
+    def _density_of(self, terms: list[Tensor] | None, gradient: bool, jacobian: bool) -> Function:
         def build() -> tuple[Tensor, Tensor]:
-            logp = self.substitute([exact(self.model.logp(jacobian=jacobian))])[0]
+            logp = self.substitute([exact(self.model.logp(terms, jacobian=jacobian))])[0]
             if not gradient:
                 return logp + self._barrier, pt.zeros(0)
             logp = graphs.rewrite_pregrad(logp)
             return logp + self._barrier, pt.grad(logp, self._vector, disconnected_inputs="ignore")
 
-        return self.compile(("density", gradient, jacobian), build)
+        return self.compile(("density", terms is None, gradient, jacobian), build)
+
+    @cached_property
+    def graph_cost(self) -> float:
+        """Roughly, the multiplications that PyTensor's part of the density takes."""
+        with compiling:
+            logp = self.substitute([self.model.logp(self._graphs_terms)])[0]
+            return graphs.cost_at(logp, self._vector, self.initial)
+
+    @property
+    def _graphs_terms(self) -> list[Tensor]:
+        return self.model.basic_RVs + self.model.potentials
 
     @property
     def _barrier(self) -> Tensor:

@@ -34,6 +34,8 @@ _MOST_MODES = 6
 # How far from PyMC's initial point each opposite pair of starts may lie.
 _REACHES = 2.0, 2.0, 2.0, 4.0
 _FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
+_DISTANCES, _POINTS_AT_A_DISTANCE, _WORK_AT_A_DISTANCE = (1, 2, 3, 5, 10, 30), 4000, 2e7
+_LEAST_SURPRISE = 1.0
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
 _LEAST_MODE_MASS = 0.005
@@ -69,7 +71,7 @@ class ModeSearch:
         """`given` are a user's starting values, which the search sets out from too."""
         self._n_init, self.n_starts = n_init, 1
         self._target, self._space = target, target.space
-        self.symmetric = self._gets_aligned = False
+        self.symmetric = self._gets_aligned = self._keeps_every_symmetry = False
         self.relabellings_matter = False
         with Progress("Looking for modes", progressbar) as progress:
             if isinstance(target.family, AmortisedFamily):
@@ -84,9 +86,8 @@ class ModeSearch:
                 self.centre = starts[0]
             sparse = Sparse.of(target.family).is_sparse
             self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
-            self._has_all_modes = target.family is None and self._search_until_no_new_modes(
-                rng, progress
-            )
+            # Chains that jumped among only some of the modes would agree, and hide the others.
+            self.has_all_modes = bool(target.family) or self._search_on(rng, progress)
         if (family := target.marginal) and self._found_a_spike(family):
             self.modes = self._weigh([])
             plain = next(family.objective(Goal.UNCONSTRAINED).starts(rng))
@@ -100,12 +101,30 @@ class ModeSearch:
         starts = [self._jitter(rng, reach) for reach in reaches]
         return starts + [2 * self.centre - start for start in starts]
 
-    def _search_until_no_new_modes(self, rng: Generator, progress: Progress) -> bool:
-        """If there are rivals, search on. Whether a whole round of starts then found no more."""
+    def _surprises(self, rng: Generator) -> list[Floats]:
+        """At each distance from the centre, the point of many that the known modes explain least.
+
+        A narrow mode has a small basin, which few starts hit, but there it stands above the rest.
+        """
+        size, known = len(self.centre), [mode.laplace for mode in self.modes if mode.laplace]
+        cost = self._target.pass_cost + 50 * size + len(known) * size**2
+        count, starts = min(int(_WORK_AT_A_DISTANCE / cost), _POINTS_AT_A_DISTANCE), []
+        for distance in _DISTANCES if known and count > _TRIES_TO_START else ():
+            points = self.centre + distance * rng.standard_normal((count, size))
+            explained = np.max([gaussian.log_density_at(points) for gaussian in known], axis=0)
+            excess = self._space.log_density(points) - explained
+            starts += [points[excess.argmax()]] if excess.max() > _LEAST_SURPRISE else []
+        return starts
+
+    def _search_on(self, rng: Generator, progress: Progress) -> bool:
+        """Look for rivals, and on while there are new ones. Whether a round then found no more."""
+        if further := self._surprises(rng):
+            starts = [mode.position for mode in self.modes] + further
+            self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
         for _ in range(_FURTHER_ROUNDS):
             if (count := self._count(_LEAST_MODE_MASS)) < 2:
                 break
-            starts = [mode.position for mode in self.modes]
+            starts = [mode.position for mode in self.modes] + self._surprises(rng)
             for _ in range(_REPEATS_IN_A_ROUND):
                 starts += self._opposite_pairs(rng)
             self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
@@ -117,19 +136,20 @@ class ModeSearch:
         return int(np.count_nonzero(self.shares >= least_share))
 
     @property
-    def shares_to_jump_by(self) -> Floats:
-        """Those of the leading modes; none if there is no rival, or there may be more of them.
+    def has_rival(self) -> bool:
+        return self._count(_LEAST_MODE_MASS) > 1
 
-        Chains that jumped among only some of the modes would agree, and hide the others.
-        """
-        count = self._count(_LEAST_MODE_MASS)
-        can_jump = self._has_all_modes and count > 1 and not len(self._angles)
-        return self.shares[: count if can_jump else 0]
+    @property
+    def has_rings(self) -> bool:
+        """Whether a continuous symmetry, which the coordinates keep, spreads the modes out."""
+        if self._target.uses_family_density:
+            return self._space.has_flat_directions
+        return self._keeps_every_symmetry and Symmetric.of(self._target.family).has_flat_directions
 
-    def around_each_rival(self) -> list["ModeSearch"]:
+    def around_each_rival(self, least_share: float = _RIVAL_SHARE) -> list["ModeSearch"]:
         """This search, and then one for each serious rival, in which that mode comes first."""
         searches = [self]
-        for at in range(1, self._count(_RIVAL_SHARE)):
+        for at in range(1, self._count(least_share)):
             searches.append(other := copy.copy(self))
             other.modes, other.shares = self.modes[at : at + 1], np.ones(1)
             other.centre = self.modes[at].position
@@ -149,7 +169,8 @@ class ModeSearch:
         kept = [
             not self._target.asymmetry(symmetry, probes) for symmetry in self._target.symmetries()
         ]
-        self.symmetric = all(kept[:1]) and Symmetric.of(family).likelihood_is_symmetric
+        self._keeps_every_symmetry = all(kept[:1])
+        self.symmetric = self._keeps_every_symmetry and Symmetric.of(family).likelihood_is_symmetric
         self._gets_aligned = any(kept)
         if self.symmetric:
             return list(starts)
@@ -239,13 +260,13 @@ class ModeSearch:
             signatures = self._target.signature(position), self._target.signature(mode.position)
             return bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
         # Between two copies of one mode there is no valley.
-        gap, angles = position - mode.position, self._angles
+        gap, angles = position - mode.position, self.angles
         gap[angles] = np.angle(np.exp(1j * gap[angles]))
         middle = mode.density(mode.position + gap / 2, np.empty_like(position))
         return bool(middle > min(log_density, mode.log_density) - 0.05)
 
     @cached_property
-    def _angles(self) -> Ints:
+    def angles(self) -> Ints:
         """The coordinates in which the density repeats with every turn."""
         transforms = self._target.model.rvs_to_transforms.items()
         names = [

@@ -53,6 +53,10 @@ class Space(ABC):
         """position -> logp, with the gradient if asked. Each thread needs its own."""
 
     @abstractmethod
+    def prior_density(self, gradient: bool) -> Function:
+        """The same without the likelihood, of which a potential is part."""
+
+    @abstractmethod
     def maps(self) -> Maps: ...
 
     @abstractmethod
@@ -122,6 +126,9 @@ class FamilySpace(Space):
 
     def density(self, gradient: bool) -> Function:
         return self.with_prior(self.family.likelihood(gradient), gradient)
+
+    def prior_density(self, gradient: bool) -> Function:
+        return self.with_prior(None, gradient)
 
     def with_prior(self, likelihood: Function | None, gradient: bool) -> Function:
         return self.parameterisation.density(likelihood, self.family.prior, gradient)

@@ -25,6 +25,8 @@ from pplatent._targets.spaces import FamilySpace, Space
 
 _PROBES = 10
 _MODELS_REMEMBERED = 4
+# The multiplications that take as long as a call into Python does.
+PYTHON_COST = 2e5
 
 
 class Target:
@@ -102,6 +104,14 @@ class Target:
         if self.marginal is None:
             return _remembered(model, lambda: ModelSpace(model, reading.fixed))
         return _remembered(model, lambda: ChangedSpace(model, reading))
+
+    @cached_property
+    def pass_cost(self) -> float:
+        """Roughly, the multiplications in one evaluation of the density."""
+        space, own = self.space, self.marginal.pass_cost if self.marginal else 0.0
+        if not isinstance(space, ModelSpace):
+            return own
+        return own + space.graph_cost + PYTHON_COST * space.needs_python
 
     def _family_space(self, mode: Floats | None) -> FamilySpace:
         assert self.marginal is not None

@@ -1,8 +1,8 @@
 """Plots of a result, of what `pca` found, or of the table from `compare_samplers` or `select`.
 
 Each takes an optional `ax` and returns the matplotlib Axes. Those with panels return an array of
-them: `loadings`, `marginals`, `mixing`, `sources`, `states`, `forecast`, `decomposition`,
-`residuals` and `reconstructions`.
+them: `loadings`, `marginals`, `mixing`, `modes`, `sources`, `states`, `forecast`,
+`decomposition`, `residuals` and `reconstructions`.
 """
 
 from pplatent._families.factor.plots.correlations import residual_correlations
@@ -10,6 +10,7 @@ from pplatent._families.factor.plots.scores import biplot, scores
 from pplatent._families.factor.plots.scree import scree
 from pplatent._families.ica.plots.sources import mixing, sources
 from pplatent._families.mixture.plots.clusters import clusters
+from pplatent._families.mixture.plots.coclustering import coclustering
 from pplatent._families.mixture.plots.density import density
 from pplatent._families.neural.plots.decoder import decoded_grid, latent_map, reconstructions
 from pplatent._families.statespace.plots.forecast import forecast
@@ -19,6 +20,7 @@ from pplatent._families.statespace.plots.track import track
 from pplatent._plotting.loadings import loadings, loadings_heatmap
 from pplatent.plots._autocorrelation import autocorrelation
 from pplatent.plots._efficiency import efficiency
+from pplatent.plots._modes import modes
 from pplatent.plots._objective import objective
 from pplatent.plots._overlay import marginals
 from pplatent.plots._selection import selection
@@ -27,6 +29,7 @@ __all__ = [
     "autocorrelation",
     "biplot",
     "clusters",
+    "coclustering",
     "decoded_grid",
     "decomposition",
     "density",
@@ -37,6 +40,7 @@ __all__ = [
     "loadings_heatmap",
     "marginals",
     "mixing",
+    "modes",
     "objective",
     "reconstructions",
     "residual_correlations",

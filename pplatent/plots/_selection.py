@@ -16,6 +16,7 @@ _CRITERIA = {
     "heldout": "held-out log density (higher is better)",
     "loo": "LOO log density (higher is better)",
     "elbo": "ELBO (higher is better)",
+    "evidence": "log evidence (higher is better)",
 }
 _MOST_TICKS = 15
 

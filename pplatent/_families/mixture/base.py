@@ -20,7 +20,9 @@ from pplatent._blocks.transforms.simplex import Simplex
 from pplatent._data.table import COMPONENT, OBS, Table
 from pplatent._data.tiles import Tiles
 from pplatent._families.mixture import findings
+from pplatent._families.mixture.collapsed import Collapsed
 from pplatent._families.mixture.emissions.emission import Emission, simulated_rows
+from pplatent._families.mixture.emissions.gaussian import GaussianEmission
 from pplatent._families.mixture.expected import Gradient, Maximiser, expect
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
 from pplatent._families.mixture.labels import LABELS, Permutations
@@ -189,6 +191,22 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
             self._component_slots() if exchange else np.zeros((0, 0), np.int64),
         )
         return Transition.bind(Sweep.run, sweep)
+
+    def split_and_merge(self, names: Collection[str]) -> Transition | None:
+        emission, *others = self.emissions
+        is_suited = (
+            isinstance(emission, GaussianEmission)
+            and emission.shape.covariance_type == "full"
+            and {"weights", "covariances"} <= set(names)
+        )
+        if others or not is_suited or self.count < 2 or self._tiles[0].weighted:
+            return None
+        mixture, update = self.workspace(), Overrelaxation(0.0)
+        (part,) = mixture.parts
+        updates: Any = emission.updates(part, mixture.counts, self.prior, None, names, update)[0]
+        masses = part.weighted if emission.has_latents else None
+        collapsed = Collapsed.of(mixture, updates, self.prior["weights"]["a"], masses)
+        return Transition.bind(Collapsed.run, collapsed)
 
     def _component_slots(self) -> Ints:
         own = [name for name, parameter in self.parameters.items() if COMPONENT in parameter.dims]

@@ -78,7 +78,9 @@ class Permutations:
             weights = np.median(np.take_along_axis(draws["weights"], order, axis=1), axis=0)
             return order[:, np.lexsort([first, weights < self._least_weight])]
         targets, target_variances = (part.mean(axis=0) for part in self._features(reference))
-        return order[:, _closest(centres[None], targets, target_variances)[0]]
+        # A large component is the better known, and matters more where the two differ.
+        sizes = reference["weights"].mean(axis=0)[:, None] + 1e-3
+        return order[:, _closest(centres[None], targets, target_variances / sizes)[0]]
 
     def _features(self, draws: Draws) -> tuple[Floats, Floats]:
         """(S, K, F) numbers that describe a component, and their sampling variances for one row."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -27,15 +27,16 @@ from pplatent._targets.modes import ModeSearch
 from pplatent._targets.spaces import FamilySpace
 from pplatent._targets.target import Target
 
-# Past this many coordinates, slice updates cost too much beside NUTS.
-_MOST_SLICED = 50
-
 
 @dataclass(frozen=True)
 class AutoSampler(Sampler):
-    """It tunes a family's moves. For any other model, `chosen` gives another sampler."""
+    """It tunes a family's moves. For any other model, `chosen` gives another sampler.
+
+    `most_work` limits the multiplications for one draw, where the run can be lengthened later.
+    """
 
     name = "auto"
+    most_work: float = 1e300
 
     def choose_coordinates(self, target: Target) -> None:
         traits = target.sweep_traits
@@ -44,16 +45,15 @@ class AutoSampler(Sampler):
         target.choose_coordinates(identified=not gets_nuts, roots=is_slow)
 
     def chosen(self, target: Target, search: ModeSearch) -> Sampler | Nuts:
+        """The best within one mode."""
         space, traits = target.space, target.sweep_traits
         if target.uses_family_density:
             needs_no_sweeps = traits.auto_move is AutoMove.HAMILTONIAN or (
                 target.uses_fourth_roots and search.laplace
             )
             return self if needs_no_sweeps or not traits.why_unavailable else Nuts()
-        # NUTS cannot move a discrete variable, nor cross from one mode or labelling to another.
+        # NUTS cannot move a discrete variable, nor cross from one labelling to another.
         if space.discrete or not space.has_gradient or search.relabellings_matter:
-            return GibbsSampler()
-        if len(search.shares_to_jump_by) and space.layout.size <= _MOST_SLICED:
             return GibbsSampler()
         is_like_a_gaussian = (
             target.marginal is not None
@@ -64,6 +64,12 @@ class AutoSampler(Sampler):
         return self if is_like_a_gaussian else Nuts()
 
     def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
+        assert target.marginal is not None
+        most_passes = int(self.most_work / target.marginal.pass_cost)
+        pool_warmup = partial(Tuner.pool_warmup, most_passes=most_passes)
+        return replace(self._plan(target, names, search), pool_warmup=pool_warmup)
+
+    def _plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
         assert target.marginal is not None
         auto_move, cost = target.sweep_traits.auto_move, target.marginal.pass_cost
         if auto_move is AutoMove.HAMILTONIAN or not target.uses_family_density:
@@ -76,7 +82,7 @@ class AutoSampler(Sampler):
 
 
 def _tuned(make: Callable[[], Tuner], description: str, names: tuple[str, ...], kind: str) -> Plan:
-    return Plan(make, description, dict.fromkeys(names, kind), pool_warmup=Tuner.pool_warmup)
+    return Plan(make, description, dict.fromkeys(names, kind))
 
 
 def _sound_mode(target: Target, search: ModeSearch) -> Laplace | None:

@@ -12,6 +12,7 @@ from pplatent._findings import Finding, note
 from pplatent._mcmc.adaptation import Slice
 from pplatent._mcmc.conjugacy import Finder, Update
 from pplatent._mcmc.family_moves import DrawLatents, Relabel
+from pplatent._mcmc.moves import Cycle, Move
 from pplatent._mcmc.sampler import (
     Plan,
     Sampler,
@@ -25,6 +26,7 @@ from pplatent._mcmc.slice import IntegerSlice
 from pplatent._mcmc.step import Step
 from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._mcmc.users_functions import UsersConditional
+from pplatent._model.capabilities import Sweeping
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
@@ -39,6 +41,7 @@ class GibbsSampler(Sampler):
     conditionals: Mapping[Any, Callable[..., Any]] | None = None
     overrelax: float = 0.0
     blocked: bool = True
+    split_merge: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.overrelax, bool):
@@ -72,7 +75,15 @@ class GibbsSampler(Sampler):
                 f"`conditionals` names {quoted(unknown)}, but the variables to sample are "
                 f"{quoted(names)}."
             )
-        check_entrywise(target, tuple(name for name in names if name not in given))
+        rest = tuple(name for name in names if name not in given)
+        check_entrywise(target, rest)
+        swept = [name for name in rest if target.reading and name in target.reading.conjugate]
+        if self.split_merge and not Sweeping.of(target.family).split_and_merge(swept):
+            raise ValueError(
+                "`split_merge` needs a mixture of unweighted, continuous rows with "
+                'covariance_type="full", and conjugate priors on its weights and covariances. For '
+                'any other model, use the method "tempering".'
+            )
 
     def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
         updates = [
@@ -107,10 +118,13 @@ class GibbsSampler(Sampler):
             return []
         swept, latent = tuple(n for n in names if n in reading.conjugate), family.latent_name
         kind = target.sweep_traits.kind
-        sweep = Update(
-            swept, kind, lambda: ConjugateSweep.of(target, swept, Overrelaxation(self.correlation))
-        )
-        updates = [sweep] if swept else []
+
+        def make() -> Move:
+            sweep = ConjugateSweep.of(target, swept, Overrelaxation(self.correlation))
+            other = self.split_merge and ConjugateSweep.with_split_and_merge(target, swept)
+            return Cycle([sweep, other]) if other else sweep
+
+        updates = [Update(swept, kind, make)] if swept else []
         if not family.has_explicit_latents or target.uses_family_density:
             return updates
         if latent in names and reading.latent_is_private:
@@ -157,6 +171,9 @@ class Gibbs(Step):
         is ignored, and True means 0.8.
     blocked
         Whether variables that are jointly Gaussian given the rest are drawn together.
+    split_merge
+        For a mixture with full covariances: also split and merge components, and move each row
+        with the covariances summed out. A transition then costs about fifteen sweeps.
     thin
         Transitions for each draw after warm-up.
     """
@@ -170,8 +187,10 @@ class Gibbs(Step):
         conditionals: Mapping[Any, Callable[..., Any]] | None = None,
         overrelax: float = 0.0,
         blocked: bool = True,
+        split_merge: bool = False,
         thin: int = 1,
         model: pm.Model | None = None,
         rng: Seed = None,
     ) -> None:
-        super().__init__(GibbsSampler(conditionals, overrelax, blocked), vars, model, thin, rng)
+        sampler = GibbsSampler(conditionals, overrelax, blocked, split_merge)
+        super().__init__(sampler, vars, model, thin, rng)

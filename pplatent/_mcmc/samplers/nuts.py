@@ -12,6 +12,7 @@ from pplatent._pymc import nutpie
 from pplatent._targets.target import Target
 
 _NUTPIES_STATS = 24
+_MOST_HELD_UNASKED = 2**25
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Nuts:
             transitions * (size + _NUTPIES_STATS),
             "Lower `thin`, `tune` or `draws`.",
         )
+
+    def most_thin(self, chains: int, tune: int, draws: int, size: int) -> int:
+        """The thinning past which a run that lengthens itself would hold too many transitions."""
+        return int(_MOST_HELD_UNASKED / (chains * (tune + draws) * (size + _NUTPIES_STATS)))
 
     def runner(
         self, target: Target, start: Floats, rng: Generator, out: Floats, tune: int, thin: int
@@ -66,12 +71,20 @@ class NutsRunner:
 
     def collect(self) -> Stats:
         positions, stats = self._chain.collect()
-        length, thin = len(positions) // self._thin, self._thin
-        groups = {name: stat[: length * thin].reshape(length, thin) for name, stat in stats.items()}
-        thinned = {name: group[:, -1] for name, group in groups.items()}
-        if length:  # a skipped transition's cost and divergence still count
-            thinned["n_evaluations"] = groups["n_evaluations"].sum(axis=1).astype("int64")
-            thinned["diverging"] = groups["diverging"].any(axis=1)
-            thinned["acceptance_rate"] = groups["acceptance_rate"].mean(axis=1)
-        self._out[:length, : positions.shape[1]] = positions[thin - 1 :: thin]
-        return thinned
+        kept = positions[self._thin - 1 :: self._thin]
+        self._out[: len(kept), : positions.shape[1]] = kept
+        return thinned_stats(stats, self._thin)
+
+
+def thinned_stats(stats: Stats, thin: int) -> Stats:
+    """Along the last axis. A skipped transition's cost and divergence still count."""
+    groups = {
+        name: stat[..., : stat.shape[-1] // thin * thin].reshape(*stat.shape[:-1], -1, thin)
+        for name, stat in stats.items()
+    }
+    thinned = {name: group[..., -1] for name, group in groups.items()}
+    if groups:
+        thinned["n_evaluations"] = groups["n_evaluations"].sum(axis=-1).astype("int64")
+        thinned["diverging"] = groups["diverging"].any(axis=-1)
+        thinned["acceptance_rate"] = groups["acceptance_rate"].mean(axis=-1)
+    return thinned

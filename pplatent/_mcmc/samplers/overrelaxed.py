@@ -35,7 +35,7 @@ class OverrelaxedSweeps(Candidate):
         self._update = Overrelaxation(0.0)
         self.sweep = ConjugateSweep.of(target, names, self._update)
         self.transition, self._settings = self.sweep.transition, dict[str, float]()
-        self._cheap_repeats = min(int(_CHEAP_WORK / pass_cost), self.most_passes)
+        self._cheap_repeats = int(_CHEAP_WORK / pass_cost)
         self._has_momentum = target.sweep_traits.overrelaxes_latents
         self._is_sparse = Sparse.of(target.family).is_sparse
 
@@ -47,20 +47,18 @@ class OverrelaxedSweeps(Candidate):
 
     def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Slow sweeps mean rare excursions, which warm-up underrates: be safe where it is cheap."""
-        plain = correlation_in(chains)
+        plain, cheap = correlation_in(chains), min(self._cheap_repeats, self.most_passes)
         if self._has_momentum:
             time = math.sqrt((1 + plain) / (1 - plain))
             thinning = Thinning(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)
-            margin = min(thinning.repeats + 4, self._cheap_repeats) if thinning.repeats > 2 else 0
+            margin = min(thinning.repeats + 4, cheap) if thinning.repeats > 2 else 0
         else:
             repeats = np.arange(1.0, self.most_passes + 1, 2)
             correlations = plain + self._overrelaxation(repeats) * (1 - plain)
             thinning = Thinning.least(repeats, correlations, 1.0, _TOLERABLE_CORRELATION)
-            margin = (
-                min(5 * thinning.repeats, self._cheap_repeats) | 1 if thinning.repeats > 3 else 0
-            )
+            margin = min(5 * thinning.repeats, cheap) | 1 if thinning.repeats > 3 else 0
         if self._is_sparse:  # a spare component wakes too seldom for warm-up to see it
-            margin = max(margin, self._cheap_repeats | 1)
+            margin = max(margin, cheap | 1)
         return Thinning(
             max(thinning.repeats, margin), thinning.cost, is_final=margin >= 3 * thinning.repeats
         )

@@ -1,0 +1,370 @@
+"""Moves of a mixture's labels with its weights and full covariances summed out.
+
+In a plain sweep each covariance fits its own rows so closely that few can leave. Here a row is
+judged by the others alone, and whole components are split and merged (Dahl and Newcomb, 2022). The
+covariances' prior scale, a Student's t's precisions u and any missing cells are drawn first, and
+then held. With A_k = scale_k + sum u (x - mean_k)(x - mean_k)' over its n_k rows, a component adds
+
+    log Gamma(a_k + n_k) + log Gamma_D((nu_k + n_k) / 2) - (nu_k + n_k) log |A_k| / 2 + log p(mean_k).
+"""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import gammaln
+
+from pplatent._data.tiles import TILE
+from pplatent._families.mixture.emissions.dense import DenseGaussians
+from pplatent._families.mixture.emissions.gaussian import GaussianUpdates
+from pplatent._families.mixture.emissions.gaussian_prior import Prior
+from pplatent._families.mixture.passes import Mixture
+from pplatent._jit.numba import kernel
+from pplatent._jit.structs import Struct
+from pplatent._mcmc.gaussian_mixture import pick
+from pplatent._mcmc.stats import EVALUATIONS
+from pplatent._numerics import draws, linalg
+from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.overrelaxation import Overrelaxation
+
+_SCANS = 2
+# What a scan, and a split with a merge, cost in passes over the data.
+_PASSES = 3, 6
+
+
+class _Scatters(Struct):
+    """Matrices A, each kept as W with W' A W = I, which a row changes in O(D^2).
+
+    roots (K, D, D), half_logdets (K)   W, and log |A| / 2
+    white (K, D)                        W' d, for the deviation d that each last `measure`d
+    """
+
+    roots: Floats
+    half_logdets: Floats
+    white: Floats
+    spare: Floats
+
+    @kernel
+    def assign(self, k: int, lower: Floats) -> None:
+        """A = L L'."""
+        size, root = len(lower), self.roots[k]
+        linalg.invert_lower(lower, self.spare, size)
+        for i in range(size):
+            for j in range(size):
+                root[i, j] = self.spare[j, i] if j >= i else 0.0
+        self.half_logdets[k] = linalg.log_diagonal(lower, size)
+
+    @kernel
+    def measure(self, k: int, row: Floats, mean: Floats) -> float:
+        """d' A^-1 d, for d = row - mean."""
+        white, root, square = self.white[k], self.roots[k], 0.0
+        for j in range(len(white)):
+            white[j] = 0.0
+        for i in range(len(white)):
+            deviation = row[i] - mean[i]
+            for j in range(len(white)):
+                white[j] += deviation * root[i, j]
+        for j in range(len(white)):
+            square += white[j] * white[j]
+        return square
+
+    @kernel
+    def add(self, k: int, weight: float, square: float) -> None:
+        """A += weight d d', after `measure` gave `square` for d."""
+        white, root, stretch = self.white[k], self.roots[k], math.sqrt(1.0 + weight * square)
+        self.half_logdets[k] += math.log(stretch)
+        shrink = weight / (stretch * (1.0 + stretch))
+        for i in range(len(white)):
+            along = 0.0
+            for j in range(len(white)):
+                along += root[i, j] * white[j]
+            along *= shrink
+            for j in range(len(white)):
+                root[i, j] -= along * white[j]
+
+
+class Collapsed(Struct):
+    """A move of the parameter vector, for unweighted rows and a single block of columns.
+
+    tile_masses (TILE)             where the emission's workspace leaves a tile's u
+    rows (N, D), masses (N)        x with its gaps filled, and u
+    labels, proposed, order (N)    the state, a split's or merge's proposal, and the rows that it takes
+    means, centres (K, D)          proposed means; and running ones, as rows are dealt
+    growths (K, N + 1)             the Gamma functions' part in the gain from one more row
+    """
+
+    mixture: Mixture
+    gaussians: DenseGaussians
+    prior: Prior
+    concentrations: Floats
+    independent: Overrelaxation
+    tile_masses: Floats
+    moves_means: bool
+    scatters: _Scatters
+    growths: Floats
+    rows: Floats
+    masses: Floats
+    labels: Ints
+    proposed: Ints
+    order: Ints
+    means: Floats
+    centres: Floats
+    counts: Floats
+    totals: Floats
+    squares: Floats
+    scores: Floats
+    matrix: Floats
+    precision: Floats
+    vector: Floats
+
+    @classmethod
+    def of(
+        cls,
+        mixture: Mixture,
+        updates: GaussianUpdates,
+        concentrations: Floats,
+        masses: Floats | None,
+    ) -> "Collapsed":
+        (count, size), n_rows = updates.gaussians.means.shape, len(mixture.tiles.source)
+        counts = np.arange(n_rows + 1)
+        freedom = updates.prior.power[:, :1] - size + counts
+        growths = gammaln(freedom / 2) - gammaln((freedom - size) / 2)
+        scatters = np.zeros((count, size, size)), np.zeros(count), np.zeros((count, size))
+        return cls(
+            mixture,
+            updates.gaussians,
+            updates.prior,
+            np.array(concentrations, np.float64),
+            updates.update,
+            np.ones(TILE) if masses is None else masses,
+            updates.moves_means,
+            _Scatters(*scatters, np.zeros((size, size))),
+            growths + np.log(concentrations[:, None] + counts),
+            np.zeros((n_rows, size)),
+            np.zeros(n_rows),
+            *np.zeros((3, n_rows), np.int64),
+            *np.zeros((2, count, size)),
+            *np.zeros((4, count)),
+            *np.zeros((2, size, size)),
+            np.zeros(size),
+        )
+
+    @kernel
+    def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
+        mixture = self.mixture
+        linalg.copy(parameters, mixture.parameters)
+        if not mixture.refresh():
+            return math.nan
+        self._draw_latents(rng)
+        if self.moves_means:
+            self._split_and_merge(rng)
+        for k in range(len(self.counts)):
+            self.counts[k] = self._scatter(k, self.labels, self.gaussians.means[k])
+            self.scatters.assign(k, self.matrix)
+        for _ in range(_SCANS):
+            self._scan(rng)
+        self._draw_parameters(rng)
+        linalg.copy(mixture.parameters, parameters)
+        if len(stats):
+            stats[EVALUATIONS] += 2 + _SCANS * _PASSES[0] + self.moves_means * _PASSES[1]
+        return 0.0
+
+    @kernel
+    def _draw_latents(self, rng: Generator) -> None:
+        mixture, gaussians = self.mixture, self.gaussians
+        for tile in range(len(mixture.tiles.values)):
+            mixture.weigh(tile)
+            mixture.draw_labels(rng.random(), tile)
+            for k in range(len(self.counts)):
+                mixture.emission.draw(rng, tile, k, mixture.shares[k])
+                for n in range(mixture.tiles.rows_in(tile)):
+                    if mixture.shares[k, n] > 0:
+                        at = tile * TILE + n
+                        self.labels[at], self.masses[at] = k, self.tile_masses[n]
+                        for d in range(self.rows.shape[1]):
+                            self.rows[at, d] = gaussians.means[k, d] + gaussians.deviations[k, d, n]
+        self.prior.hyperprior.weigh()
+        self.prior.hyperprior.draw(rng)
+
+    @kernel
+    def _draw_parameters(self, rng: Generator) -> None:
+        weights, total = self.mixture.weights, 0.0
+        for k in range(len(weights)):
+            self.counts[k] = self._scatter(k, self.labels, self.gaussians.means[k])
+            weights[k] = draws.gamma(rng, self.concentrations[k] + self.counts[k])
+            total += weights[k]
+        for k in range(len(weights)):
+            weights[k] /= total
+        self.gaussians.draw_covariances(rng, self.independent, self.prior, self.counts)
+
+    @kernel
+    def _freedom(self, k: int, count: float) -> float:
+        return float(self.prior.power[k, 0] - len(self.vector) - 1 + count)
+
+    @kernel
+    def _scatter(self, k: int, labels: Ints, mean: Floats) -> float:
+        """Leave the scatter about `mean` in the Gaussians, and chol(A) in `matrix`. Returns n."""
+        scatter, deviation, count = self.gaussians.scatter[k], self.vector, 0.0
+        linalg.fill(scatter, 0.0)
+        for n, label in enumerate(labels):
+            if label == k:
+                count += 1
+                for i in range(len(mean)):
+                    deviation[i] = self.rows[n, i] - mean[i]
+                    weighted = self.masses[n] * deviation[i]
+                    for j in range(i + 1):
+                        scatter[i, j] += weighted * deviation[j]
+        for i in range(len(mean)):
+            for j in range(i + 1):
+                self.matrix[i, j] = scatter[i, j] + self.prior.scale[k, i, j]
+        linalg.cholesky(self.matrix, self.matrix, len(mean))
+        return count
+
+    @kernel
+    def _gain(self, k: int, count: float, half_logdet: float, log_stretch: float) -> float:
+        """From a row that joins `count` others, and multiplies |A| by exp(log_stretch)."""
+        own = self.growths[k, int(count)] - half_logdet
+        return float(own - 0.5 * self._freedom(k, count + 1) * log_stretch)
+
+    @kernel
+    def _scan(self, rng: Generator) -> None:
+        """Each row's label given all the others."""
+        scatters, scores, squares, counts = self.scatters, self.scores, self.squares, self.counts
+        for n in range(len(self.rows)):
+            own, mass, highest, total = self.labels[n], self.masses[n], -math.inf, 0.0
+            counts[own] -= 1
+            for k in range(len(scores)):
+                squares[k] = scatters.measure(k, self.rows[n], self.gaussians.means[k])
+                half_logdet = scatters.half_logdets[k]
+                if k == own:
+                    log_stretch = -math.log(max(1.0 - mass * squares[k], 1e-300))
+                    half_logdet -= 0.5 * log_stretch
+                else:
+                    log_stretch = math.log(1.0 + mass * squares[k])
+                scores[k] = self._gain(k, counts[k], half_logdet, log_stretch)
+                highest = max(highest, scores[k])
+            for k in range(len(scores)):
+                scores[k] = math.exp(scores[k] - highest)
+                total += scores[k]
+            for k in range(len(scores)):
+                scores[k] /= total
+            chosen = pick(rng, scores) if total > 0 else own
+            counts[chosen] += 1
+            if chosen != own:
+                self.labels[n] = chosen
+                scatters.add(own, -mass, squares[own])
+                scatters.add(chosen, mass, squares[chosen])
+
+    @kernel
+    def _split_and_merge(self, rng: Generator) -> None:
+        """Merge `freed` into `host`, and split `parent` between itself and `freed`.
+
+        If the parent is the host, the pair's rows are thus divided anew. Exchanging the roles of
+        host and parent undoes the move.
+        """
+        labels, proposed, count = self.labels, self.proposed, len(self.counts)
+        freed = int(rng.random() * count)
+        host = (freed + 1 + int(rng.random() * (count - 1))) % count
+        parent = (freed + 1 + int(rng.random() * (count - 1))) % count
+        for n in range(len(labels)):
+            proposed[n] = host if labels[n] == freed else labels[n]
+            other = int(rng.random() * (n + 1))
+            self.order[n] = self.order[other]
+            self.order[other] = n
+        log_ratio = self._deal(rng, labels, host, freed, False)
+        log_ratio -= self._deal(rng, proposed, parent, freed, True)
+        for k in range(count):
+            if k in (freed, host, parent):
+                log_ratio -= self._weight(rng, k, labels, self.gaussians.means[k], False)
+                log_ratio += self._weight(rng, k, proposed, self.means[k], True)
+        if math.log(1.0 - rng.random()) < log_ratio:
+            for n in range(len(labels)):
+                labels[n] = proposed[n]
+            for k in range(count):
+                if k in (freed, host, parent):
+                    linalg.copy(self.means[k], self.gaussians.means[k])
+
+    @kernel
+    def _deal(self, rng: Generator, labels: Ints, first: int, second: int, is_new: bool) -> float:
+        """The log probability of dealing two components' rows between them in turn, as `labels` has
+        them or, if `is_new`, at random. Each row goes by its density given those dealt so far.
+        """
+        scatters, counts, totals, scores = self.scatters, self.counts, self.totals, self.scores
+        size, log_probability = len(self.vector), 0.0
+        for k in (first, second):
+            linalg.cholesky(self.prior.scale[k], self.matrix, size)
+            scatters.assign(k, self.matrix)
+            counts[k] = totals[k] = 0.0
+            linalg.fill(self.centres[k], 0.0)
+        for n in self.order:
+            if labels[n] != first and labels[n] != second:
+                continue
+            mass, row = self.masses[n], self.rows[n]
+            for k in (first, second):
+                if counts[k]:
+                    self.squares[k] = scatters.measure(k, row, self.centres[k])
+                    share = totals[k] / (totals[k] + mass)
+                    log_stretch = math.log(1.0 + mass * share * self.squares[k])
+                    scores[k] = self._gain(k, counts[k], scatters.half_logdets[k], log_stretch)
+                    scores[k] += 0.5 * size * math.log(share)
+            if counts[first] and counts[second]:
+                log_odds = scores[second] - scores[first]
+            else:  # the second row opens the other component half the time, and later ones seldom
+                dealt = counts[first] + counts[second]
+                log_odds = (
+                    0.0 if dealt < 2 else math.log(len(labels)) * (-1 if counts[first] else 1)
+                )
+            if is_new:
+                labels[n] = second if rng.random() * (1.0 + math.exp(-log_odds)) < 1.0 else first
+            k = labels[n]
+            against = -log_odds if k == second else log_odds
+            log_probability -= max(against, 0.0) + math.log1p(math.exp(-abs(against)))
+            if counts[k]:
+                scatters.add(k, mass * totals[k] / (totals[k] + mass), self.squares[k])
+            counts[k], totals[k] = counts[k] + 1, totals[k] + mass
+            for d in range(size):
+                self.centres[k, d] += mass / totals[k] * (row[d] - self.centres[k, d])
+        return log_probability
+
+    @kernel
+    def _weight(self, rng: Generator, k: int, labels: Ints, mean: Floats, is_new: bool) -> float:
+        """A component's term, less the log density of proposing its mean, drawn here if `is_new`.
+
+        The proposal is the mean's conditional given a typical covariance.
+        """
+        prior, size, total = self.prior, len(mean), 0.0
+        centre, precision, shift = self.centres[k], self.precision, self.scatters.white[k]
+        linalg.copy(prior.mean[k], centre)
+        for n, label in enumerate(labels):
+            if label == k:
+                total += self.masses[n]
+                for d in range(size):
+                    centre[d] += self.masses[n] / total * (self.rows[n, d] - centre[d])
+        count = self._scatter(k, labels, centre)
+        freedom = self._freedom(k, count)
+        self.scatters.assign(k, self.matrix)
+        linalg.transpose_times_lower(self.scatters.spare, precision, size)
+        for i in range(size):
+            shift[i] = 0.0
+            for j in range(size):
+                shift[i] += prior.precision[k, i, j] * (prior.mean[k, j] - centre[j])
+                precision[i, j] *= total * max(freedom - size, 1.0)
+                precision[i, j] += prior.precision[k, i, j]
+        linalg.cholesky(precision, precision, size)
+        linalg.solve_lower(precision, shift, size)
+        if is_new:
+            for i in range(size):
+                mean[i] = shift[i] + draws.normal(rng)
+            linalg.solve_upper(precision, mean, size)
+            for i in range(size):
+                mean[i] += centre[i]
+        value = math.lgamma(self.concentrations[k] + count) - linalg.log_diagonal(precision, size)
+        for i in range(size):
+            white, pull = -shift[i], 0.0
+            for j in range(size):
+                white += precision[j, i] * (mean[j] - centre[j]) if j >= i else 0.0
+                pull += prior.precision[k, i, j] * (mean[j] - prior.mean[k, j])
+            value += 0.5 * (white * white - pull * (mean[i] - prior.mean[k, i]))
+            value += math.lgamma(0.5 * (freedom - i))
+        log_stretch = math.log(1.0 + total * self.scatters.measure(k, mean, centre))
+        return float(value - freedom * (self.scatters.half_logdets[k] + 0.5 * log_stretch))

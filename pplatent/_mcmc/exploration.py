@@ -1,0 +1,233 @@
+"""Weigh a posterior's modes from draws that were made in each, and fit a Gaussian to each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.random import Generator
+from scipy.special import softmax
+
+from pplatent._mcmc.chain import Chain
+from pplatent._mcmc.confined import Confined
+from pplatent._mcmc.gaussian_mixture import GaussianMixture
+from pplatent._mcmc.local_moves import LocalMoves
+from pplatent._mcmc.moments import Moments
+from pplatent._mcmc.moves import Cycle, Move
+from pplatent._mcmc.state import ChainState
+from pplatent._mcmc.stats import EVALUATIONS, N_STATS
+from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.capabilities import Estimated
+from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import evenly_thinned
+from pplatent._numerics.bridge import bridge
+from pplatent._numerics.callbacks import Function
+from pplatent._numerics.valleys import MOST_GROUPS, split_at_valleys
+from pplatent._targets.folding import Folding
+from pplatent._targets.laplace import MOST_COORDINATES
+from pplatent._targets.modes import ModeSearch
+from pplatent._targets.target import Target
+
+_PILOT_WARMUP, _PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE = 200, 400, 3
+# Laplace's method can be out by a factor of hundreds, so slighter modes than count get a pilot.
+_LEAST_SHARE_FOR_A_PILOT, _LEAST_MASS = 1e-6, 1e-3
+_BLOCKS, _MOST_WEIGHED, _MOST_KEPT = 16, 500, 3000
+# A slight mode is proposed this often all the same, divided among them.
+_SHARE_SPREAD_EVENLY = 0.2
+
+
+class _Mode(NamedTuple):
+    """`doubt` is how far `log_mass` may be out; `spread` is the sd of log p / q in the mode."""
+
+    draws: Floats
+    gaussian: Moments
+    log_density: float
+    log_mass: float
+    doubt: float
+    spread: float
+
+
+def can_explore(target: Target, search: ModeSearch) -> bool:
+    """Whether Gaussians can describe the modes: not on a lattice, a circle or a ring."""
+    space = target.space
+    return not (
+        space.discrete
+        or space.layout.size > MOST_COORDINATES
+        or len(search.angles)
+        or isinstance(target.family, AmortisedFamily)
+        or Estimated.of(target.family).why_estimated
+        or search.has_rings
+    )
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """The `modes` that may hold some mass, the heaviest first, and the `slight` ones that do not.
+
+    All lie in the `folding`'s domain. Finding them took the multiplications `work`.
+    """
+
+    target: Target
+    folding: Folding | None
+    modes: list[_Mode]
+    slight: list[_Mode]
+    work: float
+
+    @property
+    def size(self) -> int:
+        return self.target.space.layout.size
+
+    @property
+    def has_every_copy(self) -> bool:
+        """Whether a family's symmetry can make no copy of a mode that is not accounted for."""
+        is_whole = self.folding is not None and self.folding.is_whole
+        symmetries = self.target.symmetries()
+        return (
+            is_whole
+            or self.target.is_identified
+            or not (symmetries and len(symmetries[0].generators()))
+        )
+
+    @property
+    def masses(self) -> Floats:
+        masses: Floats = softmax([mode.log_mass for mode in self.modes])
+        return masses
+
+    @cached_property
+    def mixture(self) -> GaussianMixture:
+        even = _SHARE_SPREAD_EVENLY / len(self.modes)
+        shares = (1 - _SHARE_SPREAD_EVENLY) * self.masses + even
+        return GaussianMixture.of(shares, [mode.gaussian for mode in self.modes])
+
+    @property
+    def barrier(self) -> float:
+        """Roughly, that of tempering from the mixture."""
+        return float(self.masses @ [mode.spread for mode in self.modes]) / math.sqrt(math.pi) + 0.2
+
+    def density(self, gradient: bool) -> Function:
+        """The posterior's, within the domain."""
+        return _confined(self.target, self.folding, gradient)
+
+    def state(self, gradient: bool) -> ChainState:
+        return ChainState.of(self.density(gradient), np.arange(self.size), self.size)
+
+    def within_domain(self, moves: Sequence[Move]) -> Move:
+        cycle = Cycle(moves)
+        if self.folding is not None and cycle.transition is not None:
+            cycle.transition = self.folding.within(cycle.transition)
+        return cycle
+
+    def starts(self, rngs: Sequence[Generator]) -> list[Floats]:
+        """Chains are dealt to the modes by mass, so R-hat shows it if they cannot cross."""
+        places = (np.arange(len(rngs)) + 0.5) / len(rngs)
+        owners = (self.modes[m].draws for m in np.searchsorted(self.masses.cumsum(), places))
+        return [rng.choice(draws) for rng, draws in zip(rngs, owners, strict=True)]
+
+    def record(self, positions: Floats) -> xr.Dataset:
+        """The modes, with the share of these draws (chain, draw, P) that lies in each."""
+        some = np.concatenate([evenly_thinned(own, _MOST_WEIGHED) for own in positions])
+        modes = self.modes + self.slight
+        cells = GaussianMixture.of(np.ones(len(modes)), [mode.gaussian for mode in modes])
+        labels = cells.modes_of(self.folding.fold(some) if self.folding else some)
+        return xr.Dataset(
+            {
+                "mode_log_density": ("mode", [mode.log_density for mode in modes]),
+                "mode_mass": ("mode", softmax([mode.log_mass for mode in modes])),
+                "mode_doubt": ("mode", [mode.doubt for mode in modes]),
+                "mode_visits": ("mode", np.bincount(labels, None, len(modes)) / len(labels)),
+            }
+        )
+
+
+def explore(
+    target: Target,
+    search: ModeSearch,
+    rng: Generator,
+    chains: Sequence[Floats] = (),
+    earlier: Exploration | None = None,
+) -> Exploration:
+    """From any `chains` (draw, P), and an `earlier` exploration or a pilot in each mode found."""
+    sets, evaluations = list(chains), 0.0
+    if earlier is not None:
+        sets += [mode.draws for mode in earlier.modes]
+    else:
+        arounds = search.around_each_rival(_LEAST_SHARE_FOR_A_PILOT)[:MOST_GROUPS]
+        for around in arounds[bool(chains) and len(arounds) == 1 :]:
+            draws, cost = _pilot(target, around, rng)
+            sets, evaluations = [*sets, draws], evaluations + cost
+    points, origins = np.concatenate(sets), np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    levels = [np.median(target.space.log_density(evenly_thinned(own, 20))) for own in sets]
+    best = sets[np.argmax(levels)]
+    if folding := Folding.around(target, points, best[-max(len(best) // 10, 20) :]):
+        points = folding.fold(points)
+    labels = split_at_valleys(points, origins)
+    groups = [points[labels == label] for label in range(labels.max() + 1)]
+    modes = sorted(_weighed(target, folding, groups, rng), key=lambda mode: -mode.log_mass)
+    least = modes[0].log_mass + math.log(_LEAST_MASS)
+    counts = [mode.log_mass + math.hypot(mode.doubt, modes[0].doubt) >= least for mode in modes]
+    kept, slight = ([m for m, c in zip(modes, counts) if c == wanted] for wanted in (True, False))
+    work = (evaluations + 2000 * len(modes)) * target.pass_cost + 20 * len(
+        modes
+    ) * points.size * points.shape[1]
+    return Exploration(target, folding, kept, slight, work)
+
+
+def _pilot(target: Target, search: ModeSearch, rng: Generator) -> tuple[Floats, float]:
+    """Draws around the search's first mode, and the evaluations that they took."""
+    start, size = search.centre, len(search.centre)
+    chain = Chain(Cycle(LocalMoves(target, search).adaptive()), start, rng, _PILOT_WARMUP, 1)
+    while chain.warmup_left:
+        chain.warm_up()
+    count = max(_PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE * size)
+    draws, stats = np.empty((count, size)), np.empty((count, N_STATS))
+    chain.draw(draws, stats)
+    return draws, stats[:, EVALUATIONS].mean() * (count + _PILOT_WARMUP)
+
+
+def _confined(target: Target, folding: Folding | None, gradient: bool) -> Function:
+    density = target.space.density(gradient)
+    if folding is None:
+        return density
+    return Function.bind(Confined.log_density, Confined(density, folding.log_indicator()))
+
+
+def _weighed(
+    target: Target, folding: Folding | None, groups: list[Floats], rng: Generator
+) -> list[_Mode]:
+    """Each Gaussian is bridged to the posterior in its own cell, by draws that it never saw."""
+    size, density = target.space.layout.size, _confined(target, folding, False)
+    held_out = [np.arange(len(draws)) * _BLOCKS // len(draws) % 4 == 2 for draws in groups]
+    gaussians = [_fitted(target, draws[~out]) for draws, out in zip(groups, held_out, strict=True)]
+    cells, modes = GaussianMixture.of(np.ones(len(groups)), gaussians), []
+    for m, (draws, out, gaussian) in enumerate(zip(groups, held_out, gaussians, strict=True)):
+        own = evenly_thinned(draws[out] if out.any() else draws, _MOST_WEIGHED)
+        proposed = gaussian.mean + rng.standard_normal((_MOST_WEIGHED, size)) @ gaussian.root.T
+        points = np.concatenate([proposed, own])
+        logps = density.map(points, size)[0]
+        ratios = logps - GaussianMixture.of(np.ones(1), [gaussian]).density(False).map(points, 0)[0]
+        at_proposed, at_own = np.split(np.where(np.isfinite(ratios), ratios, -np.inf), [-len(own)])
+        at_proposed[cells.modes_of(proposed) != m] = -np.inf
+        log_mass, _, _, overlap = bridge(at_proposed, at_own)
+        spread = float(np.std(at_own[np.isfinite(at_own)]))
+        if overlap * len(own) < 1:
+            # Were log p / q Gaussian, its mean would exceed the log mass by half its variance.
+            log_mass = float(np.nan_to_num(np.fmax(log_mass, at_own.min() - 3 * spread), nan=0))
+            doubt = 1 + spread
+        else:
+            doubt = 2 / math.sqrt(overlap * len(own))
+        kept = evenly_thinned(draws, _MOST_KEPT)
+        modes.append(_Mode(kept, gaussian, logps[-len(own) :].max(), log_mass, doubt, spread))
+    return modes
+
+
+def _fitted(target: Target, draws: Floats) -> Moments:
+    """The draws' own moments, as far as there are enough; the gradients supply the rest."""
+    sd = draws.std(axis=0)
+    gaussian = Moments(draws.mean(axis=0), np.diag(np.where(sd > 0, sd, 1e-6)))
+    if (density := target.space.scores()) is not None:
+        some = evenly_thinned(draws, 300 + 4 * len(sd))
+        gaussian = gaussian.matching(some, density.map(some, len(sd))[1])
+    return gaussian.towards(draws)

@@ -1,0 +1,87 @@
+"""The moves that explore one mode, on any model: beside jumps and swaps, and in pilot chains."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pplatent._mcmc.hamiltonian import AdaptiveHamiltonian
+from pplatent._mcmc.moments import Moments
+from pplatent._mcmc.moves import Cycle, Move
+from pplatent._mcmc.sampler import state
+from pplatent._mcmc.samplers.gibbs import GibbsSampler
+from pplatent._mcmc.samplers.overrelaxed import OverrelaxedSweeps
+from pplatent._mcmc.sweep import ConjugateSweep
+from pplatent._mcmc.tuner import Thinning
+from pplatent._model.capabilities import AutoMove, Sweeping
+from pplatent._numerics.arrays import Floats
+from pplatent._targets.modes import ModeSearch
+from pplatent._targets.target import Target
+
+SWEEPS = 9
+# A trajectory's most steps, beside sweeps and alone.
+_STEPS = 6, 24
+_MOST_DENSE = 80
+
+
+def _sweeps(target: Target, names: tuple[str, ...]) -> Move:
+    sweeps, move = OverrelaxedSweeps(target, names, 1.0), Move()
+    sweeps.adopt(Thinning(SWEEPS, 1.0))
+    move.transition = sweeps.transition
+    collapsed = ConjugateSweep.with_split_and_merge(target, names)
+    return Cycle([move, collapsed]) if collapsed else move
+
+
+def can_split_and_merge(target: Target) -> bool:
+    if target.reading is None or target.sweep_traits.why_unavailable:
+        return False
+    return Sweeping.of(target.family).split_and_merge(target.reading.conjugate) is not None
+
+
+class LocalMoves:
+    """Conjugate `sweeps` where they pay, and Hamiltonian moves; or else Gibbs with slices alone."""
+
+    def __init__(self, target: Target, search: ModeSearch) -> None:
+        self._target, self._search, space = target, search, target.space
+        self.names, traits, family = (
+            tuple(space.layout.shapes),
+            target.sweep_traits,
+            target.marginal,
+        )
+        self.has_gradient = not space.discrete and space.has_gradient
+        self.sweeps: list[Callable[[], Move]] = []
+        needs_gibbs = not target.uses_family_density and (
+            search.relabellings_matter or (family is not None and family.has_explicit_latents)
+        )
+        if needs_gibbs or not self.has_gradient:
+            GibbsSampler().check(target, self.names)
+            self.sweeps = [GibbsSampler().plan(target, self.names, search).make]
+        elif target.reading and family and not traits.why_unavailable:
+            swept = target.reading.conjugate
+            if swept and traits.auto_move in (AutoMove.SWEEPS, AutoMove.HAMILTONIAN_WITH_SWEEPS):
+                self.sweeps = [lambda: _sweeps(target, swept)]
+        self.most_steps = _STEPS[not self.sweeps]
+
+    @cached_property
+    def first_metric(self) -> Moments:
+        """From the curvature at the mode, or else from the gradient's size near the centre."""
+        search, size = self._search, self._target.space.layout.size
+        dense = size <= _MOST_DENSE
+        if search.laplace is not None:
+            if dense:
+                return Moments(search.centre, np.linalg.cholesky(search.laplace.covariance))
+            return Moments(search.centre, np.diag(search.laplace.precision) ** -0.5)
+        sd: Floats = np.ones(size)
+        if self.has_gradient:
+            near = search.centre + np.random.default_rng(0).normal(0, 1e-3, (2, size))
+            gradients = self._target.space.density(gradient=True).map(near, size)[1]
+            sd = np.nan_to_num(1 + np.abs(gradients[0] - gradients[1]) / 1e-3, nan=1.0) ** -0.5
+        return Moments(search.centre, np.diag(sd) if dense else sd)
+
+    def adaptive(self) -> list[Move]:
+        """For a chain that has no fitted Gaussians to go by."""
+        moves = [make() for make in self.sweeps]
+        if self.has_gradient:
+            own = state(self._target, self.names, gradient=True)
+            moves.append(AdaptiveHamiltonian(own, self.first_metric, self.most_steps))
+        return moves

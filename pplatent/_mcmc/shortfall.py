@@ -1,0 +1,56 @@
+"""How far a round's draws are from converged, with a margin on `diagnose`'s limits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pplatent._mcmc.finishing import Draft
+from pplatent._results import convergence
+from pplatent._results.mode_labels import MODE
+
+_MOST_RHAT, _LEAST_ESS, _MOST_MASS_ERROR = 1.008, 500, 0.015
+_LEAST_MISSED_MASS = 0.02
+
+
+class Shortfall(NamedTuple):
+    """A run `factor` times as long should do, and `reason` names what it then waits for.
+
+    is_fault        whether `diagnose` objects too, and not only the margin
+    is_independent  whether the draws are so nearly independent that only more of them would help
+    """
+
+    factor: float = 0.0
+    reason: str = ""
+    is_fault: bool = False
+    is_independent: bool = False
+    misses_a_mode: bool = False
+    has_divergences: bool = False
+
+    @classmethod
+    def of(cls, draft: Draft) -> "Shortfall":
+        stats = draft.result["sample_stats"]
+        (rhat, _), *sizes = (convergence.worst(draft.statistics, s) for s in convergence.STATISTICS)
+        ess, count = np.fmin(sizes[0][0], sizes[1][0]), stats["lp"].size
+        if count < _LEAST_ESS or math.isnan(ess) or math.isnan(rhat):
+            return cls()
+        needs = {
+            f"R-hat ({rhat:.3f})": min((rhat - 1) / (_MOST_RHAT - 1), 1e3),
+            f"ESS ({ess:.0f})": _LEAST_ESS / ess,
+        }
+        if MODE in stats and (labels := stats[MODE].values).any():
+            error = convergence.mode_masses(labels)[1].max()
+            independent = 0.5 / math.sqrt(count / 2)
+            needs[f"the modes' masses (±{error:.3f})"] = (
+                error / max(_MOST_MASS_ERROR, independent)
+            ) ** 2
+        reason = max(needs, key=needs.__getitem__)
+        missed = convergence.missed_mass(draft.modes) > _LEAST_MISSED_MASS
+        return cls(
+            needs[reason],
+            "a rival mode" if missed else reason,
+            rhat >= convergence.MOST_RHAT or ess < convergence.LEAST_ESS,
+            ess > count / 2,
+            missed,
+            "diverging" in stats and bool(stats["diverging"].any()),
+        )
