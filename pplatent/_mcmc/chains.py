@@ -11,32 +11,37 @@ from numpy.random import Generator
 from pplatent._findings import problem
 from pplatent._mcmc.chain import Chain
 from pplatent._mcmc.crossing import with_jumps
-from pplatent._mcmc.driver import ChainRunner, Runner, drive, warm_up
+from pplatent._mcmc.driver import ChainRunner, Runner, Stats, drive, warm_up
 from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Run
 from pplatent._mcmc.sampler import Plan, Sampler
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.tempering import TemperingSampler, traffic
+from pplatent._mcmc.stats import thinned_stats
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 from pplatent._pymc import nutpie
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import PYTHON_COST, Target
 
-# The multiplications that an evaluation takes beside the density's, whatever the model.
-_OVERHEAD = 3000
+_NUTS_OVERHEAD = 12_000
+_MOST_HELD = 2**24
 _MOST_DENSE = 300
 
 
 @dataclass(frozen=True)
 class Course:
-    """What one round runs. With `tune` None, the last round's moves go on as they are tuned."""
+    """What one round runs. With `tune` None, the last round's moves go on as they are tuned.
+
+    One that `extends` the last keeps every other draw of that, and makes only the other half.
+    """
 
     sampler: Sampler | Nuts
     thin: int
     tune: int | None
     warmup_thin: int = 1
     exploration: Exploration | None = None
+    extends: bool = False
 
 
 @dataclass
@@ -49,26 +54,40 @@ class Chains(ABC):
     rngs: list[Generator]
     draws: int
     cores: int
+    _earlier: tuple[Floats, Stats] | None = None
     # Whether it can be given the modes that pilot chains have explored.
     explores: ClassVar[bool] = False
     adapts: ClassVar[bool] = True
 
-    def run(self, course: Course, progress: Progress) -> tuple[Floats, Run]:
+    def run(self, course: Course, progress: Progress, may_extend: bool) -> tuple[Floats, Run]:
         """Positions (chain, draw, P or more), and what ran."""
-        positions, run, warmup = self._run(course, progress)
-        size = self.target.space.layout.size
+        earlier = self._earlier if course.extends else None
+        count = self.draws - (earlier[0].shape[1] if earlier else 0)
+        positions, run, warmup = self._run(course, count, progress)
+        size, counts = self.target.space.layout.size, run.stats.get("n_evaluations", 0)
+        drawing = total = int(np.maximum(counts, np.full_like(run.stats["lp"], course.thin)).sum())
+        if warmup is None:
+            warmup = drawing * (course.tune or 0) * course.warmup_thin / (count * course.thin)
+        if earlier is not None:
+            if positions.shape[:2] != (len(self.rngs), count):
+                raise KeyboardInterrupt
+            positions = np.concatenate([earlier[0], positions], axis=1)
+            run.stats = {n: np.hstack([earlier[1][n], stat]) for n, stat in run.stats.items()}
+            drawing *= 2
         if not self.is_complete(positions):
             kept = f"{positions.shape[1]:,} draws from each of {len(positions)} chains"
             run.findings.append(problem(f"The run was interrupted; it holds {kept}."))
-        self.starts = list(positions[:, -1, :size].copy())
+        self.starts, self._earlier = list(positions[:, -1, :size].copy()), None
+        if may_extend and self.can_resume and positions.size <= _MOST_HELD:
+            self._earlier = positions[:, 1::2].copy(), thinned_stats(run.stats, 2)
         if course.exploration is not None:
-            run.modes = course.exploration.record(positions[..., :size])
-        counts = run.stats.get("n_evaluations", np.zeros_like(run.stats["lp"]))
-        drawing = float(np.maximum(counts, course.thin).sum())
-        if warmup is None:
-            warmup = drawing * (course.tune or 0) * course.warmup_thin / (self.draws * course.thin)
-        run.evaluations = drawing + warmup, drawing
+            run.modes = course.exploration.record(list(positions[..., :size]))
+        run.evaluations = total + int(warmup), drawing
         return positions, run
+
+    @property
+    def can_extend(self) -> bool:
+        return self._earlier is not None
 
     def is_complete(self, positions: Floats) -> bool:
         return positions.shape[:2] == (len(self.rngs), self.draws)
@@ -78,17 +97,19 @@ class Chains(ABC):
         """Whether a course may leave `tune` out."""
         return False
 
-    def evaluation_cost(self, sampler: Sampler | Nuts) -> float:
+    def evaluation_cost(self, sampler: Sampler | Nuts, found: Exploration | None) -> float:
         """Roughly, in multiplications, with the sampler's own work for it."""
-        size = self.target.space.layout.size
+        size, cost = self.target.space.layout.size, self.target.evaluation_cost
         if isinstance(sampler, Nuts):
-            return 2 * self.target.pass_cost + 4 * _OVERHEAD + 20 * size
-        uses_matrices = sampler.crosses_modes or (sampler.name != "gibbs" and size <= _MOST_DENSE)
-        own = _OVERHEAD + uses_matrices * size**2 / 2
-        return self.target.pass_cost * (1.5 if sampler.needs_gradient else 1) + own
+            return cost + _NUTS_OVERHEAD + 20 * size
+        if isinstance(sampler, TemperingSampler):
+            return cost * sampler.overhead(self.target, found)
+        return cost + size**2 * (sampler.name not in ("auto", "gibbs") and size <= _MOST_DENSE)
 
     @abstractmethod
-    def _run(self, course: Course, progress: Progress) -> tuple[Floats, Run, float | None]:
+    def _run(
+        self, course: Course, draws: int, progress: Progress
+    ) -> tuple[Floats, Run, float | None]:
         """Also the evaluations in warm-up, if they were counted."""
 
 
@@ -106,24 +127,24 @@ class ThreadedChains(Chains):
     def _calls_python(self) -> bool:
         return bool(self._chains) and self._chains[0].move.transition is None
 
-    def evaluation_cost(self, sampler: Sampler | Nuts) -> float:
-        return super().evaluation_cost(sampler) + PYTHON_COST * self._calls_python
+    def evaluation_cost(self, sampler: Sampler | Nuts, found: Exploration | None) -> float:
+        return super().evaluation_cost(sampler, found) + PYTHON_COST * self._calls_python
 
-    def _run(self, course: Course, progress: Progress) -> tuple[Floats, Run, float | None]:
+    def _run(
+        self, course: Course, draws: int, progress: Progress
+    ) -> tuple[Floats, Run, float | None]:
         space, sampler, tune = self.target.space, course.sampler, course.tune or 0
         # Wide enough for the values too, which later take the positions' place.
         width = max(space.layout.size, space.values.size)
-        positions = np.empty((len(self.rngs), self.draws, width))
-        length, cores = tune + self.draws, self.cores
+        positions = np.empty((len(self.rngs), draws, width))
+        length, cores = tune + draws, self.cores
         if isinstance(sampler, Nuts):
             names, self._chains = dict.fromkeys(space.layout.shapes, "nuts"), []
             run = Run("nuts", f"NUTS by {nutpie.prepare()}", names)
             each = zip(self.starts, self.rngs, positions, strict=True)
             lengths = tune * course.warmup_thin, course.thin
             runners: Sequence[Runner] = [sampler.runner(self.target, *o, *lengths) for o in each]
-            positions, run.stats = drive(
-                runners, positions, lengths[0] + self.draws, cores, progress
-            )
+            positions, run.stats = drive(runners, positions, lengths[0] + draws, cores, progress)
             return positions, run, None
         plan = self._prepared(sampler, course)
         run = Run(sampler.name, plan.description, plan.updates, list(plan.findings))

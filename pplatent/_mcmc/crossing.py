@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
-from pplatent._mcmc.exploration import Exploration, can_explore, explore
+from pplatent._mcmc.exploration import Exploration, affordable_pilots, can_explore, explore
 from pplatent._mcmc.jump import Jump
 from pplatent._mcmc.moves import Cycle
 from pplatent._mcmc.sampler import Plan
@@ -15,7 +15,7 @@ from pplatent._targets.target import Target
 def modes_to_jump_between(target: Target, search: ModeSearch, rng: Generator) -> Exploration | None:
     """None unless the search found a rival, and gives no sign of more that it missed."""
     is_wanted = search.has_rival and search.has_all_modes and can_explore(target, search)
-    return explore(target, search, rng) if is_wanted else None
+    return explore(target, search, rng) if is_wanted and affordable_pilots(target) > 1 else None
 
 
 def with_jumps(plan: Plan, found: Exploration | None) -> Plan:

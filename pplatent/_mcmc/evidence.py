@@ -15,7 +15,7 @@ from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Draft
 from pplatent._mcmc.sample import Lengths, run_chains
 from pplatent._mcmc.samplers.tempering import FITTED, PRIOR, TemperingSampler
-from pplatent._mcmc.shortfall import Shortfall
+from pplatent._mcmc.shortfall import Shortfall, trips_needed
 from pplatent._model.series import TimeSeries
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import improper_priors
@@ -103,11 +103,7 @@ def _lacks(result: xr.DataTree) -> dict[str, float]:
     found = {name: _pooled(traffic.sel(reference=name)) for name in traffic["reference"].values}
     value, error = found.get(FITTED) or found[PRIOR]
     lacks = {f"the evidence's error (±{error:.2g})": min(error / _WANTED_ERROR, 30) ** 2}
-    if PRIOR in found and (FITTED not in found or "family" in result.attrs):
-        trips = int(traffic["round_trips"].sel(reference=PRIOR).sum())
-        lacks[f"round trips from the prior ({trips})"] = convergence.FEWEST_ROUND_TRIPS / max(
-            trips, 0.5
-        )
+    lacks |= trips_needed(result)
     if len(found) == 2:
         excess = found[PRIOR][0] - value
         if excess > _ALLOWED_EXCESS + 4 * math.hypot(error, found[PRIOR][1]):

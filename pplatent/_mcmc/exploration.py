@@ -34,6 +34,8 @@ from pplatent._targets.target import Target
 _PILOT_WARMUP, _PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE = 200, 400, 3
 # Laplace's method can be out by a factor of hundreds, so slighter modes than count get a pilot.
 _LEAST_SHARE_FOR_A_PILOT, _LEAST_MASS = 1e-6, 1e-3
+# All pilots together may take these multiplications, or on a large table these passes.
+_WORK_FOR_PILOTS, _PASSES_FOR_PILOTS, _PASSES_IN_A_TRANSITION = 2e10, 3e4, 20
 _BLOCKS, _MOST_WEIGHED, _MOST_KEPT = 16, 500, 3000
 # A slight mode is proposed this often all the same, divided among them.
 _SHARE_SPREAD_EVENLY = 0.2
@@ -126,9 +128,9 @@ class Exploration:
         owners = (self.modes[m].draws for m in np.searchsorted(self.masses.cumsum(), places))
         return [rng.choice(draws) for rng, draws in zip(rngs, owners, strict=True)]
 
-    def record(self, positions: Floats) -> xr.Dataset:
-        """The modes, with the share of these draws (chain, draw, P) that lies in each."""
-        some = np.concatenate([evenly_thinned(own, _MOST_WEIGHED) for own in positions])
+    def record(self, chains: Sequence[Floats]) -> xr.Dataset:
+        """The modes, with the share of the chains' draws (draw, P) that lies in each."""
+        some = np.concatenate([evenly_thinned(own, _MOST_WEIGHED) for own in chains])
         modes = self.modes + self.slight
         cells = GaussianMixture.of(np.ones(len(modes)), [mode.gaussian for mode in modes])
         labels = cells.modes_of(self.folding.fold(some) if self.folding else some)
@@ -140,6 +142,15 @@ class Exploration:
                 "mode_visits": ("mode", np.bincount(labels, None, len(modes)) / len(labels)),
             }
         )
+
+
+def affordable_pilots(target: Target) -> int:
+    length = _PILOT_WARMUP + max(_PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE * target.space.layout.size)
+    work = length * _PASSES_IN_A_TRANSITION * target.evaluation_cost
+    return min(
+        int(max(_WORK_FOR_PILOTS / work, _PASSES_FOR_PILOTS / (length * _PASSES_IN_A_TRANSITION))),
+        MOST_GROUPS,
+    )
 
 
 def explore(
@@ -154,7 +165,8 @@ def explore(
     if earlier is not None:
         sets += [mode.draws for mode in earlier.modes]
     else:
-        arounds = search.around_each_rival(_LEAST_SHARE_FOR_A_PILOT)[:MOST_GROUPS]
+        most = max(affordable_pilots(target), not chains)
+        arounds = search.around_each_rival(_LEAST_SHARE_FOR_A_PILOT)[:most]
         for around in arounds[bool(chains) and len(arounds) == 1 :]:
             draws, cost = _pilot(target, around, rng)
             sets, evaluations = [*sets, draws], evaluations + cost
@@ -169,9 +181,10 @@ def explore(
     least = modes[0].log_mass + math.log(_LEAST_MASS)
     counts = [mode.log_mass + math.hypot(mode.doubt, modes[0].doubt) >= least for mode in modes]
     kept, slight = ([m for m, c in zip(modes, counts) if c == wanted] for wanted in (True, False))
-    work = (evaluations + 2000 * len(modes)) * target.pass_cost + 20 * len(
-        modes
-    ) * points.size * points.shape[1]
+    size, fits = points.shape[1], len(modes)
+    work = (evaluations + 3000 * fits) * target.evaluation_cost + fits * size**2 * (
+        10 * size + 2000
+    )
     return Exploration(target, folding, kept, slight, work)
 
 
@@ -212,12 +225,9 @@ def _weighed(
         at_proposed[cells.modes_of(proposed) != m] = -np.inf
         log_mass, _, _, overlap = bridge(at_proposed, at_own)
         spread = float(np.std(at_own[np.isfinite(at_own)]))
-        if overlap * len(own) < 1:
-            # Were log p / q Gaussian, its mean would exceed the log mass by half its variance.
-            log_mass = float(np.nan_to_num(np.fmax(log_mass, at_own.min() - 3 * spread), nan=0))
-            doubt = 1 + spread
-        else:
-            doubt = 2 / math.sqrt(overlap * len(own))
+        if math.isnan(log_mass):  # as if log p / q were Gaussian
+            log_mass = float(np.median(at_own) - spread**2 / 2)
+        doubt = min(2 / math.sqrt(overlap * len(own) + 1e-12), 2 + spread)
         kept = evenly_thinned(draws, _MOST_KEPT)
         modes.append(_Mode(kept, gaussian, logps[-len(own) :].max(), log_mass, doubt, spread))
     return modes

@@ -41,7 +41,7 @@ class Run:
     settings: list[dict[str, float]] = field(default_factory=list)
     modes: xr.Dataset | None = None
     tempering: xr.Dataset | None = None
-    evaluations: tuple[float, float] = 0.0, 0.0
+    evaluations: tuple[int, int] = 0, 0
 
 
 @dataclass

@@ -22,6 +22,8 @@ SWEEPS = 9
 # A trajectory's most steps, beside sweeps and alone.
 _STEPS = 6, 24
 _MOST_DENSE = 80
+# Past this many coordinates, a trajectory adds too little to a full set of sweeps.
+_MOST_BESIDE_SWEEPS = 150
 
 
 def _sweeps(target: Target, names: tuple[str, ...]) -> Move:
@@ -61,6 +63,10 @@ class LocalMoves:
             if swept and traits.auto_move in (AutoMove.SWEEPS, AutoMove.HAMILTONIAN_WITH_SWEEPS):
                 self.sweeps = [lambda: _sweeps(target, swept)]
         self.most_steps = _STEPS[not self.sweeps]
+        sweeps_suffice = bool(self.sweeps) and (
+            needs_gibbs or (target.uses_family_density and space.layout.size > _MOST_BESIDE_SWEEPS)
+        )
+        self.uses_trajectories = self.has_gradient and not sweeps_suffice
 
     @cached_property
     def first_metric(self) -> Moments:
@@ -81,7 +87,7 @@ class LocalMoves:
     def adaptive(self) -> list[Move]:
         """For a chain that has no fitted Gaussians to go by."""
         moves = [make() for make in self.sweeps]
-        if self.has_gradient:
+        if self.uses_trajectories:
             own = state(self._target, self.names, gradient=True)
             moves.append(AdaptiveHamiltonian(own, self.first_metric, self.most_steps))
         return moves

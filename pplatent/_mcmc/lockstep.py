@@ -106,9 +106,11 @@ class Lockstep(Chains):
         each = zip(starts, given, strict=True)
         return self._parameters(np.array([with_values(self._space, *own) for own in each]))
 
-    def _run(self, course: Course, progress: Progress) -> tuple[Floats, Run, float | None]:
+    def _run(
+        self, course: Course, draws: int, progress: Progress
+    ) -> tuple[Floats, Run, float | None]:
         parameters, n_chains, done = self._current, len(self.rngs), 0
-        draws, tune, thin = self.draws, course.tune or 0, course.thin
+        tune, thin = course.tune or 0, course.thin
         positions = np.empty((n_chains, draws, self._space.layout.size))
         stats = np.zeros((n_chains, draws, N_STATS))
         stats[..., EVALUATIONS] = thin

@@ -44,6 +44,6 @@ def runs_that_missed_a_mode(
     if suspects.any() and can_explore(target, search := ModeSearch(target, rng, False)):
         positions = [target.space.to_positions(v, (n,)) for v, n in zip(runs, sizes, strict=True)]
         found = explore(target, search, rng, positions)
-        missed = [convergence.missed_mass(found.record(own[None])) for own in positions]
+        missed = [convergence.missed_mass(found.record([own])) for own in positions]
         suspects &= np.array(missed) > convergence.RIVAL_MASS
     return [label for label, is_suspect in zip(results, suspects, strict=True) if is_suspect]

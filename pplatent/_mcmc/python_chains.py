@@ -9,7 +9,8 @@ import pymc as pm
 from pplatent._findings import note, warn
 from pplatent._mcmc.chains import Chains, Course
 from pplatent._mcmc.finishing import Run
-from pplatent._mcmc.samplers.nuts import Nuts, thinned_stats
+from pplatent._mcmc.samplers.nuts import Nuts
+from pplatent._mcmc.stats import thinned_stats
 from pplatent._mcmc.step import Step
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
@@ -27,7 +28,9 @@ class PythonChains(Chains):
     def __post_init__(self) -> None:
         warn(_REMARK, UserWarning)
 
-    def _run(self, course: Course, progress: Progress) -> tuple[Floats, Run, float | None]:
+    def _run(
+        self, course: Course, draws: int, progress: Progress
+    ) -> tuple[Floats, Run, float | None]:
         space, model, sampler = self.target.space, self.target.model, course.sampler
         names, options = tuple(space.layout.shapes), dict[str, Any]()
         if isinstance(sampler, Nuts):
@@ -39,7 +42,7 @@ class PythonChains(Chains):
             run, options = Run(sampler.name, step.description, step.updates), {"step": step}
         starts = [space.to_values(start) for start in self.starts]
         raw = pm.sample(
-            self.draws * every,
+            draws * every,
             tune=(course.tune or 0) * course.warmup_thin,
             chains=len(starts),
             cores=self.cores,

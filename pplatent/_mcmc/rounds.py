@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -16,16 +17,27 @@ from pplatent._findings import note, problem
 from pplatent._jit.clock import Stopwatch
 from pplatent._mcmc.chains import Chains, Course
 from pplatent._mcmc.escalation import Escalation
-from pplatent._mcmc.finishing import Draft, Run, drafted
+from pplatent._mcmc.finishing import Draft, drafted
 from pplatent._mcmc.shortfall import Shortfall
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 
-# At an effort of 1: about half a minute of one core, or this much on a large table.
-_BUDGET, _PASSES, _FIRST_ROUNDS = 7e10, 4e4, 3
+# At an effort of 1: about 40 seconds of one core, or this much on a large table.
+_BUDGET, _PASSES, _FIRST_ROUNDS = 1.6e11, 6e4, 3
 # The default sampler's first round keeps to this share of it.
-FIRST_ROUNDS_WORK = _BUDGET / 4
-_GROWTH, _SAFETY, _LEAST_LAST_GROWTH = (2, 8), 1.5, 1.3
+FIRST_ROUNDS_WORK = _BUDGET / 8
+_COST_OF_JUDGING = 2500
+
+
+class _Round(NamedTuple):
+    """Some `positions` of each chain; and the `evaluations` in all, and those for the draws."""
+
+    course: Course
+    draft: Draft
+    positions: list[Floats]
+    is_complete: bool
+    evaluations: int
+    drawing: int
 
 
 @dataclass
@@ -47,66 +59,77 @@ class Rounds:
 
     def run(self, course: Course) -> Draft:
         tune, label = course.tune, f"Sampling {len(self.chains.rngs)} chains"
-        draft, run, kept = self._round(course, label)
+        self._spent = course.exploration.work if course.exploration else 0.0
+        last = self._round(course, label)
         try:
-            while kept is not None and self.effort is not None:
-                with self._not_sampling():
-                    shortfall = self.judge(draft)
-                self._history[-1]["lacked"] = shortfall.reason if shortfall.factor > 1 else ""
-                if (following := self._next(course, run, kept, shortfall, draft)) is None:
+            while last.is_complete and self.effort is not None:
+                if (following := self._following(last)) is None:
                     break
-                label = f"Sampling on, for {shortfall.reason}"
-                later, later_run, kept = self._round(following, label)
-                if kept is None and later_run.evaluations[1] < run.evaluations[1]:
+                later = self._round(following, f"Sampling on, for {self._history[-1]['lacked']}")
+                if not later.is_complete and later.drawing < last.drawing:
                     raise KeyboardInterrupt
-                course, draft, run = following, later, later_run
+                last = later
         except KeyboardInterrupt:
             text = "The run was interrupted while it went on, and holds its last whole round."
-            draft.findings.append(note(text))
-        draft.result.attrs |= self._attrs(tune, course)
-        return draft
+            last.draft.findings.append(note(text))
+        last.draft.result.attrs |= self._attrs(tune, last.course)
+        return last.draft
 
-    def _round(self, course: Course, label: str) -> tuple[Draft, Run, list[Floats] | None]:
-        """Also some positions of each chain, unless it was interrupted."""
+    def _round(self, course: Course, label: str) -> _Round:
         chains = self.chains
         with Progress(label, self.progressbar) as progress:
-            positions, run = chains.run(course, progress)
+            positions, run = chains.run(course, progress, may_extend=self.effort is not None)
         with self._not_sampling():
             is_complete = chains.is_complete(positions)
-            kept = self.escalation.to_explore(positions) if self.effort else []
+            kept = self.escalation.to_explore(course, positions) if self.effort else []
             draft = drafted(chains.target, chains.search, positions, run, self.rng)
-        total = int(run.evaluations[0])
+        total, drawing = run.evaluations
         self._history.append({"sampler": run.sampler, "thin": course.thin, "evaluations": total})
-        return draft, run, kept if is_complete else None
+        return _Round(course, draft, kept, is_complete, total, drawing)
 
-    def _next(
-        self, course: Course, run: Run, kept: list[Floats], shortfall: Shortfall, draft: Draft
-    ) -> Course | None:
-        is_short = shortfall.factor > 1 and not (
-            shortfall.is_independent and (len(self._history) > 1 or not shortfall.is_fault)
-        )
-        if not (is_short or self.escalation.can_mend(course, shortfall)):
+    def _following(self, last: _Round) -> Course | None:
+        course, draft, escalation = last.course, last.draft, self.escalation
+        with self._not_sampling():
+            shortfall = self.judge(draft)
+        if not self._goes_on(course, shortfall):
             return None
-        cost = self.chains.evaluation_cost(course.sampler)
-        work, drawing = (count * cost for count in run.evaluations)
-        if not self._budget:
-            least = _PASSES * self.chains.target.pass_cost, _FIRST_ROUNDS * work
-            self._budget = (self.effort or 0) * max(_BUDGET, *least)
-        self._spent += work
-        following = None
-        if (left := self._budget - self._spent) >= _LEAST_LAST_GROWTH * drawing:
-            growth = np.clip(_SAFETY * shortfall.factor, *_GROWTH) if is_short else 1.0
-            following, spent = self.escalation.after(
-                course, shortfall, kept, drawing, growth, left, self.rng
-            )
-            self._spent += spent
+        cost = self.chains.evaluation_cost(course.sampler, course.exploration)
+        drawing, judging = last.drawing * cost, self._judging_cost
+        self._budget = self._budget or self._whole_budget(last.evaluations * cost)
+        self._spent += last.evaluations * cost + judging
+        found, following = None, None
+        if shortfall.misses_a_mode or self._budget - self._spent > drawing:
+            found = escalation.explored(course, shortfall, last.positions, self.rng)
+        if found is not None:
+            self._spent, draft.modes = self._spent + found.work, found.record(last.positions)
+            if not self._goes_on(course, shortfall := self.judge(draft)):
+                return None
+        self._history[-1]["lacked"] = shortfall.reason
+        if (left := self._budget - self._spent - judging) > 0:
+            following = escalation.after(course, shortfall, found, drawing, left)
         if following is None and shortfall.is_fault:
             draft.findings.append(problem(self._spent_message(shortfall, drawing)))
         return following
 
+    def _goes_on(self, course: Course, shortfall: Shortfall) -> bool:
+        had_its_chance = len(self._history) > 1 or not shortfall.is_fault
+        is_short = shortfall.factor > 1 and not (shortfall.is_independent and had_its_chance)
+        return is_short or self.escalation.can_mend(course, shortfall)
+
+    def _whole_budget(self, first_rounds_work: float) -> float:
+        """What a family's pass costs is known well, and what any other model's does is not."""
+        target = self.chains.target
+        others = 0 if target.family else _FIRST_ROUNDS * first_rounds_work
+        return (self.effort or 0) * max(_BUDGET, _PASSES * target.evaluation_cost, others)
+
+    @property
+    def _judging_cost(self) -> float:
+        entries = min(self.chains.target.space.layout.size, 1000)
+        return _COST_OF_JUDGING * entries * self.chains.draws * len(self.chains.rngs)
+
     def _spent_message(self, shortfall: Shortfall, drawing: float) -> str:
         assert self.effort is not None
-        needed = max(self._spent + 2 * _SAFETY * shortfall.factor * drawing, 2 * self._budget)
+        needed = max(self._spent + 3 * shortfall.factor * drawing, 2 * self._budget)
         effort = float(f"{self.effort * needed / self._budget:.1g}")
         seconds = self.stopwatch.elapsed().cpu * self._budget / self._spent * effort / self.effort
         time = f"{seconds / 60:,.0f} minutes" if seconds > 100 else f"{math.ceil(seconds)} seconds"

@@ -67,7 +67,7 @@ def sample(
         The transitions for each stored draw. "auto" goes on with more of them, and a longer
         warm-up, until R-hat and ESS pass with a margin. A number runs exactly that.
     effort
-        The most work that "auto" may spend, as a multiple of about half a minute of one core. A
+        The most work that "auto" may spend, as a multiple of about 40 seconds of one core. A
         large table is allowed more.
     cores
         How many to use; by default, all that the process's affinity and CPU quota allow. Each runs
@@ -153,7 +153,7 @@ def run_chains(
             chains = kind(target, search, starts, rngs, draws, cores)
         escalation = Escalation(chains, is_auto, any(given), tune, thin)
         rounds = Rounds(chains, escalation, effort, finishing_rng, stopwatch, progressbar, judge)
-        return rounds.run(escalation.first(sampler, thin, search_rng))
+        return rounds.run(escalation.first(sampler, effort is not None, search_rng))
 
 
 def _check(target: Target, sampler: Sampler | Nuts, lengths: Lengths) -> None:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from pplatent._mcmc.finishing import Draft
 from pplatent._results import convergence
@@ -38,19 +39,31 @@ class Shortfall(NamedTuple):
             f"R-hat ({rhat:.3f})": min((rhat - 1) / (_MOST_RHAT - 1), 1e3),
             f"ESS ({ess:.0f})": _LEAST_ESS / ess,
         }
+        is_fault = rhat >= convergence.MOST_RHAT or ess < convergence.LEAST_ESS
         if MODE in stats and (labels := stats[MODE].values).any():
             error = convergence.mode_masses(labels)[1].max()
-            independent = 0.5 / math.sqrt(count / 2)
-            needs[f"the modes' masses (±{error:.3f})"] = (
-                error / max(_MOST_MASS_ERROR, independent)
-            ) ** 2
+            allowed = max(_MOST_MASS_ERROR, math.sqrt(0.5 / count))
+            needs[f"the modes' masses (±{error:.3f})"] = (error / allowed) ** 2
+        lacks_trips = {} if "family" in draft.result.attrs else trips_needed(draft.result)
+        needs |= lacks_trips
         reason = max(needs, key=needs.__getitem__)
-        missed = convergence.missed_mass(draft.modes) > _LEAST_MISSED_MASS
+        diverged = "diverging" in stats and bool(stats["diverging"].any())
+        reason = "an end to divergences" if diverged and needs[reason] <= 1 else reason
+        missed = convergence.missed_mass(draft.modes)
         return cls(
-            needs[reason],
-            "a rival mode" if missed else reason,
-            rhat >= convergence.MOST_RHAT or ess < convergence.LEAST_ESS,
-            ess > count / 2,
-            missed,
-            "diverging" in stats and bool(stats["diverging"].any()),
+            float(max(needs.values())),
+            "a rival mode" if missed > _LEAST_MISSED_MASS else reason,
+            is_fault or bool(lacks_trips) or missed > convergence.RIVAL_MASS,
+            ess > count / 2 and not lacks_trips,
+            missed > _LEAST_MISSED_MASS,
+            diverged,
         )
+
+
+def trips_needed(result: xr.DataTree) -> dict[str, float]:
+    """If a ladder from the prior has made too few round trips, that need and its factor."""
+    if "tempering" not in result.children or "prior" not in result["tempering"]["reference"]:
+        return {}
+    trips = int(result["tempering"]["round_trips"].sel(reference="prior").sum())
+    factor = convergence.FEWEST_ROUND_TRIPS / max(trips, 2)
+    return {f"round trips from the prior ({trips})": factor} if factor > 1 else {}

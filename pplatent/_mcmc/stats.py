@@ -37,6 +37,23 @@ def named_stats(stats: Floats) -> dict[str, NDArray[Any]]:
     }
 
 
+def thinned_stats(stats: dict[str, NDArray[Any]], thin: int) -> dict[str, NDArray[Any]]:
+    """Along the last axis. A skipped transition's cost and divergence still count."""
+    pooled: dict[str, Any] = {
+        "n_evaluations": np.sum,
+        "diverging": np.any,
+        "acceptance_rate": np.mean,
+    }
+    thinned = {}
+    for name, stat in stats.items():
+        length = stat.shape[-1] // thin
+        groups = stat[..., : length * thin].reshape(*stat.shape[:-1], length, thin)
+        thinned[name] = pooled[name](groups, axis=-1) if name in pooled else groups[..., -1].copy()
+    if "n_evaluations" in thinned:
+        thinned["n_evaluations"] = thinned["n_evaluations"].astype(np.int64)
+    return thinned
+
+
 def named_stats_of_one(stats: Floats) -> dict[str, Any]:
     """The same for one vector, at a tenth of the cost."""
     lp, evaluations, proposals, acceptance, step, resamplings, ess, biased = stats.tolist()

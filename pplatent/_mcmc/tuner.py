@@ -110,11 +110,12 @@ class Tuner(Move):
         self._use(self._first)
 
     @staticmethod
-    def pool_warmup(tuners: Sequence["Tuner"], most_passes: int = _PASSES[1]) -> None:
+    def pool_warmup(tuners: Sequence["Tuner"], most_passes: float | None = None) -> None:
         """Choose one schedule from all chains' warm-up, which one alone can badly misjudge."""
         moves = [tuner._first for tuner in tuners]
         for move in moves + [tuner._alternative for tuner in tuners if tuner._alternative]:
-            move.most_passes = min(move.most_passes, max(most_passes, _PASSES[0]))
+            if most_passes is not None:
+                move.most_passes = int(np.clip(most_passes, _PASSES[0], move.most_passes))
         thinning = moves[0].thinning(moves)
         tried = [
             tuner._alternative

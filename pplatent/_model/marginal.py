@@ -71,6 +71,11 @@ class MarginalFamily(Family):
         """Roughly, the multiplications in one pass over the data."""
         return float((len(self.table.values) + 100) * self.n_parameters)
 
+    @property
+    def evaluation_cost(self) -> float:
+        """The same with all that a pass or a sweep takes beside the rows, for budgets of work."""
+        return self.pass_cost
+
     def objective(self, goal: Goal) -> Objective:
         """How fits and the search for modes climb: by L-BFGS, unless a family gives its EM step."""
         own, value = self.parameterisation, posterior(self.likelihood(False), self.penalty(goal))

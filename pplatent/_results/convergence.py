@@ -197,7 +197,8 @@ def _several_modes(labels: Ints) -> list[Finding]:
     ]
 
 
-def tempering_findings(traffic: xr.Dataset) -> list[Finding]:
+def tempering_findings(traffic: xr.Dataset, relies_on_prior: bool = False) -> list[Finding]:
+    """A family has a thorough search for modes. Any other model `relies_on_prior` to find them."""
     found = []
     for reference, own in traffic.groupby("reference"):
         trips, barrier = int(own["round_trips"].sum()), float(own["barrier"].mean())
@@ -206,9 +207,11 @@ def tempering_findings(traffic: xr.Dataset) -> list[Finding]:
             f"Tempering made {trips:,} round trips from {origin}, over a communication barrier "
             f"of {barrier:.1f}."
         )
-        if trips < FEWEST_ROUND_TRIPS:
-            text += " That is too few to have found or weighed any mode."
-        found.append(note(text))
+        if trips < FEWEST_ROUND_TRIPS and reference == "prior":
+            text += " That is too few to show that no mode was missed."
+        found.append(
+            Finding(text, trips < FEWEST_ROUND_TRIPS and reference == "prior" and relies_on_prior)
+        )
     return found
 
 
@@ -275,6 +278,10 @@ def missed_mass(modes: xr.Dataset) -> float:
     if modes.sizes.get("mode", 0) < 2:
         return math.nan
     mass, visits = modes["mode_mass"].values, modes["mode_visits"].values
+    if "mode_doubt" in modes:  # a mass that is known only roughly counts as high as it may be
+        doubts = np.hypot(modes["mode_doubt"].values, modes["mode_doubt"].values[0])
+        mass = np.minimum(mass * np.exp(np.clip(doubts - 1, 0, 500)), mass[0])
+        mass /= mass.sum()
     # Where the draws were not traced, every rival was too slight to matter.
     if np.isnan(visits).all():
         visits = np.eye(len(mass))[0]

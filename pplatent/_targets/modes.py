@@ -107,7 +107,7 @@ class ModeSearch:
         A narrow mode has a small basin, which few starts hit, but there it stands above the rest.
         """
         size, known = len(self.centre), [mode.laplace for mode in self.modes if mode.laplace]
-        cost = self._target.pass_cost + 50 * size + len(known) * size**2
+        cost = self._target.evaluation_cost + 50 * size + len(known) * size**2
         count, starts = min(int(_WORK_AT_A_DISTANCE / cost), _POINTS_AT_A_DISTANCE), []
         for distance in _DISTANCES if known and count > _TRIES_TO_START else ():
             points = self.centre + distance * rng.standard_normal((count, size))

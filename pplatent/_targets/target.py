@@ -27,6 +27,7 @@ _PROBES = 10
 _MODELS_REMEMBERED = 4
 # The multiplications that take as long as a call into Python does.
 PYTHON_COST = 2e5
+_OVERHEAD = 4000
 
 
 class Target:
@@ -106,12 +107,12 @@ class Target:
         return _remembered(model, lambda: ChangedSpace(model, reading))
 
     @cached_property
-    def pass_cost(self) -> float:
+    def evaluation_cost(self) -> float:
         """Roughly, the multiplications in one evaluation of the density."""
-        space, own = self.space, self.marginal.pass_cost if self.marginal else 0.0
+        space, own = self.space, self.marginal.evaluation_cost if self.marginal else 0.0
         if not isinstance(space, ModelSpace):
-            return own
-        return own + space.graph_cost + PYTHON_COST * space.needs_python
+            return own + _OVERHEAD
+        return own + _OVERHEAD + space.graph_cost + PYTHON_COST * space.needs_python
 
     def _family_space(self, mode: Floats | None) -> FamilySpace:
         assert self.marginal is not None

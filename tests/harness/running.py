@@ -11,7 +11,8 @@ UNCHECKED = QUIET | {"compute_convergence_checks": False}
 
 def sample(model, method="auto", **options):
     """Draws alone, for tests that judge them in their own way."""
-    defaults = UNCHECKED | {"log_likelihood": False, "chains": 2, "tune": 300, "cores": 1}
+    lengths = {"chains": 2, "tune": 300, "thin": 1}
+    defaults = UNCHECKED | lengths | {"log_likelihood": False, "cores": 1}
     return ppl.sample(model, method, **defaults | options)
 
 

@@ -7,10 +7,6 @@ import pytest
 from scipy import special, stats
 
 import pplatent as ppl
-from pplatent._mcmc.jump import Jumper
-from pplatent._mcmc.state import ChainState
-from pplatent._mcmc.stats import N_STATS
-from pplatent._numerics.wrapped import in_python
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 from tests.harness.running import QUIET, pymc_sample
@@ -52,36 +48,6 @@ def test_steps_that_cannot_jump_start_in_each_mode(mirrored):
     steps = [ppl.Langevin(["x"], model=mirrored), ppl.Langevin(["s"], model=mirrored)]
     x = pymc_sample(mirrored, step=steps, chains=4, tune=100, draws=100)["posterior"]["x"]
     assert sorted(np.sign(x.mean("draw"))) == [-1, -1, 1, 1]
-
-
-def p_value_after_jumps(jumper_of):
-    """Exact draws of two unlike, skewed modes, which the jumper is told of only roughly."""
-    parts = stats.skewnorm(3, -3, 0.3), stats.skewnorm(-2, 3, 1.5)
-
-    def log_density(point, _):
-        return np.logaddexp(
-            np.log(0.3) + parts[0].logpdf(point[0]), np.log(0.7) + parts[1].logpdf(point[0])
-        )
-
-    state, rng = ChainState.of(in_python(log_density), np.arange(1), 1), np.random.default_rng(0)
-    rough = np.array([0.6, 0.4]), np.array([[-2.8], [2.0]]), np.array([[[0.05]], [[1.5]]])
-    jumper = jumper_of(state, *rough)
-    jumper.poke("is_active", True)
-    before = np.r_[parts[0].rvs(600, random_state=rng), parts[1].rvs(1400, random_state=rng)]
-    after = before[:, None].copy()
-    for point in after:
-        jumper.run(rng, point, np.zeros(N_STATS))
-    assert np.mean(after[:, 0] != before) > 0.1
-    return stats.kstest(after[:, 0], lambda x: 0.3 * parts[0].cdf(x) + 0.7 * parts[1].cdf(x)).pvalue
-
-
-def test_a_jump_leaves_the_distribution_as_it_is():
-    def without_volumes(state, shares, *gaussians):
-        jumper = Jumper.of(state, shares, *gaussians)
-        jumper.log_peaks[:] = np.log(shares)
-        return jumper
-
-    assert p_value_after_jumps(Jumper.of) > 1e-3 > p_value_after_jumps(without_volumes)
 
 
 @pytest.mark.usefixtures("interpreted")

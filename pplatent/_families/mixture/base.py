@@ -130,6 +130,11 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
     def pass_cost(self) -> float:
         return float((len(self._tiles[0].source) + 100) * self.n_parameters)
 
+    @property
+    def evaluation_cost(self) -> float:
+        n_rows = len(self._tiles[0].source)
+        return sum(emission.cost(n_rows) for emission in self.emissions)
+
     def _pass(self, mixture: Mixture) -> Function:
         return Function.bind(expect, mixture)
 

@@ -36,7 +36,7 @@ class AutoSampler(Sampler):
     """
 
     name = "auto"
-    most_work: float = 1e300
+    most_work: float | None = None
 
     def choose_coordinates(self, target: Target) -> None:
         traits = target.sweep_traits
@@ -64,8 +64,7 @@ class AutoSampler(Sampler):
         return self if is_like_a_gaussian else Nuts()
 
     def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
-        assert target.marginal is not None
-        most_passes = int(self.most_work / target.marginal.pass_cost)
+        most_passes = self.most_work and self.most_work / target.evaluation_cost
         pool_warmup = partial(Tuner.pool_warmup, most_passes=most_passes)
         return replace(self._plan(target, names, search), pool_warmup=pool_warmup)
 

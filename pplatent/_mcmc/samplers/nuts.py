@@ -7,6 +7,7 @@ from numpy.random import Generator
 from pplatent._arguments import number_between, whole_number, within_memory
 from pplatent._mcmc.driver import Stats
 from pplatent._mcmc.sampler import check_differentiable
+from pplatent._mcmc.stats import thinned_stats
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc import nutpie
 from pplatent._targets.target import Target
@@ -74,17 +75,3 @@ class NutsRunner:
         kept = positions[self._thin - 1 :: self._thin]
         self._out[: len(kept), : positions.shape[1]] = kept
         return thinned_stats(stats, self._thin)
-
-
-def thinned_stats(stats: Stats, thin: int) -> Stats:
-    """Along the last axis. A skipped transition's cost and divergence still count."""
-    groups = {
-        name: stat[..., : stat.shape[-1] // thin * thin].reshape(*stat.shape[:-1], -1, thin)
-        for name, stat in stats.items()
-    }
-    thinned = {name: group[..., -1] for name, group in groups.items()}
-    if groups:
-        thinned["n_evaluations"] = groups["n_evaluations"].sum(axis=-1).astype("int64")
-        thinned["diverging"] = groups["diverging"].any(axis=-1)
-        thinned["acceptance_rate"] = groups["acceptance_rate"].mean(axis=-1)
-    return thinned

@@ -75,6 +75,13 @@ class TemperingSampler(Sampler):
         rungs = 2 * sum(barriers[name] for name in self.references(target, found))
         return SWEEPS * (1 + 2 * can_split_and_merge(target)) + _STEPS_ON_A_RUNG * (1 + rungs)
 
+    def overhead(self, target: Target, found: Exploration | None) -> float:
+        """What an evaluation costs with the Gaussians' algebra, over what it costs alone."""
+        size, n_modes = target.space.layout.size, len(found.modes) if found else 0
+        if references := self.references(target, found):
+            return 1.3 + size**2 * (0.5 + n_modes * (FITTED in references)) / target.evaluation_cost
+        return 1.1 + size**2 * n_modes / (8 * target.evaluation_cost)
+
     def across(self, target: Target, search: ModeSearch, found: Exploration | None) -> Plan:
         local, obstacles = LocalMoves(target, search), self._obstacles(target, found)
         used = [name for name in self.references(target, found) if name not in obstacles]
@@ -88,9 +95,10 @@ class TemperingSampler(Sampler):
         def make() -> Move:
             ladders = [Ladder(_from_prior(target, local))] if PRIOR in used else []
             if found is None:
-                return _WithLadders([*local.adaptive(), *ladders], ladders)
+                last = ladders or [refresh(target)()]
+                return _WithLadders([*local.adaptive(), *last], ladders)
             inner: list[Move] = []
-            if local.has_gradient:
+            if local.uses_trajectories:
                 inner.append(Hamiltonian(found.state(True), found.mixture, local.most_steps))
             if n_modes > 1:
                 own = found.state(gradient=False)
@@ -101,7 +109,7 @@ class TemperingSampler(Sampler):
             return _WithLadders([*moves, *(ladders or [refresh(target)()])], fitted + ladders)
 
         origins = {FITTED: "a fitted reference", PRIOR: "the prior"}
-        parts = ["Gibbs"] * bool(local.sweeps) + ["Hamiltonian moves"] * local.has_gradient
+        parts = ["Gibbs"] * bool(local.sweeps) + ["Hamiltonian moves"] * local.uses_trajectories
         parts += ["split and merge moves"] * can_split_and_merge(target)
         parts += [f"jumps between {n_modes} modes"] * (n_modes > 1)
         parts += [f"tempering from {' and '.join(origins[name] for name in used)}"] * bool(used)

@@ -99,6 +99,10 @@ class Emission(ABC):
     @abstractmethod
     def n_statistics(self) -> int: ...
 
+    def cost(self, n_rows: int) -> float:
+        """Roughly, the multiplications that a sweep takes as long as."""
+        return 14.0 * n_rows * self.count * len(self.columns) + 200 * self.layout.size
+
     @abstractmethod
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         """It keeps the two vectors as views."""

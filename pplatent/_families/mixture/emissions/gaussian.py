@@ -189,6 +189,13 @@ class GaussianEmission(Emission):
     def n_statistics(self) -> int:
         return self._kind.n_statistics(self.count, self.shape.n_features)
 
+    def cost(self, n_rows: int) -> float:
+        size, count = len(self.columns), self.count
+        by_row = count * (10 + (size**2 / 4 if self.shape.dense else size))
+        by_row += (150 + 30 * count) * self.has_latents
+        algebra = 12 * size**3 * self.shape.blocks[0] * self.shape.dense
+        return n_rows * by_row + algebra + 150 * self.layout.size
+
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         own, floor = self.layout.split(values), np.zeros(self.shape.n_features)
         if goal is Goal.LIKELIHOOD:
