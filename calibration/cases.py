@@ -24,6 +24,10 @@ SAMPLERS: dict[str, dict[str, Any]] = {
     "langevin": {"method": "langevin", "thin": 60},
     "sir": {"method": "sir", "thin": 5},
     "nuts": {"method": "nuts", "thin": 5},
+    "tempering": {"method": "tempering", "thin": 5},
+    # These stop by their own diagnostics, and are ranked by evenly spaced draws.
+    "auto, stopped": {"method": "auto", "thin": "auto", "chains": 2, "draws": 496},
+    "gibbs, stopped": {"method": "gibbs", "thin": "auto", "chains": 2, "draws": 496},
 }
 
 

@@ -36,17 +36,16 @@ def _replicate(case: Case, sampler: str, number: int) -> dict[tuple[str, str], f
     options = SAMPLERS[sampler] | ({"thin": case.thin[sampler]} if sampler in case.thin else {})
     result = ppl.sample(
         case.simulator.model(table),
-        draws=DRAWS,
-        chains=1,
         random_seed=rng,
         progressbar=False,
         log_likelihood=False,
         compute_convergence_checks=False,
-        **{"tune": TUNE} | options,
+        **{"tune": TUNE, "draws": DRAWS, "chains": 1, "cores": 1} | options,
     )
     assert result.attrs["density"] == case.density, f"{case.name} left its usual route"
     assert "pm.sample" not in result.attrs["sampler"], f"{case.name} did not run compiled"
-    true, drawn = case.quantities(truth, table), case.quantities(draws_of(result), table)
+    kept = {name: v[:: len(v) // DRAWS][:DRAWS] for name, v in draws_of(result).items()}
+    true, drawn = case.quantities(truth, table), case.quantities(kept, table)
     found = {}
     for name, values in drawn.items():
         assert np.isfinite(values).all(), f"{name} is not finite in {case.name} under {sampler}"

@@ -140,7 +140,7 @@ class ThreadedChains(Chains):
         length, cores = tune + draws, self.cores
         if isinstance(sampler, Nuts):
             names, self._chains = dict.fromkeys(space.layout.shapes, "nuts"), []
-            run = Run("nuts", f"NUTS by {nutpie.prepare()}", names)
+            run = Run("nuts", sampler.described(nutpie.prepare()), names)
             each = zip(self.starts, self.rngs, positions, strict=True)
             lengths = tune * course.warmup_thin, course.thin
             runners: Sequence[Runner] = [sampler.runner(self.target, *o, *lengths) for o in each]
@@ -162,8 +162,8 @@ class ThreadedChains(Chains):
     def _prepared(self, sampler: Sampler, course: Course) -> Plan:
         if course.tune is None:
             assert self._plan is not None
-            for chain in self._chains:
-                chain.thin = course.thin
+            for chain, start in zip(self._chains, self.starts, strict=True):
+                chain.thin, chain.position[:] = course.thin, start
             return self._plan
         target, found = self.target, course.exploration
         if isinstance(sampler, TemperingSampler):

@@ -116,6 +116,9 @@ class Escalation:
             if crossing := self._crossing(sampler, found, wanted, left, is_new):
                 return crossing
         known = replace(course, exploration=found or course.exploration)
+        if found is not None and len(found.modes) + len(found.slight) > 1:
+            self.chains.starts = found.starts(self.chains.rngs)
+            return self._longer(known, drawing, growth, left, 0.5)
         if shortfall.factor > 1.4 and (longer := self._longer(known, drawing, growth, left, 2)):
             return longer
         if self._resumes(course.sampler) and self.chains.can_extend and drawing <= left:
@@ -137,7 +140,7 @@ class Escalation:
             size = chains.target.space.layout.size
             most = sampler.most_thin(len(chains.rngs), self.tune, chains.draws, size)
             thin = min(thin, max(most, course.thin))
-        if thin < least_growth * course.thin:
+        if thin < max(least_growth * course.thin, 1):
             return None
         warmup = (None, 1) if resumes else (self.tune, max(thin // self.least_thin, 1))
         return Course(sampler, thin, *warmup, course.exploration)

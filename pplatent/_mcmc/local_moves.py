@@ -1,7 +1,7 @@
 """The moves that explore one mode, on any model: beside jumps and swaps, and in pilot chains."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from pplatent._numerics.arrays import Floats
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
-SWEEPS = 9
+_SWEEPS = 9
 # A trajectory's most steps, beside sweeps and alone.
 _STEPS = 6, 24
 _MOST_DENSE = 80
@@ -28,16 +28,28 @@ _MOST_BESIDE_SWEEPS = 150
 
 def _sweeps(target: Target, names: tuple[str, ...]) -> Move:
     sweeps, move = OverrelaxedSweeps(target, names, 1.0), Move()
-    sweeps.adopt(Thinning(SWEEPS, 1.0))
+    sweeps.adopt(Thinning(_SWEEPS, 1.0))
     move.transition = sweeps.transition
-    collapsed = ConjugateSweep.with_split_and_merge(target, names)
+    collapsed = ConjugateSweep.with_split_and_merge(target, names, moves_all=True)
     return Cycle([move, collapsed]) if collapsed else move
 
 
+def has_sweeps(target: Target) -> bool:
+    """Whether the model's family has conjugate updates that are worth their cost."""
+    traits, reading = target.sweep_traits, target.reading
+    is_worth_it = traits.auto_move in (AutoMove.SWEEPS, AutoMove.HAMILTONIAN_WITH_SWEEPS)
+    return bool(is_worth_it and reading and reading.conjugate and not traits.why_unavailable)
+
+
 def can_split_and_merge(target: Target) -> bool:
-    if target.reading is None or target.sweep_traits.why_unavailable:
+    if target.reading is None or not has_sweeps(target):
         return False
     return Sweeping.of(target.family).split_and_merge(target.reading.conjugate) is not None
+
+
+def local_passes(target: Target) -> float:
+    """Roughly, the evaluations in one transition."""
+    return _SWEEPS + 6 + 10 * can_split_and_merge(target)
 
 
 class LocalMoves:
@@ -45,11 +57,7 @@ class LocalMoves:
 
     def __init__(self, target: Target, search: ModeSearch) -> None:
         self._target, self._search, space = target, search, target.space
-        self.names, traits, family = (
-            tuple(space.layout.shapes),
-            target.sweep_traits,
-            target.marginal,
-        )
+        self.names, family = tuple(space.layout.shapes), target.marginal
         self.has_gradient = not space.discrete and space.has_gradient
         self.sweeps: list[Callable[[], Move]] = []
         needs_gibbs = not target.uses_family_density and (
@@ -58,10 +66,8 @@ class LocalMoves:
         if needs_gibbs or not self.has_gradient:
             GibbsSampler().check(target, self.names)
             self.sweeps = [GibbsSampler().plan(target, self.names, search).make]
-        elif target.reading and family and not traits.why_unavailable:
-            swept = target.reading.conjugate
-            if swept and traits.auto_move in (AutoMove.SWEEPS, AutoMove.HAMILTONIAN_WITH_SWEEPS):
-                self.sweeps = [lambda: _sweeps(target, swept)]
+        elif target.reading and has_sweeps(target):
+            self.sweeps = [partial(_sweeps, target, target.reading.conjugate)]
         self.most_steps = _STEPS[not self.sweeps]
         sweeps_suffice = bool(self.sweeps) and (
             needs_gibbs or (target.uses_family_density and space.layout.size > _MOST_BESIDE_SWEEPS)

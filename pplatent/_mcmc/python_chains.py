@@ -34,7 +34,10 @@ class PythonChains(Chains):
         space, model, sampler = self.target.space, self.target.model, course.sampler
         names, options = tuple(space.layout.shapes), dict[str, Any]()
         if isinstance(sampler, Nuts):
-            run, every = Run("nuts", "NUTS by PyMC", dict.fromkeys(names, "nuts")), course.thin
+            run, every = (
+                Run("nuts", sampler.described("PyMC"), dict.fromkeys(names, "nuts")),
+                course.thin,
+            )
             nuts = {"target_accept": sampler.target_accept, "max_treedepth": sampler.max_treedepth}
             options = {"nuts_sampler": "pymc", "init": "adapt_diag", "nuts": nuts}
         else:

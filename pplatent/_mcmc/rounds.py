@@ -23,7 +23,7 @@ from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 
 # At an effort of 1: about 40 seconds of one core, or this much on a large table.
-_BUDGET, _PASSES, _FIRST_ROUNDS = 1.6e11, 6e4, 3
+_BUDGET, _PASSES, _FIRST_ROUNDS = 1.5e11, 6e4, 3
 # The default sampler's first round keeps to this share of it.
 FIRST_ROUNDS_WORK = _BUDGET / 8
 _COST_OF_JUDGING = 2500
@@ -38,6 +38,10 @@ class _Round(NamedTuple):
     is_complete: bool
     evaluations: int
     drawing: int
+
+    def is_better_than(self, other: "_Round") -> bool:
+        chains = (own.draft.result["posterior"].sizes["chain"] for own in (self, other))
+        return len(set(chains)) == 1 and self.drawing > other.drawing
 
 
 @dataclass
@@ -66,7 +70,7 @@ class Rounds:
                 if (following := self._following(last)) is None:
                     break
                 later = self._round(following, f"Sampling on, for {self._history[-1]['lacked']}")
-                if not later.is_complete and later.drawing < last.drawing:
+                if not (later.is_complete or later.is_better_than(last)):
                     raise KeyboardInterrupt
                 last = later
         except KeyboardInterrupt:

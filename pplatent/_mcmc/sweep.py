@@ -15,6 +15,7 @@ from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function, Schedule, Terms, Transition, evaluate, move
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.changed_space import ChangedSpace
 from pplatent._targets.spaces import FamilySpace
 from pplatent._targets.target import Target
 
@@ -103,13 +104,26 @@ class ConjugateSweep(Move):
         )
 
     @classmethod
-    def with_split_and_merge(cls, target: Target, names: tuple[str, ...]) -> Self | None:
-        """That move and then a sweep; None if the family has none for these parameters."""
-        family = Sweeping.of(target.family)
-        if (first := family.split_and_merge(names)) is None:
+    def with_split_and_merge(
+        cls, target: Target, names: tuple[str, ...], moves_all: bool = False
+    ) -> Self | None:
+        """That move and then a sweep; None if the family has none for these parameters.
+
+        With `moves_all` it may also move parameters whose prior is not conjugate.
+        """
+        family, space, reading = Sweeping.of(target.family), target.space, target.reading
+        assert reading is not None
+        is_plain = (
+            list(space.layout.shapes) == list(reading.family.parameters) and not reading.added
+        )
+        prior = None
+        if moves_all and is_plain and isinstance(space, ChangedSpace):
+            prior = space.prior_of_values()
+        if (first := family.split_and_merge(names, prior)) is None:
             return None
         both = Schedule.of([first, family.sweep(names, Overrelaxation(0.0))])
-        return cls(target, names, Transition.bind(Schedule.run, both))
+        owned = tuple(space.layout.shapes) if prior else names
+        return cls(target, owned, Transition.bind(Schedule.run, both))
 
     def repeat(self, count: int) -> None:
         """Sweep that often in each transition, changing coordinates only once."""

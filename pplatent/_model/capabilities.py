@@ -75,10 +75,13 @@ class Sweeping(Capability):
         """A move of the parameter vector that changes the named parameters."""
         raise NotImplementedError
 
-    def split_and_merge(self, names: Collection[str]) -> Transition | None:
+    def split_and_merge(
+        self, names: Collection[str], users_prior: Function | None = None
+    ) -> Transition | None:
         """A dearer move of the named parameters that goes where sweeps seldom do, if there is one.
 
-        What it returns means nothing.
+        Given the whole log prior of the parameter vector, it may move others too. What it returns
+        means nothing.
         """
         return None
 

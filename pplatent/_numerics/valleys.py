@@ -79,8 +79,9 @@ def _best_cut(points: Floats, hints: Ints) -> np.ndarray | None:
     kurtosis_axes = np.linalg.eigh((white.T * np.square(white).sum(axis=1)) @ white)[1]
     candidates = np.column_stack([standard, white, white @ kurtosis_axes])
     promising = candidates.T[np.argsort(_unimodality(candidates))[:_REFINED]]
-    refined = [_refined(white, values) for values in promising]
-    directions = [*promising, *refined, *(contrasts if len(contrasts) > 1 else [])]
+    skewed = white @ (np.square(white).sum(axis=1) @ white)  # it points at a small, remote mode
+    refined = [_refined(white, values) for values in (*promising, skewed)]
+    directions = [*promising, skewed, *refined, *(contrasts if len(contrasts) > 1 else [])]
     (depth, place), values = max(((deepest_valley(v), v) for v in directions), key=lambda p: p[0])
     return values > place if depth > 1 else None
 

@@ -133,7 +133,7 @@ def sampler_findings(stats: xr.Dataset) -> list[Finding]:
         found.append(
             problem(
                 f"{count} of {stats['diverging'].size} draws followed a divergence, so NUTS may "
-                "have missed part of the posterior. Raise `target_accept` (to 0.95, say), "
+                "have missed part of the posterior. Raise `target_accept` towards 1, "
                 'reparameterise the model, or try the method "gibbs".'
             )
         )

@@ -17,6 +17,7 @@ from pplatent._model.marginal import MarginalFamily
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function, Maps, Terms, evaluate
+from pplatent._numerics.wrapped import composed
 from pplatent._pymc import graphs
 from pplatent._pymc.bridge import Tensor
 from pplatent._targets.model_space import ModelSpace, exact, flattened
@@ -123,6 +124,11 @@ class ChangedSpace(ModelSpace):
 
     def prior_density(self, gradient: bool) -> Function:
         return self._density_for(gradient, True, None, is_prior=True)
+
+    def prior_of_values(self) -> Function:
+        """values -> their log prior, with no Jacobian."""
+        prior = self._density_for(False, False, None, is_prior=True)
+        return composed(self.maps().unconstrain, self.layout.size, prior)
 
     @property
     def _graphs_terms(self) -> list[Tensor]:

@@ -197,7 +197,9 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
         )
         return Transition.bind(Sweep.run, sweep)
 
-    def split_and_merge(self, names: Collection[str]) -> Transition | None:
+    def split_and_merge(
+        self, names: Collection[str], users_prior: Function | None = None
+    ) -> Transition | None:
         emission, *others = self.emissions
         is_suited = (
             isinstance(emission, GaussianEmission)
@@ -210,7 +212,8 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
         (part,) = mixture.parts
         updates: Any = emission.updates(part, mixture.counts, self.prior, None, names, update)[0]
         masses = part.weighted if emission.has_latents else None
-        collapsed = Collapsed.of(mixture, updates, self.prior["weights"]["a"], masses)
+        own = None if "means" in names else users_prior
+        collapsed = Collapsed.of(mixture, updates, self.prior["weights"]["a"], masses, own)
         return Transition.bind(Collapsed.run, collapsed)
 
     def _component_slots(self) -> Ints:

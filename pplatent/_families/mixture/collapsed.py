@@ -25,11 +25,12 @@ from pplatent._mcmc.gaussian_mixture import pick
 from pplatent._mcmc.stats import EVALUATIONS
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.callbacks import Function, Terms, evaluate
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 _SCANS = 2
 # What a scan, and a split with a merge, cost in passes over the data.
-_PASSES = 3, 6
+_PASSES = 2, 4
 
 
 class _Scatters(Struct):
@@ -86,10 +87,11 @@ class _Scatters(Struct):
 class Collapsed(Struct):
     """A move of the parameter vector, for unweighted rows and a single block of columns.
 
+    users_prior                    parameters -> the log prior, if the means' is not `prior`'s
     tile_masses (TILE)             where the emission's workspace leaves a tile's u
     rows (N, D), masses (N)        x with its gaps filled, and u
     labels, proposed, order (N)    the state, a split's or merge's proposal, and the rows that it takes
-    means, centres (K, D)          proposed means; and running ones, as rows are dealt
+    means, centres (K, D)          the means before a proposal; and running ones, as rows are dealt
     growths (K, N + 1)             the Gamma functions' part in the gain from one more row
     """
 
@@ -100,6 +102,8 @@ class Collapsed(Struct):
     independent: Overrelaxation
     tile_masses: Floats
     moves_means: bool
+    users_prior: Function
+    has_users_prior: bool
     scatters: _Scatters
     growths: Floats
     rows: Floats
@@ -124,6 +128,7 @@ class Collapsed(Struct):
         updates: GaussianUpdates,
         concentrations: Floats,
         masses: Floats | None,
+        users_prior: Function | None,
     ) -> "Collapsed":
         (count, size), n_rows = updates.gaussians.means.shape, len(mixture.tiles.source)
         counts = np.arange(n_rows + 1)
@@ -137,7 +142,9 @@ class Collapsed(Struct):
             np.array(concentrations, np.float64),
             updates.update,
             np.ones(TILE) if masses is None else masses,
-            updates.moves_means,
+            updates.moves_means or users_prior is not None,
+            users_prior or Function.bind(Terms.add, Terms.of([])),
+            users_prior is not None,
             _Scatters(*scatters, np.zeros((size, size))),
             growths + np.log(concentrations[:, None] + counts),
             np.zeros((n_rows, size)),
@@ -158,6 +165,8 @@ class Collapsed(Struct):
         self._draw_latents(rng)
         if self.moves_means:
             self._split_and_merge(rng)
+        for k in range(len(self.counts) * self.has_users_prior):  # no sweep can move these means
+            self._offer(rng, self.labels, (k, k, k), 0.0)
         for k in range(len(self.counts)):
             self.counts[k] = self._scatter(k, self.labels, self.gaussians.means[k])
             self.scatters.assign(k, self.matrix)
@@ -166,7 +175,9 @@ class Collapsed(Struct):
         self._draw_parameters(rng)
         linalg.copy(mixture.parameters, parameters)
         if len(stats):
-            stats[EVALUATIONS] += 2 + _SCANS * _PASSES[0] + self.moves_means * _PASSES[1]
+            stats[EVALUATIONS] += (
+                2 + _SCANS * _PASSES[0] + (self.moves_means + self.has_users_prior) * _PASSES[1]
+            )
         return 0.0
 
     @kernel
@@ -273,16 +284,27 @@ class Collapsed(Struct):
             self.order[other] = n
         log_ratio = self._deal(rng, labels, host, freed, False)
         log_ratio -= self._deal(rng, proposed, parent, freed, True)
-        for k in range(count):
-            if k in (freed, host, parent):
-                log_ratio -= self._weight(rng, k, labels, self.gaussians.means[k], False)
-                log_ratio += self._weight(rng, k, proposed, self.means[k], True)
+        self._offer(rng, proposed, (freed, host, parent), log_ratio)
+
+    @kernel
+    def _offer(
+        self, rng: Generator, proposed: Ints, changed: tuple[int, int, int], log_ratio: float
+    ) -> None:
+        """Metropolis's test of the labels, with new means for the components that they change."""
+        means, parameters = self.gaussians.means, self.mixture.parameters
+        log_ratio -= evaluate(self.users_prior, parameters, parameters[:0])
+        for k in range(len(means)):
+            linalg.copy(means[k], self.means[k])
+            if k in changed:
+                log_ratio -= self._weight(rng, k, self.labels, means[k], False)
+                log_ratio += self._weight(rng, k, proposed, means[k], True)
+        log_ratio += evaluate(self.users_prior, parameters, parameters[:0])
         if math.log(1.0 - rng.random()) < log_ratio:
-            for n in range(len(labels)):
-                labels[n] = proposed[n]
-            for k in range(count):
-                if k in (freed, host, parent):
-                    linalg.copy(self.means[k], self.gaussians.means[k])
+            for n in range(len(proposed)):
+                self.labels[n] = proposed[n]
+        else:
+            for k in range(len(means)):
+                linalg.copy(self.means[k], means[k])
 
     @kernel
     def _deal(self, rng: Generator, labels: Ints, first: int, second: int, is_new: bool) -> float:
@@ -364,7 +386,9 @@ class Collapsed(Struct):
             for j in range(size):
                 white += precision[j, i] * (mean[j] - centre[j]) if j >= i else 0.0
                 pull += prior.precision[k, i, j] * (mean[j] - prior.mean[k, j])
-            value += 0.5 * (white * white - pull * (mean[i] - prior.mean[k, i]))
+            value += 0.5 * (
+                white * white - pull * (mean[i] - prior.mean[k, i]) * (1 - self.has_users_prior)
+            )
             value += math.lgamma(0.5 * (freedom - i))
         log_stretch = math.log(1.0 + total * self.scatters.measure(k, mean, centre))
         return float(value - freedom * (self.scatters.half_logdets[k] + 0.5 * log_stretch))

@@ -31,6 +31,10 @@ class Nuts:
     def choose_coordinates(self, target: Target) -> None:
         """The model's own, since the edge of identified coordinates would cause divergences."""
 
+    def described(self, engine: str) -> str:
+        is_usual = self.target_accept == Nuts.target_accept
+        return f"NUTS by {engine}" + f", target_accept={self.target_accept:g}" * (not is_usual)
+
     def check(self, target: Target, names: tuple[str, ...]) -> None:
         check_differentiable(target, names, "NUTS")
 

@@ -21,7 +21,7 @@ from pplatent._mcmc.gaussian_mixture import GaussianMixture
 from pplatent._mcmc.hamiltonian import AdaptiveHamiltonian, Hamiltonian
 from pplatent._mcmc.jump import Jump
 from pplatent._mcmc.ladder import MOST_RUNGS, Ladder, Path, Traffic
-from pplatent._mcmc.local_moves import SWEEPS, LocalMoves, can_split_and_merge
+from pplatent._mcmc.local_moves import LocalMoves, can_split_and_merge, has_sweeps, local_passes
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Cycle, Move
 from pplatent._mcmc.sampler import Plan, Sampler, check_entrywise, refresh
@@ -73,14 +73,16 @@ class TemperingSampler(Sampler):
         """Roughly, the evaluations in one transition."""
         barriers = {FITTED: found.barrier if found else 0, PRIOR: 2 * target.space.layout.size**0.5}
         rungs = 2 * sum(barriers[name] for name in self.references(target, found))
-        return SWEEPS * (1 + 2 * can_split_and_merge(target)) + _STEPS_ON_A_RUNG * (1 + rungs)
+        return local_passes(target) + _JUMPS + _STEPS_ON_A_RUNG * rungs
 
     def overhead(self, target: Target, found: Exploration | None) -> float:
         """What an evaluation costs with the Gaussians' algebra, over what it costs alone."""
         size, n_modes = target.space.layout.size, len(found.modes) if found else 0
         if references := self.references(target, found):
             return 1.3 + size**2 * (0.5 + n_modes * (FITTED in references)) / target.evaluation_cost
-        return 1.1 + size**2 * n_modes / (8 * target.evaluation_cost)
+        if has_sweeps(target):
+            return 1.1 + size**2 * n_modes / (8 * target.evaluation_cost)
+        return 1.5 + size**2 * (0.5 + n_modes / 8) / target.evaluation_cost
 
     def across(self, target: Target, search: ModeSearch, found: Exploration | None) -> Plan:
         local, obstacles = LocalMoves(target, search), self._obstacles(target, found)
