@@ -42,7 +42,15 @@ def by_nutpie(sampler: Sampler, count: int, seed: int, **options: Any) -> Timed:
 
 def by_pplatent(model: pm.Model, method: str, count: int, seed: int, **options: Any) -> Timed:
     result = ppl.sample(
-        model, method, count, **SETTINGS, **QUIET, random_seed=seed, log_likelihood=False, **options
+        model,
+        method,
+        count,
+        thin=1,
+        **SETTINGS,
+        **QUIET,
+        random_seed=seed,
+        log_likelihood=False,
+        **options,
     )
     return result["posterior"], float(result.attrs["sampling_cpu_time"])
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pplatent._mcmc.align import align
     from pplatent._mcmc.compare import compare_samplers
     from pplatent._mcmc.sample import sample
-    from pplatent._mcmc.samplers.gibbs import Gibbs
+    from pplatent._mcmc.samplers.gibbs_step import Gibbs
     from pplatent._mcmc.samplers.langevin import Langevin
     from pplatent._mcmc.samplers.metropolis import MetropolisHastings
     from pplatent._mcmc.samplers.sir import SIR
@@ -132,7 +132,7 @@ _HOMES = {
     "_results.stored": ["model_from", "unalign"],
     "_families.statespace.tracking": ["KalmanFilter"],
     "_selection.select": ["select"],
-    "_mcmc.samplers.gibbs": ["Gibbs"],
+    "_mcmc.samplers.gibbs_step": ["Gibbs"],
     "_mcmc.samplers.langevin": ["Langevin"],
     "_mcmc.samplers.metropolis": ["MetropolisHastings"],
     "_mcmc.samplers.sir": ["SIR"],

@@ -95,7 +95,7 @@ def rounded(case):
     return ppl.dequantize(case.rows.round(), steps, **QUIET)
 
 
-METHODS = ["auto", "gibbs", "metropolis", "langevin", "sir", "nuts"]
+METHODS = ["auto", "gibbs", "metropolis", "langevin", "sir", "nuts", "tempering"]
 CALLS = {
     "Missing cells": lambda c: c.make(c.gapped),
     "Text columns": lambda c: c.make(c.rows.assign(a=["low", "high"] * 15)),
@@ -125,6 +125,8 @@ CALLS = {
     "align, unalign": lambda c: ppl.align(c.model, ppl.unalign(c.result), **UNCHECKED),
     "e_step, elbo": bound,
     "effective_components": lambda c: ppl.effective_components(c.result),
+    "modes": lambda c: ppl.modes(c.result)["mass"],
+    "coclustering": lambda c: ppl.coclustering(c.result)["together"],
     "factor_table": lambda c: ppl.factor_table(c.result).loadings,
     "forecast": lambda c: c.cells(ppl.forecast, 2),
     "residuals": lambda c: c.cells(ppl.residuals),

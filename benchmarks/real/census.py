@@ -3,11 +3,8 @@
 Run it as ``python -m benchmarks.real.census``. ``--thin 1`` gives runs of fixed length.
 """
 
-from benchmarks.measure import use_one_thread
-
-use_one_thread()
-
 import argparse
+import json
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -75,7 +72,7 @@ def measured(case: Case, seeds: int, **options: Any) -> Iterator[Row]:
             "Gap in log-likelihood": "" if gap is None else gap[0],
             "Gap in co-clustering": "" if gap is None or len(gap) < 2 else gap[1:].max(),
             "Sampler": result.attrs["sampler"],
-            "Rounds": result.attrs.get("rounds"),
+            "Rounds": len(json.loads(result.attrs.get("rounds", "[0]"))),
         }
 
 

@@ -35,6 +35,7 @@ def ours(workload: Workload, method: str, seed: int) -> Run:
     data, imported = workload.load(), cpu_clock()
     options = SETTINGS | {"random_seed": seed, "progressbar": False}
     warnings.simplefilter("ignore", ppl.DiagnosticWarning)
+    options |= {} if method == "auto" else {"thin": 1}
     if method == "auto":
         result = sample(workload.model(data), **options)
         answered = cpu_clock()

@@ -32,6 +32,49 @@ FAULTS = [
         'np.array(found["beta"])',
         "families/statespace/test_model.py::test_compiled_density_is_the_models[spherical]",
     ),
+    # Modes and evidence
+    Fault(
+        "A swap's ratio halved",
+        "_mcmc/ladder.py",
+        "(ratios[j] - ratios[j + 1])",
+        "(ratios[j] - ratios[j + 1]) / 2",
+        "samplers/test_tempering.py::test_the_priors_ladder_is_exact",
+    ),
+    Fault(
+        "A jump with no Jacobian",
+        "_mcmc/jump.py",
+        "lp - state.lp + before - mixture.log_density(state.proposal)",
+        "lp - state.lp + 0 * before",
+        "samplers/test_tempering.py::test_one_move_leaves_exact_draws_exact[jump]",
+    ),
+    Fault(
+        "A trajectory that forgets how its metric was chosen",
+        "_mcmc/hamiltonian.py",
+        "correction += math.log(mixture.responsibilities[m])",
+        "correction += 0.0",
+        "samplers/test_tempering.py::test_one_move_leaves_exact_draws_exact[trajectory]",
+    ),
+    Fault(
+        "A split without the probability of its reverse",
+        "_families/mixture/collapsed.py",
+        "log_ratio = self._deal(rng, labels, host, freed, False)",
+        "log_ratio = 0.0",
+        "families/mixture/test_modes.py::test_splits_and_merges_are_exact[3]",
+    ),
+    Fault(
+        "Symmetric copies left out of the evidence",
+        "_mcmc/ladder.py",
+        "self.path.log_copies + ",
+        "",
+        "inference/test_evidence.py::test_each_family_counts_its_copies[ica]",
+    ),
+    Fault(
+        "The evidence's error halved",
+        "_mcmc/evidence.py",
+        "between) / len(values))",
+        "between) / len(values)) / 2",
+        "inference/test_evidence.py::test_the_standard_errors_cover",
+    ),
     # Samplers
     Fault(
         "A covariance's degrees of freedom off by one",
@@ -113,16 +156,16 @@ FAULTS = [
     ),
     Fault(
         "Thinning hides NUTS's divergences",
-        "_mcmc/samplers/nuts.py",
-        'groups["diverging"].any(axis=1)',
-        'groups["diverging"][:, -1]',
+        "_mcmc/stats.py",
+        '"diverging": np.any,',
+        "",
         "inference/test_thinned_nuts.py::test_skipped_transitions_still_count",
     ),
     Fault(
         "Thinned NUTS stores consecutive draws",
         "_mcmc/samplers/nuts.py",
-        "positions[thin - 1 :: thin]",
-        "positions[:length]",
+        "positions[self._thin - 1 :: self._thin]",
+        "positions[: len(positions) // self._thin]",
         "inference/test_thinned_nuts.py::test_it_keeps_every_third_draw_of_the_same_chain",
     ),
     Fault(

@@ -112,12 +112,13 @@ def compare_samplers(
                     "remark": f"failed: {type(error).__name__}: {error}",
                 }
     with single_threaded_blas():
-        for label in runs_that_missed_a_mode(model, results, rng):
-            if rows[label]["converged"]:
-                rows[label] |= {"converged": False, "remark": f"not converged: {_MISSED}"}
-    for label, result in results.items():
+        missed = runs_that_missed_a_mode(model, results, rng)
+    for label, result in results.items():  # the yardstick comes first
+        if label == yardstick and label in missed:
+            rows[label] = _having_missed(rows[label])
         if yardstick in results:
             rows[label] |= _against_nuts(result, results[yardstick], rows[label], rows[yardstick])
+        rows[label] = _having_missed(rows[label]) if label in missed else rows[label]
     table = with_results(_ranked({label: rows[label] for label in listed}), results)
     if len(unranked := table.index[table["rank"].isna()]):
         warn(f"Do not use the draws of {quoted(list(unranked))}: see the column `remark`.")
@@ -186,6 +187,10 @@ def _measured(result: xr.DataTree) -> dict[str, Any]:
         "remark": "; ".join(remarks),
         "caution": report.problems[0] if report.problems and not remarks else "",
     }
+
+
+def _having_missed(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"converged": False, "remark": row["remark"] or f"not converged: {_MISSED}"}
 
 
 def _against_nuts(

@@ -13,7 +13,10 @@ from pplatent._targets.target import Target
 
 
 def modes_to_jump_between(target: Target, search: ModeSearch, rng: Generator) -> Exploration | None:
-    """None unless the search found a rival, and gives no sign of more that it missed."""
+    """None unless the search found a rival, and gives no sign of more that it missed.
+
+    Chains that jumped among only some of the modes would agree, and hide the others.
+    """
     is_wanted = search.has_rival and search.has_all_modes and can_explore(target, search)
     return explore(target, search, rng) if is_wanted and affordable_pilots(target) > 1 else None
 

@@ -44,10 +44,13 @@ class Escalation:
         found, starts = None, chains.starts
         if isinstance(sampler, TemperingSampler):
             found = explore(target, search, rng) if self._can_explore else None
-        elif self.is_auto and search.has_rival and self._can_explore:
+        elif self.is_auto and (search.has_rival or search.is_rugged) and self._can_explore:
             if affordable_pilots(target) > 1:
                 found = explore(target, search, rng)
-                sampler = JumpSampler() if search.has_all_modes else TemperingSampler()
+                if search.is_rugged:
+                    sampler = TemperingSampler()
+                elif len(found.modes) > 1 or found.mode_of(search.centre[None])[0]:
+                    sampler = JumpSampler()
             elif goes_on:  # the chains themselves serve as pilots
                 rivals = search.around_each_rival()
                 starts = [rivals[c % len(rivals)].start(own) for c, own in enumerate(chains.rngs)]
@@ -142,8 +145,8 @@ class Escalation:
             thin = min(thin, max(most, course.thin))
         if thin < max(least_growth * course.thin, 1):
             return None
-        warmup = (None, 1) if resumes else (self.tune, max(thin // self.least_thin, 1))
-        return Course(sampler, thin, *warmup, course.exploration)
+        tune, warmup_thin = None if resumes else self.tune, max(thin // self.least_thin, 1)
+        return Course(sampler, thin, tune, warmup_thin, course.exploration)
 
     def _crossing(
         self,

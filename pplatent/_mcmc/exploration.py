@@ -21,7 +21,7 @@ from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import EVALUATIONS, N_STATS
 from pplatent._model.amortised import AmortisedFamily
 from pplatent._model.capabilities import Estimated
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.bridge import bridge
 from pplatent._numerics.callbacks import Function
@@ -128,12 +128,16 @@ class Exploration:
         owners = (self.modes[m].draws for m in np.searchsorted(self.masses.cumsum(), places))
         return [rng.choice(draws) for rng, draws in zip(rngs, owners, strict=True)]
 
+    def mode_of(self, points: Floats) -> Ints:
+        """The slight modes are numbered after the others."""
+        gaussians = [mode.gaussian for mode in self.modes + self.slight]
+        cells = GaussianMixture.of(np.ones(len(gaussians)), gaussians)
+        return cells.modes_of(self.folding.fold(points) if self.folding else points)
+
     def record(self, chains: Sequence[Floats]) -> xr.Dataset:
         """The modes, with the share of the chains' draws (draw, P) that lies in each."""
         some = np.concatenate([evenly_thinned(own, _MOST_WEIGHED) for own in chains])
-        modes = self.modes + self.slight
-        cells = GaussianMixture.of(np.ones(len(modes)), [mode.gaussian for mode in modes])
-        labels = cells.modes_of(self.folding.fold(some) if self.folding else some)
+        modes, labels = self.modes + self.slight, self.mode_of(some)
         return xr.Dataset(
             {
                 "mode_log_density": ("mode", [mode.log_density for mode in modes]),

@@ -39,10 +39,10 @@ class GaussianMixture(Struct):
     @classmethod
     def of(cls, shares: Floats, gaussians: Sequence[Moments]) -> "GaussianMixture":
         count, size = len(gaussians), len(gaussians[0].mean)
-        matrices = np.zeros((2, count, size if gaussians[0].root.ndim == 2 else 1, size))
-        vectors = np.zeros((count, size)), np.zeros(count), np.zeros(size)
+        lower, upper = np.zeros((2, count, size if gaussians[0].root.ndim == 2 else 1, size))
+        (means, white), (log_peaks, terms) = np.zeros((2, count, size)), np.zeros((2, count))
         shares = np.asarray(shares) / np.sum(shares)
-        mixture = cls(shares, np.zeros(count), np.zeros((count, size)), *matrices, *vectors)
+        mixture = cls(shares, log_peaks, means, lower, upper, white, terms, np.zeros(size))
         for m, gaussian in enumerate(gaussians):
             mixture.assign(m, gaussian)
         return mixture

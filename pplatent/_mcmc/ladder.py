@@ -187,13 +187,14 @@ class Ladder(Move):
             Schedule.of([move.transition for move in self._moves if move.transition]),
             betas,
             points,
-            np.zeros(count + 1),
-            np.zeros(count + 1, np.int64),
-            *np.zeros((2, count)),
-            np.zeros((length, count * path.rungs_learn, size)),
-            np.zeros((_SCANS_TRACED, count + 1)),
-            np.zeros(N_STATS),
-            np.zeros(size),
+            log_ratios=np.zeros(count + 1),
+            is_rising=np.zeros(count + 1, np.int64),
+            rejections=np.zeros(count),
+            offers=np.zeros(count),
+            watched=np.zeros((length, count * path.rungs_learn, size)),
+            trace=np.zeros((_SCANS_TRACED, count + 1)),
+            own_stats=np.zeros(N_STATS),
+            unused=np.zeros(size),
         )
         scan = self._scan = Transition.bind(Rungs.run, self._rungs)
         self._schedule.codes[0], self._schedule.states[0] = scan.code, scan.state

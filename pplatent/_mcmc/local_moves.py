@@ -60,14 +60,17 @@ class LocalMoves:
         self.names, family = tuple(space.layout.shapes), target.marginal
         self.has_gradient = not space.discrete and space.has_gradient
         self.sweeps: list[Callable[[], Move]] = []
+        self.updates = dict.fromkeys(self.names, "hamiltonian")
         needs_gibbs = not target.uses_family_density and (
             search.relabellings_matter or (family is not None and family.has_explicit_latents)
         )
         if needs_gibbs or not self.has_gradient:
             GibbsSampler().check(target, self.names)
-            self.sweeps = [GibbsSampler().plan(target, self.names, search).make]
+            plan = GibbsSampler().plan(target, self.names, search)
+            self.sweeps, self.updates = [plan.make], plan.updates
         elif target.reading and has_sweeps(target):
             self.sweeps = [partial(_sweeps, target, target.reading.conjugate)]
+            self.updates |= dict.fromkeys(target.reading.conjugate, "conjugate")
         self.most_steps = _STEPS[not self.sweeps]
         sweeps_suffice = bool(self.sweeps) and (
             needs_gibbs or (target.uses_family_density and space.layout.size > _MOST_BESIDE_SWEEPS)

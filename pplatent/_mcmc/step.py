@@ -7,6 +7,7 @@ import pymc as pm
 from numpy.random import Generator
 
 from pplatent._arguments import Seed, name_of, whole_number
+from pplatent._mcmc import crossing
 from pplatent._mcmc.chain import Chain
 from pplatent._mcmc.sampler import Plan, Sampler
 from pplatent._mcmc.stats import LP, N_STATS, STAT_TYPES, named_stats_of_one
@@ -67,8 +68,6 @@ def _plans(
     sampler: Sampler, target: Target, names: tuple[str, ...], searches: list[ModeSearch]
 ) -> list[Plan]:
     """One for each mode. A jump moves every variable, so a step for only some makes none."""
-    from pplatent._mcmc import crossing  # its pilot chains use samplers, whose steps are these
-
     if sampler.crosses_modes:
         return [sampler.plan(target, names, searches[0])] * len(searches)
     is_whole, rng = len(names) == len(target.space.layout.shapes), np.random.default_rng(_SEED)

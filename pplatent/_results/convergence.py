@@ -274,7 +274,7 @@ def gaps(first: xr.Dataset, second: xr.Dataset) -> Floats:
 
 
 def missed_mass(modes: xr.Dataset) -> float:
-    """The share of the posterior in known modes that the draws hardly visit; NaN if there is none."""
+    """The share of the posterior in known modes that the draws hardly visit, or else NaN."""
     if modes.sizes.get("mode", 0) < 2:
         return math.nan
     mass, visits = modes["mode_mass"].values, modes["mode_visits"].values

@@ -167,8 +167,9 @@ class Folding:
             spans,
             self.centre,
             self.weights,
-            *np.zeros((2, len(self.centre))),
-            np.zeros(len(self.centre), np.int64),
+            values=np.zeros(len(self.centre)),
+            spare=np.zeros(len(self.centre)),
+            applied=np.zeros(len(self.centre), np.int64),
         )
 
     def fold(self, positions: Floats) -> Floats:

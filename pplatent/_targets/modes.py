@@ -35,7 +35,7 @@ _MOST_MODES = 6
 _REACHES = 2.0, 2.0, 2.0, 4.0
 _FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
 _DISTANCES, _POINTS_AT_A_DISTANCE, _WORK_AT_A_DISTANCE = (1, 2, 3, 5, 10, 30), 4000, 2e7
-_LEAST_SURPRISE = 1.0
+_LEAST_EXCESS = 1.0
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
 _LEAST_MODE_MASS = 0.005
@@ -86,8 +86,10 @@ class ModeSearch:
                 self.centre = starts[0]
             sparse = Sparse.of(target.family).is_sparse
             self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
-            # Chains that jumped among only some of the modes would agree, and hide the others.
-            self.has_all_modes = bool(target.family) or self._search_on(rng, progress)
+            # Whether the last starts found no new mode with some mass; or did find one of any mass.
+            self.has_all_modes, self.is_rugged = True, False
+            if target.family is None:
+                self._search_on(rng, progress)
         if (family := target.marginal) and self._found_a_spike(family):
             self.modes = self._weigh([])
             plain = next(family.objective(Goal.UNCONSTRAINED).starts(rng))
@@ -101,8 +103,8 @@ class ModeSearch:
         starts = [self._jitter(rng, reach) for reach in reaches]
         return starts + [2 * self.centre - start for start in starts]
 
-    def _surprises(self, rng: Generator) -> list[Floats]:
-        """At each distance from the centre, the point of many that the known modes explain least.
+    def _unexplained(self, rng: Generator) -> list[Floats]:
+        """Of many points at each distance from the centre, some that no known mode explains.
 
         A narrow mode has a small basin, which few starts hit, but there it stands above the rest.
         """
@@ -111,26 +113,27 @@ class ModeSearch:
         count, starts = min(int(_WORK_AT_A_DISTANCE / cost), _POINTS_AT_A_DISTANCE), []
         for distance in _DISTANCES if known and count > _TRIES_TO_START else ():
             points = self.centre + distance * rng.standard_normal((count, size))
-            explained = np.max([gaussian.log_density_at(points) for gaussian in known], axis=0)
-            excess = self._space.log_density(points) - explained
-            starts += [points[excess.argmax()]] if excess.max() > _LEAST_SURPRISE else []
+            logps = self._space.log_density(points)
+            excess = logps - np.max([gaussian.log_density_at(points) for gaussian in known], axis=0)
+            if excess.max() > _LEAST_EXCESS:
+                highest = np.where(excess > _LEAST_EXCESS, logps, -np.inf).argmax()
+                starts += list(points[list({excess.argmax(), highest})])
         return starts
 
-    def _search_on(self, rng: Generator, progress: Progress) -> bool:
-        """Look for rivals, and on while there are new ones. Whether a round then found no more."""
-        if further := self._surprises(rng):
-            starts = [mode.position for mode in self.modes] + further
-            self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
-        for _ in range(_FURTHER_ROUNDS):
-            if (count := self._count(_LEAST_MODE_MASS)) < 2:
-                break
-            starts = [mode.position for mode in self.modes] + self._surprises(rng)
+    def _search_on(self, rng: Generator, progress: Progress) -> None:
+        """Look for further modes, and go on for as long as there are new ones."""
+        starts = self._unexplained(rng)
+        for number in range(1 + _FURTHER_ROUNDS):
+            found, rivals = len(self.modes), self._count(_LEAST_MODE_MASS)
+            if starts:
+                self.modes = self._weigh(self._climb(starts, rng, progress, self.modes))
+            self.has_all_modes = self._count(_LEAST_MODE_MASS) <= rivals
+            self.is_rugged = len(self.modes) > found
+            if len(self.modes) < 2 or (number and not self.is_rugged):
+                return
+            starts = self._unexplained(rng)
             for _ in range(_REPEATS_IN_A_ROUND):
                 starts += self._opposite_pairs(rng)
-            self.modes = self._weigh(self._climb(starts, rng, progress) or self.modes)
-            if self._count(_LEAST_MODE_MASS) <= count:
-                return True
-        return False
 
     def _count(self, least_share: float) -> int:
         return int(np.count_nonzero(self.shares >= least_share))
@@ -221,11 +224,13 @@ class ModeSearch:
                 return points[order]
             position = points[order[0]]
 
-    def _climb(self, starts: list[Floats], rng: Generator, progress: Progress) -> list[Mode]:
+    def _climb(
+        self, starts: list[Floats], rng: Generator, progress: Progress, known: Sequence[Mode] = ()
+    ) -> list[Mode]:
         space = self._space
         if not starts or space.discrete or (density := space.scores()) is None:
             return []
-        modes: list[Mode] = []
+        modes = list(known)
         for start in starts:
             scratch = np.empty_like(start)
             if not np.isfinite(density(start, scratch)):
@@ -242,7 +247,7 @@ class ModeSearch:
             return modes
         # If one mode is sound then all count, or a slight one could win over a skewed main one.
         proper = [mode for mode in modes if mode.laplace is not None]
-        if not any(mode.laplace and mode.laplace.fits(density, rng) for mode in proper):
+        if not (known or any(mode.laplace and mode.laplace.fits(density, rng) for mode in proper)):
             return []
         for mode in proper:
             assert mode.laplace is not None

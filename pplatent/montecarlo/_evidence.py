@@ -21,8 +21,8 @@ def evidence(
     """Estimate the log marginal likelihood, log p(data), of any model with proper priors.
 
     It tempers from Gaussians fitted to the modes, or from the prior, until the standard error is
-    under 0.05 or the budget is spent. Every symmetric copy of a mode counts, a `pm.Potential` counts
-    as likelihood, and a series is not charged for a wide initial state.
+    under 0.05 or the budget is spent. Every symmetric copy of a mode counts, a `pm.Potential`
+    counts as likelihood, and a series is not charged for a wide initial state.
 
     Parameters
     ----------
@@ -34,8 +34,14 @@ def evidence(
     montecarlo.Estimate
         Its `ess` is the chains' smallest in the bulk.
     """
-    options = {"effort": effort, "chains": chains, "cores": cores, "random_seed": random_seed}
-    found = log_evidence(model, progressbar=progressbar, **options)
+    found = log_evidence(
+        model,
+        effort=effort,
+        chains=chains,
+        cores=cores,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
     return Estimate(
         value=found.value,
         standard_error=found.error,

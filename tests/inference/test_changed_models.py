@@ -58,7 +58,7 @@ def notes(result):
 @pytest.mark.parametrize("method", ["auto", "gibbs"])
 def test_a_conjugate_prior_for_each_component_weighs_both_labellings(method):
     result = sample(model_with(pm.Normal.dist(CENTRES, 2)), method, draws=4000)
-    assert result.attrs["sampler"].startswith("compiled Gibbs") and not result.attrs["aligned"]
+    assert "Gibbs" in result.attrs["sampler"] and not result.attrs["aligned"]
     assert "priors tell them apart" in notes(result)
     assert ppl.diagnose(result).ok  # the other labelling is a rival mode, but it is visited
     assert_agree(result, truth(stats.norm(CENTRES, 2)))

@@ -121,7 +121,7 @@ def test_a_comparison_marks_the_run_that_missed_a_mode():
 
 def test_it_does_so_when_only_another_run_found_the_mode(monkeypatch):
     monkeypatch.setattr(ModeSearch, "_opposite_pairs", lambda self, rng: [])
-    monkeypatch.setattr(ModeSearch, "_surprises", lambda self, rng: [])
+    monkeypatch.setattr(ModeSearch, "_unexplained", lambda self, rng: [])
     with pytest.warns(ppl.DiagnosticWarning, match="nuts"):
         table = ppl.compare_samplers(PLANE.model(), ["tempering", "nuts"], **QUIET)
     assert ppl.diagnose(table.attrs["results"]["nuts"]).ok

@@ -113,9 +113,11 @@ def three_clusters(last_gap):
     return ppl.gaussian_mixture(rows, 2, "diag", priors=priors)
 
 
-def test_a_rival_mode_of_equal_mass_is_a_problem():
-    found = problems(sample(three_clusters(20), compute_convergence_checks=False))
-    assert "rival mode, with an estimated 50%" in found
+def test_a_rival_mode_of_equal_mass_is_a_problem_unless_it_is_visited():
+    assert "rival mode, with an estimated 50%" in problems(sample(three_clusters(20), "nuts"))
+    result = ppl.sample(three_clusters(20), **QUIET)
+    assert ppl.diagnose(result).ok
+    np.testing.assert_allclose(ppl.modes(result)["mass"], 0.5, atol=0.05)
 
 
 def test_a_slight_rival_mode_is_a_note():

@@ -84,7 +84,7 @@ def table(hierarchical):
         "nuts": "nuts",
     }
     with pytest.warns(ppl.DiagnosticWarning, match="Do not use the draws of .*'wrong'"):
-        return ppl.compare_samplers(hierarchical, methods, draws=3000, **QUIET)
+        return ppl.compare_samplers(hierarchical, methods, draws=3000, thin=1, **QUIET)
 
 
 def test_only_trustworthy_methods_are_ranked(table):
@@ -101,8 +101,8 @@ def test_only_trustworthy_methods_are_ranked(table):
 
 
 def test_a_gap_to_an_unconverged_nuts_is_still_remarked_on(hierarchical):
-    wrong = ppl.Gibbs(conditionals={"spread": _too_wide}, thin=3)
-    table = ppl.compare_samplers(hierarchical, {"wrong": wrong}, draws=400, **QUIET)
+    wrong = ppl.Gibbs(conditionals={"spread": lambda point, rng: rng.uniform(0.1, 30)}, thin=3)
+    table = ppl.compare_samplers(hierarchical, {"wrong": wrong}, draws=400, thin=1, **QUIET)
     assert table["agrees"].isna().all()
     assert table.loc["wrong", "remark"] == "differs from NUTS, which did not converge"
 

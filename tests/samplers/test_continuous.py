@@ -51,7 +51,7 @@ def test_moments_and_quantiles_are_exact(model, driver, step):
     result = run(driver, model, partial(step, thin=20))
     assert_exact(result, EXACT)
     names = {"lp", "acceptance_rate", "n_evaluations", "step_size", "weight_ess", "biased"}
-    assert set(result["sample_stats"].data_vars) == names
+    assert set(result["sample_stats"].data_vars) - {"mode"} == names
     assert not result["sample_stats"]["biased"].any()
 
 

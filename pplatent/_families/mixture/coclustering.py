@@ -15,9 +15,7 @@ _MOST_DRAWS, _CANDIDATES, _MOST_PASSES = 4000, 30, 20
 _MOST_WORK, _FEWEST_DRAWS = 2e11, 200
 
 
-def coclustering(
-    result: xr.DataTree, data: object = None, *, progressbar: bool = True
-) -> xr.Dataset:
+def coclustering(result: xr.DataTree, data: object = None) -> xr.Dataset:
     """The probability that two rows share a component of a mixture, and one best labelling.
 
     Neither depends on how the components are numbered, so both hold across a posterior's modes.
@@ -30,11 +28,11 @@ def coclustering(
     Returns
     -------
     xarray.Dataset
-        `together` (obs, obs_), and `partition` (obs). The partition is searched for among those with
-        at most `n_components` groups, to get the fewest pairs wrong on average (Binder's loss).
+        `together` (obs, obs_), and `partition` (obs). The partition is searched for among those
+        with at most `n_components` groups, to get the fewest pairs wrong (Binder's loss).
     """
     family, parameters = mixture_and_draws(result)
-    return coclustered(family if data is None else family.with_data(data), parameters, progressbar)
+    return coclustered(family if data is None else family.with_data(data), parameters)
 
 
 def mixture_and_draws(result: xr.DataTree) -> tuple[MixtureBase, Floats]:
@@ -49,14 +47,14 @@ def mixture_and_draws(result: xr.DataTree) -> tuple[MixtureBase, Floats]:
     return family, evenly_thinned(stored_parameters(result, family), _MOST_DRAWS)
 
 
-def coclustered(family: MixtureBase, parameters: Floats, progressbar: bool) -> xr.Dataset:
+def coclustered(family: MixtureBase, parameters: Floats) -> xr.Dataset:
     """Given a draw, rows choose their components independently, so no labels need be drawn."""
     n_rows, count = len(family.table.values), family.count
     within_memory(f"The pairs of {n_rows:,} rows", n_rows**2, "Give some of the rows as `data`.")
     most = max(int(_MOST_WORK / (n_rows**2 * count)), _FEWEST_DRAWS)
     draws, together = evenly_thinned(parameters, most), np.zeros((n_rows, n_rows))
     membership, mean = family.membership(), np.zeros((n_rows, count))
-    for batch in in_batches(membership, draws, n_rows * count, progressbar):
+    for batch in in_batches(membership, draws, n_rows * count, False):
         shares = batch.reshape(-1, n_rows, count).transpose(1, 0, 2)
         mean += shares.sum(axis=1)
         flat = shares.reshape(n_rows, -1)

@@ -1,11 +1,11 @@
 """Moves of a mixture's labels with its weights and full covariances summed out.
 
 In a plain sweep each covariance fits its own rows so closely that few can leave. Here a row is
-judged by the others alone, and whole components are split and merged (Dahl and Newcomb, 2022). The
+judged by the others alone, and components are split and merged by sequential allocation. The
 covariances' prior scale, a Student's t's precisions u and any missing cells are drawn first, and
 then held. With A_k = scale_k + sum u (x - mean_k)(x - mean_k)' over its n_k rows, a component adds
 
-    log Gamma(a_k + n_k) + log Gamma_D((nu_k + n_k) / 2) - (nu_k + n_k) log |A_k| / 2 + log p(mean_k).
+    log [Gamma(a_k + n_k) Gamma_D((nu_k + n_k) / 2) p(mean_k)] - (nu_k + n_k) log |A_k| / 2.
 """
 
 import math
@@ -90,7 +90,7 @@ class Collapsed(Struct):
     users_prior                    parameters -> the log prior, if the means' is not `prior`'s
     tile_masses (TILE)             where the emission's workspace leaves a tile's u
     rows (N, D), masses (N)        x with its gaps filled, and u
-    labels, proposed, order (N)    the state, a split's or merge's proposal, and the rows that it takes
+    labels, proposed, order (N)    the state, a proposal, and the order in which it deals rows
     means, centres (K, D)          the means before a proposal; and running ones, as rows are dealt
     growths (K, N + 1)             the Gamma functions' part in the gain from one more row
     """
@@ -131,6 +131,7 @@ class Collapsed(Struct):
         users_prior: Function | None,
     ) -> "Collapsed":
         (count, size), n_rows = updates.gaussians.means.shape, len(mixture.tiles.source)
+        assert isinstance(updates.gaussians, DenseGaussians)
         counts = np.arange(n_rows + 1)
         freedom = updates.prior.power[:, :1] - size + counts
         growths = gammaln(freedom / 2) - gammaln((freedom - size) / 2)
@@ -147,13 +148,20 @@ class Collapsed(Struct):
             users_prior is not None,
             _Scatters(*scatters, np.zeros((size, size))),
             growths + np.log(concentrations[:, None] + counts),
-            np.zeros((n_rows, size)),
-            np.zeros(n_rows),
-            *np.zeros((3, n_rows), np.int64),
-            *np.zeros((2, count, size)),
-            *np.zeros((4, count)),
-            *np.zeros((2, size, size)),
-            np.zeros(size),
+            rows=np.zeros((n_rows, size)),
+            masses=np.zeros(n_rows),
+            labels=np.zeros(n_rows, np.int64),
+            proposed=np.zeros(n_rows, np.int64),
+            order=np.zeros(n_rows, np.int64),
+            means=np.zeros((count, size)),
+            centres=np.zeros((count, size)),
+            counts=np.zeros(count),
+            totals=np.zeros(count),
+            squares=np.zeros(count),
+            scores=np.zeros(count),
+            matrix=np.zeros((size, size)),
+            precision=np.zeros((size, size)),
+            vector=np.zeros(size),
         )
 
     @kernel

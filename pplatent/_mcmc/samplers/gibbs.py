@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import pymc as pm
-
-from pplatent._arguments import Seed, name_of, number_between, quoted
+from pplatent._arguments import name_of, number_between, quoted
 from pplatent._findings import Finding, note
 from pplatent._mcmc.adaptation import Slice
 from pplatent._mcmc.conjugacy import Finder, Update
@@ -23,7 +21,6 @@ from pplatent._mcmc.sampler import (
     state,
 )
 from pplatent._mcmc.slice import IntegerSlice
-from pplatent._mcmc.step import Step
 from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._mcmc.users_functions import UsersConditional
 from pplatent._model.capabilities import Sweeping
@@ -148,49 +145,3 @@ def _slices(target: Target, names: tuple[str, ...], search: ModeSearch) -> list[
     if whole:
         updates.append(Update(whole, "slice", lambda: IntegerSlice(state(target, whole, False))))
     return updates
-
-
-class Gibbs(Step):
-    """Gibbs sampling, for `pm.sample(step=...)` or as the `method` of `pplatent.sample`.
-
-    Each variable gets the first of these that applies, and `updates` says which: your own
-    conditional; its family's compiled sweep; a conjugate draw (normal, gamma, inverse-gamma, beta
-    or Dirichlet); enumeration of its values; a slice update.
-
-    Parameters
-    ----------
-    vars
-        The variables to update; by default all.
-    conditionals
-        Maps a variable's name, or a tuple of names, to a function ``(point, rng)`` that returns a
-        draw from their conditional: one value, or a tuple or dict of them. `point` holds every
-        free variable's value by name, untransformed.
-    overrelax
-        Adler's over-relaxation of Gaussian conditionals, and of all of a family's: a new value's
-        correlation with the old is minus this. From 0, which is none, to just below 1; the sign
-        is ignored, and True means 0.8.
-    blocked
-        Whether variables that are jointly Gaussian given the rest are drawn together.
-    split_merge
-        For a mixture with full covariances: also split and merge components, and move each row
-        with the covariances summed out. A transition then costs about fifteen sweeps.
-    thin
-        Transitions for each draw after warm-up.
-    """
-
-    name = "gibbs"
-
-    def __init__(
-        self,
-        vars: Any = None,
-        *,
-        conditionals: Mapping[Any, Callable[..., Any]] | None = None,
-        overrelax: float = 0.0,
-        blocked: bool = True,
-        split_merge: bool = False,
-        thin: int = 1,
-        model: pm.Model | None = None,
-        rng: Seed = None,
-    ) -> None:
-        sampler = GibbsSampler(conditionals, overrelax, blocked, split_merge)
-        super().__init__(sampler, vars, model, thin, rng)

@@ -7,7 +7,7 @@ prior's finds modes that nobody knew of, and the fitted one weighs the known one
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Final, Literal
 
 import numpy as np
 import pymc as pm
@@ -34,7 +34,8 @@ from pplatent._pymc.bridge import improper_priors
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
-FITTED, PRIOR = "fitted", "prior"
+FITTED: Final = "fitted"
+PRIOR: Final = "prior"
 _STEPS_ON_A_RUNG = 8
 _FIRST_BETAS = np.array([0, *np.geomspace(1e-5, 1, 12)])
 _JUMPS = 2
@@ -71,7 +72,10 @@ class TemperingSampler(Sampler):
 
     def passes(self, target: Target, found: Exploration | None) -> float:
         """Roughly, the evaluations in one transition."""
-        barriers = {FITTED: found.barrier if found else 0, PRIOR: 2 * target.space.layout.size**0.5}
+        barriers: dict[str, float] = {
+            FITTED: found.barrier if found else 0,
+            PRIOR: 2 * target.space.layout.size**0.5,
+        }
         rungs = 2 * sum(barriers[name] for name in self.references(target, found))
         return local_passes(target) + _JUMPS + _STEPS_ON_A_RUNG * rungs
 
@@ -96,8 +100,8 @@ class TemperingSampler(Sampler):
 
         def make() -> Move:
             ladders = [Ladder(_from_prior(target, local))] if PRIOR in used else []
+            last: list[Move] = [*ladders] or [refresh(target)()]  # which gives the log density
             if found is None:
-                last = ladders or [refresh(target)()]
                 return _WithLadders([*local.adaptive(), *last], ladders)
             inner: list[Move] = []
             if local.uses_trajectories:
@@ -108,9 +112,9 @@ class TemperingSampler(Sampler):
             fitted = [Ladder(_from_fitted(found, local))] if FITTED in used else []
             moves = [make() for make in local.sweeps]
             moves += [found.within_domain(inner + fitted)] if inner or fitted else []
-            return _WithLadders([*moves, *(ladders or [refresh(target)()])], fitted + ladders)
+            return _WithLadders([*moves, *last], fitted + ladders)
 
-        origins = {FITTED: "a fitted reference", PRIOR: "the prior"}
+        origins: dict[str, str] = {FITTED: "a fitted reference", PRIOR: "the prior"}
         parts = ["Gibbs"] * bool(local.sweeps) + ["Hamiltonian moves"] * local.uses_trajectories
         parts += ["split and merge moves"] * can_split_and_merge(target)
         parts += [f"jumps between {n_modes} modes"] * (n_modes > 1)
@@ -119,10 +123,10 @@ class TemperingSampler(Sampler):
             note(f"Tempering could not start from {origins[name]}, because {reason}.")
             for name, reason in obstacles.items()
         ]
-        return Plan(make, ", ".join(parts), dict.fromkeys(local.names, self.name), notes)
+        return Plan(make, ", ".join(parts), local.updates, notes)
 
     def _obstacles(self, target: Target, found: Exploration | None) -> dict[str, str]:
-        obstacles = {}
+        obstacles = dict[str, str]()
         if found is None:
             obstacles[FITTED] = "no Gaussians describe this posterior's modes"
         if flat := improper_priors(target.model):

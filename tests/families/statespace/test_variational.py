@@ -7,8 +7,8 @@ from scipy import special, stats
 
 import pplatent as ppl
 from pplatent._blocks.priors.patterns import Covariance
-from pplatent._fit.gaussian import _log_normaliser
 from pplatent._targets.modes import ModeSearch
+from pplatent._targets.normaliser import log_normaliser
 from pplatent._targets.target import Target
 from tests.families.statespace import oracle
 from tests.families.statespace.generative import (
@@ -76,9 +76,9 @@ def test_elbo_counts_the_normaliser_of_learned_scales():
 
 
 def test_the_elbo_check_catches_a_wrong_normaliser():
-    with planted(_log_normaliser, "total += identified.log_rotations", "pass"):
+    with planted(log_normaliser, "total += identified.log_rotations", "pass"):
         assert_elbo_is_just_below_the_evidence(SMALL["two factors"], 2.0)
-    with planted(_log_normaliser, "total - log_mass", "total - 9 * log_mass"):
+    with planted(log_normaliser, "total - log_mass", "total - 9 * log_mass"):
         assert_elbo_is_just_below_the_evidence(SMALL["two factors"], 2.0)
 
 

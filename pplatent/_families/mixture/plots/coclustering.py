@@ -24,7 +24,7 @@ def coclustering(result: xr.DataTree, *, max_rows: int = 1000, ax: Axes | None =
     rows = np.flatnonzero(family.table.informative)
     shown, omissions = canvas.thinned(rows, whole_number("max_rows", max_rows))
     own = family.with_table(family.table.take(shown, family.table.weights[shown]))
-    found = coclustered(own, parameters, False)
+    found = coclustered(own, parameters)
     together, partition = found["together"].values, found["partition"].values
     groups, sizes = np.unique(partition, return_counts=True)
     members = partition[:, None] == groups
