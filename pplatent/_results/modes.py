@@ -84,6 +84,7 @@ def telling_entries(result: xr.DataTree, labels: Ints, count: int) -> dict[str, 
         centred = flat - flat.mean(axis=0)
         between = (np.square(members @ centred) / members.sum(axis=1)[:, None]).sum(axis=0)
         shares = between / np.maximum(np.square(centred).sum(axis=0), 1e-300)
+        shares *= len(members) > 1  # with one mode, each variable's first entry
         # A symmetric matrix holds most entries twice, and so do two weights.
         for at in np.unique(-shares.round(9), return_index=True)[1][:count]:
             place = zip(variable.dims[2:], np.unravel_index(at, variable.shape[2:]), strict=True)
