@@ -14,6 +14,7 @@ from pplatent._mcmc.crossing import with_jumps
 from pplatent._mcmc.driver import ChainRunner, Runner, Stats, drive, warm_up
 from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Run
+from pplatent._mcmc.local_moves import has_sweeps
 from pplatent._mcmc.sampler import Plan, Sampler
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.tempering import TemperingSampler, traffic
@@ -104,7 +105,10 @@ class Chains(ABC):
             return cost + _NUTS_OVERHEAD + 20 * size
         if isinstance(sampler, TemperingSampler):
             return cost * sampler.overhead(self.target, found)
-        return cost + size**2 * (sampler.name not in ("auto", "gibbs") and size <= _MOST_DENSE)
+        if sampler.name == "gibbs":  # for some families, a sweep costs far more than a gradient
+            return max(cost, self.target.marginal.pass_cost if self.target.marginal else 0)
+        only_sweeps = sampler.name == "auto" and has_sweeps(self.target)
+        return cost + size**2 * (size <= _MOST_DENSE and not only_sweeps)
 
     @abstractmethod
     def _run(
@@ -150,7 +154,7 @@ class ThreadedChains(Chains):
         run = Run(sampler.name, plan.description, plan.updates, list(plan.findings))
         ours = list(map(ChainRunner, self._chains, positions))
         moves = [chain.move for chain in self._chains]
-        if sampler.works_on_values and self._calls_python:
+        if space.needs_python or (sampler.works_on_values and self._calls_python):
             cores = 1  # users' functions need not be thread-safe, and would hold the GIL anyway
         if plan.pool_warmup is not None and course.tune is not None:
             warm_up(ours, length, cores, progress)

@@ -4,21 +4,27 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
-from pplatent._mcmc.exploration import Exploration, affordable_pilots, can_explore, explore
+from pplatent._mcmc.exploration import Exploration, can_afford_pilots, can_explore, explore
 from pplatent._mcmc.jump import Jump
 from pplatent._mcmc.moves import Cycle
-from pplatent._mcmc.sampler import Plan
+from pplatent._mcmc.sampler import Plan, Sampler, own_copy
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
 
-def modes_to_jump_between(target: Target, search: ModeSearch, rng: Generator) -> Exploration | None:
+def modes_to_jump_between(
+    sampler: Sampler, target: Target, search: ModeSearch, rng: Generator
+) -> Exploration | None:
     """None unless the search found a rival, and gives no sign of more that it missed.
 
     Chains that jumped among only some of the modes would agree, and hide the others.
     """
-    is_wanted = search.has_rival and search.has_all_modes and can_explore(target, search)
-    return explore(target, search, rng) if is_wanted and affordable_pilots(target) > 1 else None
+    if not (search.has_rival and search.has_all_modes and can_explore(target, search)):
+        return None
+    # A jump could leave the symmetric copy that an independence proposal keeps to.
+    is_confined = sampler.may_keep_to_one_copy and own_copy(target, search) is not None
+    is_possible = not is_confined and can_afford_pilots(target, search)
+    return explore(target, search, rng) if is_possible else None
 
 
 def with_jumps(plan: Plan, found: Exploration | None) -> Plan:

@@ -1,19 +1,21 @@
 """What to run next when a round falls short: the same for longer, or moves that cross modes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from numpy.random import Generator
 
 from pplatent._mcmc.chains import Chains, Course
 from pplatent._mcmc.crossing import modes_to_jump_between
-from pplatent._mcmc.exploration import Exploration, affordable_pilots, can_explore, explore
+from pplatent._mcmc.exploration import Exploration, can_afford_pilots, can_explore, explore
 from pplatent._mcmc.local_moves import can_split_and_merge
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.tempering import FITTED, JumpSampler, TemperingSampler
 from pplatent._mcmc.shortfall import Shortfall
+from pplatent._model.capabilities import Estimated
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import improper_priors
@@ -29,6 +31,13 @@ _GROWTH, _SAFETY = (2, 8), 1.5
 _TRIAL = 0.25
 
 
+class _Trial(NamedTuple):
+    """The work of a sampler's last round at a thinning of one, and the work that it would need."""
+
+    each: float
+    needed: float
+
+
 @dataclass
 class Escalation:
     """Only a run that `is_auto` changes its sampler. With `own_starts`, it begins at the user's."""
@@ -38,24 +47,27 @@ class Escalation:
     own_starts: bool
     tune: int
     least_thin: int
+    _n_started_in: int = 1
+    _trials: dict[Sampler | Nuts, _Trial] = field(default_factory=dict)
 
     def first(self, sampler: Sampler | Nuts, goes_on: bool, rng: Generator) -> Course:
         chains, target, search = self.chains, self.chains.target, self.chains.search
         found, starts = None, chains.starts
         if isinstance(sampler, TemperingSampler):
             found = explore(target, search, rng) if self._can_explore else None
-        elif self.is_auto and (search.has_rival or search.is_rugged) and self._can_explore:
-            if affordable_pilots(target) > 1:
+        elif self.is_auto and (search.may_have_rival or search.is_rugged) and self._can_explore:
+            if can_afford_pilots(target, search):
                 found = explore(target, search, rng)
                 if search.is_rugged:
                     sampler = TemperingSampler()
-                elif len(found.modes) > 1 or found.mode_of(search.centre[None])[0]:
+                elif search.has_rival or len(found.modes) > 1 or found.mode_of(search.centre[None]):
                     sampler = JumpSampler()
-            elif goes_on:  # the chains themselves serve as pilots
+            elif goes_on and search.has_rival:  # the chains themselves serve as pilots
                 rivals = search.around_each_rival()
+                self._n_started_in = min(len(rivals), len(starts))
                 starts = [rivals[c % len(rivals)].start(own) for c, own in enumerate(chains.rngs)]
         elif not isinstance(sampler, Nuts) and chains.explores:
-            found = modes_to_jump_between(target, search, rng)
+            found = modes_to_jump_between(sampler, target, search, rng)
         if not self.own_starts:
             chains.starts = found.starts(chains.rngs) if found else starts
         return Course(sampler, self.least_thin, self.tune, exploration=found)
@@ -66,7 +78,9 @@ class Escalation:
 
     @property
     def _can_temper(self) -> bool:
-        return self.chains.explores and not improper_priors(self.chains.target.model)
+        target = self.chains.target
+        obstacle = improper_priors(target.model) or Estimated.of(target.family).why_estimated
+        return self.chains.explores and not obstacle
 
     def _crosses(self, course: Course) -> bool:
         return self.is_auto or isinstance(course.sampler, TemperingSampler)
@@ -85,7 +99,9 @@ class Escalation:
         is_doubtful = shortfall.misses_a_mode or shortfall.factor > _SUSPICIOUS
         if not (draws and is_doubtful) or self._stricter(course, shortfall):
             return None
-        return explore(self.chains.target, self.chains.search, rng, draws, course.exploration)
+        covered = 0 if self.own_starts else self._n_started_in
+        chains = self.chains
+        return explore(chains.target, chains.search, rng, draws, course.exploration, covered)
 
     def can_mend(self, course: Course, shortfall: Shortfall) -> bool:
         """Whether another sampler might do what a longer run would not."""
@@ -113,10 +129,12 @@ class Escalation:
         if stricter := self._stricter(course, shortfall):  # whose smaller steps cost twice as much
             growth = 1.0 if shortfall.factor <= 1 else min(growth, 3.0)
             return self._longer(replace(course, sampler=stricter), 2 * drawing, growth, left, 1)
+        factor = max(shortfall.factor, _STUCK * shortfall.misses_a_mode)
+        self._trials[course.sampler] = _Trial(drawing / course.thin, factor * drawing)
         for sampler in self._candidates(course.sampler, shortfall, found):
-            is_new = sampler != course.sampler
-            wanted = min(growth * drawing, _TRIAL * left) if is_new else growth * drawing
-            if crossing := self._crossing(sampler, found, wanted, left, is_new):
+            trial = self._trials.get(sampler)
+            wanted = growth * drawing if trial else min(growth * drawing, _TRIAL * left)
+            if crossing := self._crossing(sampler, found, wanted, left, trial and trial.each):
                 return crossing
         known = replace(course, exploration=found or course.exploration)
         if found is not None and len(found.modes) + len(found.slight) > 1:
@@ -154,13 +172,15 @@ class Escalation:
         found: Exploration | None,
         wanted: float,
         left: float,
-        is_new: bool,
+        measured: float | None,
     ) -> Course | None:
+        """`measured` is the work of these moves at a thinning of one, if they have run before."""
         chains, tune = self.chains, min(self.tune, _SHORT_WARMUP)
         cost = sampler.passes(chains.target, found) * chains.evaluation_cost(sampler, found)
-        each, left = cost * len(chains.rngs) * chains.draws, left - cost * len(chains.rngs) * tune
+        each = measured or cost * len(chains.rngs) * chains.draws
+        left -= each * tune / chains.draws
         thin = _affordable(max(wanted / each, self.least_thin), each, left)
-        if thin < 1 or (not is_new and thin * each < wanted / _GROWTH[1]):
+        if thin < 1 or (measured and thin * each < wanted / _GROWTH[1]):
             return None
         if found is not None:
             chains.starts = found.starts(chains.rngs)
@@ -174,9 +194,11 @@ class Escalation:
         if isinstance(last, TemperingSampler):
             if found is None:
                 return []
-            if not (isinstance(last, JumpSampler) and is_stuck and len(found.modes) > 1):
+            if not self.is_auto or (not target.family and not isinstance(last, JumpSampler)):
                 return [last]
-            return [TemperingSampler(FITTED) if target.family else TemperingSampler(), last]
+            ladder = TemperingSampler(FITTED) if target.family else TemperingSampler()
+            both = [ladder, JumpSampler()]  # one that has not run yet gets its trial first
+            return sorted(both, key=lambda own: self._trials.get(own, _Trial(0, 0)).needed)
         if not (self.is_auto and self.chains.explores):
             return []
         if found is not None and len(found.modes) + len(found.slight) > 1:

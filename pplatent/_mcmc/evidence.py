@@ -16,9 +16,10 @@ from pplatent._mcmc.finishing import Draft
 from pplatent._mcmc.sample import Lengths, run_chains
 from pplatent._mcmc.samplers.tempering import FITTED, PRIOR, TemperingSampler
 from pplatent._mcmc.shortfall import Shortfall, trips_needed
+from pplatent._model.capabilities import Sparse
 from pplatent._model.series import TimeSeries
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent._pymc.bridge import improper_priors
+from pplatent._pymc.bridge import improper_priors, unnormalised_priors
 from pplatent._pymc.forward import restrictions
 from pplatent._results import convergence
 from pplatent._results.stored import mode_record, stored_family, stored_parameters
@@ -26,7 +27,7 @@ from pplatent._targets.normaliser import log_normaliser
 from pplatent._targets.target import Target
 
 _WANTED_ERROR, _MOST_ERROR = 0.05, 0.25
-# The prior's ladder settles slowly, so it must exceed the fitted one's by this beyond their errors.
+# The prior's ladder settles slowly, so the two may differ by this beyond their errors.
 _ALLOWED_EXCESS = 0.5
 _DRAWS_FOR_THE_START = 200
 
@@ -44,9 +45,12 @@ class Evidence(NamedTuple):
 class _Sampler(TemperingSampler):
     def references(self, target: Target, found: Exploration | None) -> tuple[str, ...]:
         """The fitted one alone, where a family's search and symmetry account for every mode."""
-        if found is None or restrictions(target.model):  # the prior then has an unknown mass
+        has_unknown_mass = restrictions(target.model) or unnormalised_priors(target.model)
+        if found is None or has_unknown_mass:
             return (PRIOR,)
-        return (FITTED,) if target.family and found.has_every_copy else (FITTED, PRIOR)
+        is_searched = not (target.added_variables or Sparse.of(target.family).is_sparse)
+        is_covered = target.family and is_searched and found.has_every_copy
+        return (FITTED,) if is_covered else (FITTED, PRIOR)
 
 
 def log_evidence(
@@ -105,9 +109,9 @@ def _lacks(result: xr.DataTree) -> dict[str, float]:
     lacks = {f"the evidence's error (±{error:.2g})": min(error / _WANTED_ERROR, 30) ** 2}
     lacks |= trips_needed(result)
     if len(found) == 2:
-        excess = found[PRIOR][0] - value
+        excess = abs(found[PRIOR][0] - value)
         if excess > _ALLOWED_EXCESS + 4 * math.hypot(error, found[PRIOR][1]):
-            lacks[f"mass that only the prior's ladder finds ({excess:.1f} in the log)"] = 4.0
+            lacks[f"its two ladders to agree (they differ by {excess:.1f})"] = 4.0
     return lacks
 
 

@@ -25,9 +25,9 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.bridge import bridge
 from pplatent._numerics.callbacks import Function
-from pplatent._numerics.valleys import MOST_GROUPS, split_at_valleys
+from pplatent._numerics.valleys import MOST_GROUPS, halvings, split_at_valleys
 from pplatent._targets.folding import Folding
-from pplatent._targets.laplace import MOST_COORDINATES
+from pplatent._targets.laplace import MOST_COORDINATES, mean_curvature
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
@@ -36,6 +36,11 @@ _PILOT_WARMUP, _PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE = 200, 400, 3
 _LEAST_SHARE_FOR_A_PILOT, _LEAST_MASS = 1e-6, 1e-3
 # All pilots together may take these multiplications, or on a large table these passes.
 _WORK_FOR_PILOTS, _PASSES_FOR_PILOTS, _PASSES_IN_A_TRANSITION = 2e10, 3e4, 20
+_DRAWS_FOR_A_COVARIANCE, _HESSIANS = 2.1, 6
+# Chains that enter a mode this often know its mass better than a doubtful bridge does.
+_ENTRIES_TO_TRUST = 3
+# A mode of this many coordinates at most may get several Gaussians, for this gain in nats.
+_MOST_SUBDIVIDED, _MOST_PARTS, _LEAST_GAIN = 200, 10, 0.3
 _BLOCKS, _MOST_WEIGHED, _MOST_KEPT = 16, 500, 3000
 # A slight mode is proposed this often all the same, divided among them.
 _SHARE_SPREAD_EVENLY = 0.2
@@ -136,19 +141,30 @@ class Exploration:
 
     def record(self, chains: Sequence[Floats]) -> xr.Dataset:
         """The modes, with the share of the chains' draws (draw, P) that lies in each."""
-        some = np.concatenate([evenly_thinned(own, _MOST_WEIGHED) for own in chains])
-        modes, labels = self.modes + self.slight, self.mode_of(some)
-        return xr.Dataset(
-            {
-                "mode_log_density": ("mode", [mode.log_density for mode in modes]),
-                "mode_mass": ("mode", softmax([mode.log_mass for mode in modes])),
-                "mode_doubt": ("mode", [mode.doubt for mode in modes]),
-                "mode_visits": ("mode", np.bincount(labels, None, len(modes)) / len(labels)),
-            }
-        )
+        modes = self.modes + self.slight
+        labels = [self.mode_of(evenly_thinned(own, 2 * _MOST_WEIGHED)) for own in chains]
+        visits = np.bincount(np.concatenate(labels), None, len(modes)) / sum(map(len, labels))
+        entered = np.concatenate([own[1:][np.diff(own) != 0] for own in labels])
+        log_masses, doubts = np.array([(mode.log_mass, mode.doubt) for mode in modes]).T
+        trusted = (np.bincount(entered, None, len(modes)) >= _ENTRIES_TO_TRUST) & (doubts > 1)
+        usual = visits.argmax()
+        log_masses[trusted] = log_masses[usual] + np.log(visits[trusted] / visits[usual])
+        doubts[trusted] = 1.0
+        columns = {
+            "mode_log_density": np.array([mode.log_density for mode in modes]),
+            "mode_mass": softmax(log_masses),
+            "mode_doubt": doubts,
+            "mode_visits": visits,
+        }
+        order = np.argsort(-log_masses, kind="stable")
+        return xr.Dataset({name: ("mode", values[order]) for name, values in columns.items()})
 
 
-def affordable_pilots(target: Target) -> int:
+def can_afford_pilots(target: Target, search: ModeSearch) -> bool:
+    return target.family is None or _affordable_pilots(target) >= search.n_serious
+
+
+def _affordable_pilots(target: Target) -> int:
     length = _PILOT_WARMUP + max(_PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE * target.space.layout.size)
     work = length * _PASSES_IN_A_TRANSITION * target.evaluation_cost
     return min(
@@ -163,15 +179,20 @@ def explore(
     rng: Generator,
     chains: Sequence[Floats] = (),
     earlier: Exploration | None = None,
+    n_started_in: int = 0,
 ) -> Exploration:
-    """From any `chains` (draw, P), and an `earlier` exploration or a pilot in each mode found."""
+    """From any `chains` (draw, P), and an `earlier` exploration or a pilot in each mode found.
+
+    The chains stand in for pilots in the search's first `n_started_in` modes. Every serious rival
+    gets one, since the result's record of the modes will hold only those that were drawn from.
+    """
     sets, evaluations = list(chains), 0.0
     if earlier is not None:
         sets += [mode.draws for mode in earlier.modes]
     else:
-        most = max(affordable_pilots(target), not chains)
+        most = min(max(_affordable_pilots(target), search.n_serious, 1), MOST_GROUPS)
         arounds = search.around_each_rival(_LEAST_SHARE_FOR_A_PILOT)[:most]
-        for around in arounds[bool(chains) and len(arounds) == 1 :]:
+        for around in arounds[n_started_in:]:
             draws, cost = _pilot(target, around, rng)
             sets, evaluations = [*sets, draws], evaluations + cost
     points, origins = np.concatenate(sets), np.repeat(np.arange(len(sets)), list(map(len, sets)))
@@ -181,13 +202,15 @@ def explore(
         points = folding.fold(points)
     labels = split_at_valleys(points, origins)
     groups = [points[labels == label] for label in range(labels.max() + 1)]
+    if chains and points.shape[1] <= _MOST_SUBDIVIDED:
+        groups = _subdivided(target, groups)
     modes = sorted(_weighed(target, folding, groups, rng), key=lambda mode: -mode.log_mass)
     least = modes[0].log_mass + math.log(_LEAST_MASS)
     counts = [mode.log_mass + math.hypot(mode.doubt, modes[0].doubt) >= least for mode in modes]
     kept, slight = ([m for m, c in zip(modes, counts) if c == wanted] for wanted in (True, False))
     size, fits = points.shape[1], len(modes)
-    work = (evaluations + 3000 * fits) * target.evaluation_cost + fits * size**2 * (
-        10 * size + 2000
+    work = (evaluations + 2000 * fits) * target.evaluation_cost + fits * size**2 * (
+        10 * size + 1000
     )
     return Exploration(target, folding, kept, slight, work)
 
@@ -211,12 +234,42 @@ def _confined(target: Target, folding: Folding | None, gradient: bool) -> Functi
     return Function.bind(Confined.log_density, Confined(density, folding.log_indicator()))
 
 
+def _held_out(draws: Floats) -> np.ndarray:
+    """A quarter of them, in runs, since neighbours in a chain are alike."""
+    return np.arange(len(draws)) * _BLOCKS // len(draws) % 4 == 2
+
+
+def _subdivided(target: Target, groups: list[Floats]) -> list[Floats]:
+    """Halve each mode for as long as two Gaussians predict its held-out draws clearly better."""
+
+    def score(parts: list[Floats], unseen: Floats) -> float:
+        gaussians = [_fitted(target, part) for part in parts]
+        mixture = GaussianMixture.of(np.array([len(part) for part in parts]), gaussians)
+        return float(mixture.density(gradient=False).map(unseen, 0)[0].mean())
+
+    waiting, done = list(groups), list[Floats]()
+    while waiting:
+        draws = waiting.pop(0)
+        out, fewest = _held_out(draws), _DRAWS_FOR_A_COORDINATE * draws.shape[1] + 50
+        has_room = len(waiting) + len(done) + 1 < _MOST_PARTS and len(draws) > 3 * fewest
+        cuts = [
+            c for c in (halvings(draws) if has_room else ()) if min(c.sum(), (~c).sum()) > fewest
+        ]
+        scores = [score([draws[cut & ~out], draws[~cut & ~out]], draws[out]) for cut in cuts]
+        if cuts and max(scores) > score([draws[~out]], draws[out]) + _LEAST_GAIN:
+            cut = cuts[np.argmax(scores)]
+            waiting += [draws[cut], draws[~cut]]
+        else:
+            done.append(draws)
+    return done
+
+
 def _weighed(
     target: Target, folding: Folding | None, groups: list[Floats], rng: Generator
 ) -> list[_Mode]:
     """Each Gaussian is bridged to the posterior in its own cell, by draws that it never saw."""
     size, density = target.space.layout.size, _confined(target, folding, False)
-    held_out = [np.arange(len(draws)) * _BLOCKS // len(draws) % 4 == 2 for draws in groups]
+    held_out = list(map(_held_out, groups))
     gaussians = [_fitted(target, draws[~out]) for draws, out in zip(groups, held_out, strict=True)]
     cells, modes = GaussianMixture.of(np.ones(len(groups)), gaussians), []
     for m, (draws, out, gaussian) in enumerate(zip(groups, held_out, gaussians, strict=True)):
@@ -239,9 +292,13 @@ def _weighed(
 
 def _fitted(target: Target, draws: Floats) -> Moments:
     """The draws' own moments, as far as there are enough; the gradients supply the rest."""
-    sd = draws.std(axis=0)
-    gaussian = Moments(draws.mean(axis=0), np.diag(np.where(sd > 0, sd, 1e-6)))
-    if (density := target.space.scores()) is not None:
-        some = evenly_thinned(draws, 300 + 4 * len(sd))
-        gaussian = gaussian.matching(some, density.map(some, len(sd))[1])
-    return gaussian.towards(draws)
+    sd = np.where(draws.std(axis=0) > 0, draws.std(axis=0), 1e-6)
+    gaussian = Moments(draws.mean(axis=0), np.diag(sd))
+    if (density := target.space.scores()) is None:
+        return gaussian.towards(draws)
+    if len(draws) < _DRAWS_FOR_A_COVARIANCE * len(sd):
+        covariance = mean_curvature(density, evenly_thinned(draws, _HESSIANS), sd)
+        if covariance is not None:
+            return Moments(gaussian.mean, np.linalg.cholesky(covariance)).towards(draws)
+    some = evenly_thinned(draws, 300 + 4 * len(sd))
+    return gaussian.matching(some, density.map(some, len(sd))[1]).towards(draws)

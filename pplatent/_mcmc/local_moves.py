@@ -21,7 +21,8 @@ from pplatent._targets.target import Target
 _SWEEPS = 9
 # A trajectory's most steps, beside sweeps and alone.
 _STEPS = 6, 24
-_MOST_DENSE = 80
+# The most coordinates for a dense metric, without a mode's curvature to begin from and with it.
+_MOST_DENSE = 80, 200
 # Past this many coordinates, a trajectory adds too little to a full set of sweeps.
 _MOST_BESIDE_SWEEPS = 150
 
@@ -81,7 +82,7 @@ class LocalMoves:
     def first_metric(self) -> Moments:
         """From the curvature at the mode, or else from the gradient's size near the centre."""
         search, size = self._search, self._target.space.layout.size
-        dense = size <= _MOST_DENSE
+        dense = size <= _MOST_DENSE[search.laplace is not None]
         if search.laplace is not None:
             if dense:
                 return Moments(search.centre, np.linalg.cholesky(search.laplace.covariance))

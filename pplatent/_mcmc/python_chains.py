@@ -44,19 +44,24 @@ class PythonChains(Chains):
             step, every = Step(sampler, None, model, course.thin, None), 1
             run, options = Run(sampler.name, step.description, step.updates), {"step": step}
         starts = [space.to_values(start) for start in self.starts]
-        raw = pm.sample(
-            draws * every,
-            tune=(course.tune or 0) * course.warmup_thin,
-            chains=len(starts),
-            cores=self.cores,
-            random_seed=self.rngs[0],
-            progressbar=progress.is_enabled,
-            quiet=not progress.is_enabled,
-            initvals=[{name: start[name] for name in names} for start in starts],
-            compute_convergence_checks=False,
-            model=model,
-            **options,
-        )
+        try:
+            raw = pm.sample(
+                draws * every,
+                tune=(course.tune or 0) * course.warmup_thin,
+                chains=len(starts),
+                cores=self.cores,
+                random_seed=self.rngs[0],
+                progressbar=progress.is_enabled,
+                quiet=not progress.is_enabled,
+                initvals=[{name: start[name] for name in names} for start in starts],
+                compute_convergence_checks=False,
+                model=model,
+                **options,
+            )
+        except ValueError as error:
+            if "Not enough samples" in str(error):  # PyMC's answer to Ctrl-C in warm-up
+                raise KeyboardInterrupt("Interrupted during warm-up.") from error
+            raise
         run.sampler += ", through pm.sample"
         run.findings.append(note(_REMARK))
         for name, stat in raw["sample_stats"].data_vars.items():

@@ -23,7 +23,7 @@ from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
 
 # At an effort of 1: about 40 seconds of one core, or this much on a large table.
-_BUDGET, _PASSES, _FIRST_ROUNDS = 1.5e11, 6e4, 3
+_BUDGET, _PASSES, _FIRST_ROUNDS = 1.72e11, 6e4, 3
 # The default sampler's first round keeps to this share of it.
 FIRST_ROUNDS_WORK = _BUDGET / 8
 _COST_OF_JUDGING = 2500

@@ -21,6 +21,7 @@ from pplatent._mcmc.rounds import FIRST_ROUNDS_WORK, Rounds
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
 from pplatent._mcmc.samplers.nuts import Nuts
+from pplatent._mcmc.samplers.tempering import TemperingSampler
 from pplatent._mcmc.shortfall import Shortfall
 from pplatent._mcmc.stats import N_STATS
 from pplatent._model.capabilities import Degenerate
@@ -149,7 +150,8 @@ def run_chains(
             starts = search.starts(rngs, given)
             if not target.uses_family_density:  # only compiling it shows whether it needs Python
                 space.density(sampler.needs_gradient)
-            kind = PythonChains if space.needs_python else ThreadedChains
+            through_pymc = space.needs_python and not isinstance(sampler, TemperingSampler)
+            kind = PythonChains if through_pymc else ThreadedChains
             chains = kind(target, search, starts, rngs, draws, cores)
         escalation = Escalation(chains, is_auto, any(given), tune, thin)
         rounds = Rounds(chains, escalation, effort, finishing_rng, stopwatch, progressbar, judge)

@@ -42,6 +42,8 @@ class Sampler(ABC):
     needs_gradient: ClassVar[bool] = False
     # Whether its own plan crosses between modes, and so needs no jumps added.
     crosses_modes: ClassVar[bool] = False
+    # Whether it may use `proposal_adaptation`.
+    may_keep_to_one_copy: ClassVar[bool] = False
 
     @property
     def works_on_values(self) -> bool:
@@ -92,18 +94,19 @@ def _adaptation_of(
     return GaussianAdaptation(own, at_mode, None if at_mode else target.space.scores(), dense)
 
 
+def own_copy(target: Target, search: ModeSearch) -> Function | None:
+    """The log indicator of the family's own domain around the best mode, if it has one."""
+    mode = search.laplace if target.uses_family_density and search.symmetric else None
+    return Symmetric.of(target.family).fundamental_domain(mode.mean) if mode else None
+
+
 def proposal_adaptation(
     target: Target, names: tuple[str, ...], search: ModeSearch
 ) -> GaussianAdaptation:
     """For an independence proposal, which keeps to one symmetric copy if it has all variables."""
-    family, own = target.marginal, state(target, names, gradient=False)
-    is_whole = target.uses_family_density and len(own.indices) == target.space.layout.size
-    mode = search.laplace if is_whole and search.symmetric else None
-    if (
-        family
-        and mode
-        and (domain := Symmetric.of(family).fundamental_domain(mode.mean)) is not None
-    ):
+    own = state(target, names, gradient=False)
+    is_whole = len(own.indices) == target.space.layout.size
+    if is_whole and (domain := own_copy(target, search)) is not None:
         confined = Function.bind(Confined.log_density, Confined(own.density, domain))
         own = ChainState.of(confined, own.indices, len(own.indices))
     return _adaptation_of(own, target, search, is_dense(target, names))

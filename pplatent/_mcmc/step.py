@@ -71,7 +71,7 @@ def _plans(
     if sampler.crosses_modes:
         return [sampler.plan(target, names, searches[0])] * len(searches)
     is_whole, rng = len(names) == len(target.space.layout.shapes), np.random.default_rng(_SEED)
-    found = crossing.modes_to_jump_between(target, searches[0], rng) if is_whole else None
+    found = crossing.modes_to_jump_between(sampler, target, searches[0], rng) if is_whole else None
     return [crossing.with_jumps(sampler.plan(target, names, own), found) for own in searches]
 
 

@@ -86,6 +86,21 @@ def _best_cut(points: Floats, hints: Ints) -> np.ndarray | None:
     return values > place if depth > 1 else None
 
 
+def halvings(points: Floats) -> list[np.ndarray]:
+    """Ways to cut a chain's draws in two, valley or none: along its slowest direction, and along
+    the one in which it is least like a single bell.
+    """
+    if (standard := _standardised(points)) is None:
+        return []
+    white = _whitened(standard)
+    lag = max(len(white) // 500, 1)
+    lagged = white[lag:].T @ white[:-lag]
+    slowest = white @ np.linalg.eigh(lagged + lagged.T)[1][:, -1]
+    candidates = np.column_stack([standard, white])
+    flattest = candidates[:, _unimodality(candidates).argmin()]
+    return [_above_threshold(values) for values in (slowest, _refined(white, flattest))]
+
+
 def _standardised(points: Floats) -> Floats | None:
     """The coordinates that vary, if any does."""
     centred = points - points.mean(axis=0)
@@ -113,11 +128,15 @@ def _unimodality(standard: Floats) -> Floats:
     return np.square(squares).mean(axis=0) - np.square((squares * standard).mean(axis=0))
 
 
+def _above_threshold(values: Floats) -> np.ndarray:
+    """The cut of centred values with the most variance between its sides (Otsu, 1979)."""
+    ordered, sizes = np.sort(values), np.arange(1, len(values))
+    between = np.square(ordered.cumsum()[:-1]) / (sizes * sizes[::-1])
+    return values > ordered[between.argmax()]
+
+
 def _refined(white: Floats, values: Floats) -> Floats:
-    """Alternate the best threshold in two (Otsu, 1979) with the discriminant of its two sides."""
-    sizes = np.arange(1, len(values))
+    """Alternate that cut with the discriminant of its two sides."""
     for _ in range(3):
-        order = np.argsort(values)
-        between = np.square(values[order].cumsum()[:-1]) / (sizes * sizes[::-1])
-        values = white @ white[order[: between.argmax() + 1]].mean(axis=0)
+        values = white @ white[~_above_threshold(values)].mean(axis=0)
     return values

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import (
     Continuous,
@@ -82,7 +83,22 @@ def without_initvals(model: pm.Model) -> Iterator[None]:
 
 
 def improper_priors(model: pm.Model) -> list[str]:
-    return [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, (pm.Flat, pm.HalfFlat))]
+    """Those with a flat part too, such as the start of a random walk."""
+    return _priors_with(model, (pm.Flat, pm.HalfFlat, pm.ICAR))
+
+
+def unnormalised_priors(model: pm.Model) -> list[str]:
+    """Those whose logp may leave a constant out."""
+    return _priors_with(model, (pm.CAR, CustomDistRV, CustomSymbolicDistRV))
+
+
+def _priors_with(model: pm.Model, kinds: tuple[Any, ...]) -> list[str]:
+    def has_one(rv: Tensor) -> bool:
+        others = [other for other in model.basic_RVs if other is not rv]
+        parts = (part for part in ancestors([rv], others) if part not in others)
+        return any(part.owner and isinstance(part.owner.op, kinds) for part in parts)
+
+    return [rv.name for rv in model.free_RVs if has_one(rv)]
 
 
 def is_random(variable: Any) -> bool:

@@ -36,7 +36,8 @@ def run_of_each_chain(result: xr.DataTree, posterior: xr.Dataset) -> Ints:
     chains = posterior.get_index("chain")
     if not chains.is_unique:
         return np.cumsum(chains == chains[0]) - 1
-    copied = (group for group in result.children.values() if "draw" not in group.coords)
+    by_chain = {"draw", "reference"}  # groups with either have chains of their own
+    copied = (group for group in result.children.values() if by_chain.isdisjoint(group.coords))
     count = max((group.sizes.get("chain", 1) for group in copied), default=1)
     return np.arange(len(chains)) * count // len(chains)
 

@@ -78,6 +78,21 @@ def laplace(density: Function, position: Floats) -> Laplace | None:
     return None
 
 
+def mean_curvature(density: Function, points: Floats, scales: Floats) -> Floats | None:
+    """A covariance from the Hessian's mean over some points (n, P); None if that is not finite."""
+    gradients = density.map(points, len(scales))[1]
+    each = zip(points, gradients, strict=True)
+    with np.errstate(all="ignore"):
+        hessian = np.mean([_curvature(density, *own, 1e-4 * scales)[0] for own in each], axis=0)
+    if not np.isfinite(hessian).all():
+        return None
+    values, vectors = scipy.linalg.eigh(hessian * np.outer(scales, scales))
+    # No direction is taken to be much wider than all the scales together.
+    roots = scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 0.1))
+    covariance: Floats = roots @ roots.T
+    return covariance
+
+
 def _curvature(
     density: Function, position: Floats, gradient: Floats, steps: Floats
 ) -> tuple[Floats, Floats]:

@@ -21,6 +21,7 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition, move
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.valleys import MOST_GROUPS
 from pplatent._optimise.search import Search
 from pplatent._progress import Progress
 from pplatent._targets.laplace import Laplace, laplace
@@ -38,7 +39,7 @@ _DISTANCES, _POINTS_AT_A_DISTANCE, _WORK_AT_A_DISTANCE = (1, 2, 3, 5, 10, 30), 4
 _LEAST_EXCESS = 1.0
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
-_LEAST_MODE_MASS = 0.005
+_LEAST_MODE_MASS, _MOST_LAPLACE_ERROR = 0.005, 8.0
 _TRIES_TO_START = 10
 
 
@@ -88,8 +89,10 @@ class ModeSearch:
             self.modes = self._weigh([] if sparse else self._climb(starts, rng, progress))
             # Whether the last starts found no new mode with some mass; or did find one of any mass.
             self.has_all_modes, self.is_rugged = True, False
-            if target.family is None:
+            if target.family is None or (self.modes and target.added_variables):
                 self._search_on(rng, progress)
+                self.is_rugged |= self.n_serious > MOST_GROUPS
+                self.has_all_modes &= self.n_serious <= MOST_GROUPS
         if (family := target.marginal) and self._found_a_spike(family):
             self.modes = self._weigh([])
             plain = next(family.objective(Goal.UNCONSTRAINED).starts(rng))
@@ -100,7 +103,8 @@ class ModeSearch:
     def _opposite_pairs(self, rng: Generator) -> list[Floats]:
         """Starts on both sides of the centre in every coordinate."""
         reaches = _REACHES if self._space.has_gradient else _REACHES[:1]
-        starts = [self._jitter(rng, reach) for reach in reaches]
+        offsets = ((self._jitter(rng, reach) - self.centre) * self._searched for reach in reaches)
+        starts = [self.centre + offset for offset in offsets]
         return starts + [2 * self.centre - start for start in starts]
 
     def _unexplained(self, rng: Generator) -> list[Floats]:
@@ -112,7 +116,7 @@ class ModeSearch:
         cost = self._target.evaluation_cost + 50 * size + len(known) * size**2
         count, starts = min(int(_WORK_AT_A_DISTANCE / cost), _POINTS_AT_A_DISTANCE), []
         for distance in _DISTANCES if known and count > _TRIES_TO_START else ():
-            points = self.centre + distance * rng.standard_normal((count, size))
+            points = self.centre + distance * self._searched * rng.standard_normal((count, size))
             logps = self._space.log_density(points)
             excess = logps - np.max([gaussian.log_density_at(points) for gaussian in known], axis=0)
             if excess.max() > _LEAST_EXCESS:
@@ -122,7 +126,7 @@ class ModeSearch:
 
     def _search_on(self, rng: Generator, progress: Progress) -> None:
         """Look for further modes, and go on for as long as there are new ones."""
-        starts = self._unexplained(rng)
+        starts = self._unexplained(rng) + (self._opposite_pairs(rng) if self._target.family else [])
         for number in range(1 + _FURTHER_ROUNDS):
             found, rivals = len(self.modes), self._count(_LEAST_MODE_MASS)
             if starts:
@@ -140,7 +144,18 @@ class ModeSearch:
 
     @property
     def has_rival(self) -> bool:
-        return self._count(_LEAST_MODE_MASS) > 1
+        return self.n_serious > 1
+
+    @property
+    def may_have_rival(self) -> bool:
+        """Laplace's estimate can be out by nats where there are few rows for each parameter."""
+        family = self._target.family
+        sparsity = min(len(self.centre) / family.table.total_weight, 1) if family else 0
+        return self._count(_LEAST_MODE_MASS * math.exp(-_MOST_LAPLACE_ERROR * sparsity)) > 1
+
+    @property
+    def n_serious(self) -> int:
+        return self._count(_LEAST_MODE_MASS)
 
     @property
     def has_rings(self) -> bool:
@@ -261,11 +276,14 @@ class ModeSearch:
     def _same(self, position: Floats, log_density: float, mode: Mode) -> bool:
         if abs(log_density - mode.log_density) > 0.1:
             return False
+        gap, angles = position - mode.position, self.angles
         if self._gets_aligned:
             signatures = self._target.signature(position), self._target.signature(mode.position)
-            return bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
+            is_alike = bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
+            if not (is_alike and self._target.added_variables):
+                return is_alike
+            gap *= self._searched
         # Between two copies of one mode there is no valley.
-        gap, angles = position - mode.position, self.angles
         gap[angles] = np.angle(np.exp(1j * gap[angles]))
         middle = mode.density(mode.position + gap / 2, np.empty_like(position))
         return bool(middle > min(log_density, mode.log_density) - 0.05)
@@ -301,6 +319,14 @@ class ModeSearch:
     def _continuous(self) -> Floats:
         mask = np.ones(self._space.layout.size)
         mask[self._space.layout.indices(self._space.discrete)] = 0
+        return mask
+
+    @cached_property
+    def _searched(self) -> Floats:
+        """A mask of the coordinates that no family's own search has covered."""
+        mask, target = np.zeros(self._space.layout.size), self._target
+        names = target.added_variables if target.family else self._space.layout.shapes
+        mask[self._space.layout.indices(names)] = 1
         return mask
 
     def _jitter(self, rng: Generator, reach: float, centre: Floats | None = None) -> Floats:

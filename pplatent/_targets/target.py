@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._data.digest import AbsentRows
+from pplatent._data.table import COMPONENT
 from pplatent._model.capabilities import Estimated, Sweeping, SweepTraits
 from pplatent._model.family import Dims, Draws, Family
 from pplatent._model.marginal import MarginalFamily
@@ -84,6 +85,13 @@ class Target:
     def marginal(self) -> MarginalFamily | None:
         """The family, if it has kernels of its own."""
         return self.family if isinstance(self.family, MarginalFamily) else None
+
+    @cached_property
+    def added_variables(self) -> list[str]:
+        """The free variables that a user added to a factory's model, but for any by component."""
+        added = self.reading.added if self.reading else ()
+        own = (rv.name for rv in self.model.free_RVs if rv.name in added)
+        return [name for name in own if not {COMPONENT, "state"} & set(self.dims.get(name, ()))]
 
     @cached_property
     def sweep_traits(self) -> SweepTraits:

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor import wrap_py
 from scipy import special, stats
 
 import pplatent as ppl
@@ -52,6 +54,33 @@ def test_an_ordered_prior_is_normalised():
     assert_close(ppl.evidence(model, **QUIET), stats.norm(0, 2.09**0.5).logpdf(2))
 
 
+def test_a_prior_whose_logp_lacks_its_constant():
+    with pm.Model() as model:
+        pm.Normal("y", pm.CustomDist("x", logp=lambda value: -0.5 * value**2), observed=0.0)
+    assert_close(ppl.evidence(model, **QUIET), stats.norm(0, 2**0.5).logpdf(0))
+
+
+def test_modes_in_a_variable_added_to_a_factorys_model():
+    rows, grid = np.random.default_rng(0).normal(size=10), np.linspace(-4, 4, 8001)
+    plain = ppl.evidence(ppl.gaussian_mixture(rows, 1), **QUIET)
+    with ppl.gaussian_mixture(rows, 1) as model:
+        pm.Normal("square", pm.Normal("root", 0.3, 2) ** 2, 0.3, observed=4.0)
+    added = np.trapezoid(stats.norm(0.3, 2).pdf(grid) * stats.norm(grid**2, 0.3).pdf(4), grid)
+    assert_close(ppl.evidence(model, **QUIET), plain.value + np.log(added), plain.standard_error)
+    assert 0.5 < (ppl.sample(model, **QUIET)["posterior"]["root"] > 0).mean() < 0.65
+
+
+def test_a_model_that_needs_python():
+    @wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])
+    def double(value):
+        return np.asarray(2 * value)
+
+    with pm.Model() as model:
+        pm.Normal("y", double(pm.Normal("x")), observed=1.0)
+    found = log_evidence(model, draws=200, tune=100, chains=2, **QUIET)
+    assert abs(found.value - stats.norm(0, 5**0.5).logpdf(1)) < 4 * found.error < 0.2
+
+
 def test_the_standard_errors_cover():
     model = PLANE.model()
     runs = [
@@ -89,4 +118,8 @@ def test_an_improper_prior_is_refused():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mean"), observed=1.0)
     with pytest.raises(ValueError, match="'mean' is improper"):
+        ppl.evidence(model)
+    with pm.Model() as model:
+        pm.GaussianRandomWalk("walk", init_dist=pm.Flat.dist(), steps=3)
+    with pytest.raises(ValueError, match="'walk' is improper"):
         ppl.evidence(model)

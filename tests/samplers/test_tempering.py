@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pplatent as ppl
+from pplatent._mcmc import exploration
 from pplatent._mcmc.gaussian_mixture import GaussianMixture
 from pplatent._mcmc.hamiltonian import Hamiltonian
 from pplatent._mcmc.jump import Jump
@@ -17,6 +18,7 @@ from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import N_STATS
 from pplatent._numerics.wrapped import in_python
+from pplatent._results.joined import run_of_each_chain
 from tests.harness.running import QUIET, pymc_sample, reopened, sample
 from tests.samplers.wells import PLANE, UNEQUAL
 
@@ -50,6 +52,11 @@ def test_wells_of_unequal_width_in_ten_dimensions(unequal, method):
     assert ppl.diagnose(result).ok and (table["mass_error"] < 0.02).all()
 
 
+def test_no_rival_is_left_out_to_save_work(unequal, monkeypatch):
+    monkeypatch.setattr(exploration, "_affordable_pilots", lambda target: 1)
+    assert_exact(ppl.sample(unequal, **QUIET), UNEQUAL)
+
+
 def test_the_priors_ladder_is_exact(plane):
     assert_exact(sample(plane, ppl.Tempering(reference="prior"), draws=4000, thin=3), PLANE)
 
@@ -67,6 +74,11 @@ def test_round_trips_and_the_barrier_are_reported_and_saved(plane, tmp_path):
     ideal = 1000 / (2 + 2 * prior["barrier"])
     assert ((ideal / 10 < prior["round_trips"]) & (prior["round_trips"] < ideal)).all()
     assert sum("round trips" in note for note in ppl.diagnose(result).notes) == 2
+
+
+def test_a_tempered_result_is_not_taken_for_joined_runs(plane):
+    result = sample(plane, "tempering", draws=20)
+    assert not run_of_each_chain(result, result["posterior"].to_dataset()).any()
 
 
 def test_tied_switches_that_no_single_flip_can_cross():

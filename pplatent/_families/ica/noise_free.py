@@ -138,6 +138,11 @@ class NoiseFreeICAFamily(ICAFamily):
     def pass_cost(self) -> float:
         return float(len(self.table.values) * self.count * (2 * self.size + 40) + 4 * self.size**3)
 
+    @property
+    def evaluation_cost(self) -> float:
+        by_row = self.count * (self.size + 5)
+        return float(len(self.table.values) * by_row + 9 * self.size**3 + 100 * self.n_parameters)
+
     def objective(self, goal: Goal) -> Objective:
         objective = super().objective(goal)
         return replace(objective, is_sound=lambda top: not self._is_too_wide(top, _COLLAPSED))

@@ -135,6 +135,7 @@ class Independence(WithSliceWarmup):
 @dataclass(frozen=True)
 class MetropolisSampler(Sampler):
     name = "metropolis"
+    may_keep_to_one_copy = True
     proposal: Any = "random_walk"
     proposal_logp: Any = None
     target_accept: float | None = None

@@ -67,6 +67,7 @@ class Resampling(WithSliceWarmup):
 @dataclass(frozen=True)
 class SIRSampler(Sampler):
     name = "sir"
+    may_keep_to_one_copy = True
     n_candidates: int | None = None
     proposal: Any = None
 

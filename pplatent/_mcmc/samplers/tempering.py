@@ -14,7 +14,7 @@ import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import Seed, one_of, quoted
-from pplatent._findings import note
+from pplatent._findings import note, problem
 from pplatent._mcmc.adaptation import GaussianAdaptation, Slice
 from pplatent._mcmc.exploration import Exploration, can_explore, explore
 from pplatent._mcmc.gaussian_mixture import GaussianMixture
@@ -36,7 +36,7 @@ from pplatent._targets.target import Target
 
 FITTED: Final = "fitted"
 PRIOR: Final = "prior"
-_STEPS_ON_A_RUNG = 8
+_STEPS_ON_A_RUNG, _EVALUATIONS_IN_A_SLICE = 8, 6
 _FIRST_BETAS = np.array([0, *np.geomspace(1e-5, 1, 12)])
 _JUMPS = 2
 
@@ -77,6 +77,8 @@ class TemperingSampler(Sampler):
             PRIOR: 2 * target.space.layout.size**0.5,
         }
         rungs = 2 * sum(barriers[name] for name in self.references(target, found))
+        if target.space.discrete or not target.space.has_gradient:
+            return (1 + rungs) * _EVALUATIONS_IN_A_SLICE * target.space.layout.size
         return local_passes(target) + _JUMPS + _STEPS_ON_A_RUNG * rungs
 
     def overhead(self, target: Target, found: Exploration | None) -> float:
@@ -85,7 +87,7 @@ class TemperingSampler(Sampler):
         if references := self.references(target, found):
             return 1.3 + size**2 * (0.5 + n_modes * (FITTED in references)) / target.evaluation_cost
         if has_sweeps(target):
-            return 1.1 + size**2 * n_modes / (8 * target.evaluation_cost)
+            return 1.1 + size**2 * n_modes / (24 * target.evaluation_cost)
         return 1.5 + size**2 * (0.5 + n_modes / 8) / target.evaluation_cost
 
     def across(self, target: Target, search: ModeSearch, found: Exploration | None) -> Plan:
@@ -117,12 +119,15 @@ class TemperingSampler(Sampler):
         origins: dict[str, str] = {FITTED: "a fitted reference", PRIOR: "the prior"}
         parts = ["Gibbs"] * bool(local.sweeps) + ["Hamiltonian moves"] * local.uses_trajectories
         parts += ["split and merge moves"] * can_split_and_merge(target)
-        parts += [f"jumps between {n_modes} modes"] * (n_modes > 1)
+        parts += [f"jumps between {n_modes} regions"] * (n_modes > 1)
         parts += [f"tempering from {' and '.join(origins[name] for name in used)}"] * bool(used)
         notes = [
             note(f"Tempering could not start from {origins[name]}, because {reason}.")
             for name, reason in obstacles.items()
         ]
+        if search.is_rugged and PRIOR not in used:
+            text = "The search kept finding modes. Only tempering from a proper prior could tell"
+            notes.append(problem(f"{text} whether the draws miss any."))
         return Plan(make, ", ".join(parts), local.updates, notes)
 
     def _obstacles(self, target: Target, found: Exploration | None) -> dict[str, str]:
