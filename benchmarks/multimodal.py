@@ -25,7 +25,7 @@ from tests.families.mixture.enumerated import THREE_CLUMPS
 from tests.samplers.wells import UNEQUAL, Wells
 
 TOLERANCE, SEEDS = 0.05, (1, 2, 3)
-PARTICLES, CHAINS = (250, 500, 1000, 2000, 4000, 8000, 16000), (16, 64, 256)
+PARTICLES, CHAINS = (250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000), (16, 64, 256)
 
 
 class Case(NamedTuple):

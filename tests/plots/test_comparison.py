@@ -28,7 +28,9 @@ def _compared():
         "nuts": "nuts",
     }
     with pytest.warns(ppl.DiagnosticWarning):
-        found = ppl.compare_samplers(model, methods, 500, 300, random_seed=0, progressbar=False)
+        found = ppl.compare_samplers(
+            model, methods, 500, 300, thin=1, random_seed=0, progressbar=False
+        )
     return found.loc[list(methods)]
 
 
