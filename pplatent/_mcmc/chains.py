@@ -34,7 +34,8 @@ _MOST_DENSE = 300
 class Course:
     """What one round runs. With `tune` None, the last round's moves go on as they are tuned.
 
-    One that `extends` the last keeps every other draw of that, and makes only the other half.
+    One that `extends` the last keeps every other draw of that, and makes only the other half. If
+    warm-up shows that the draws would take over `most_evaluations`, they are thinned less.
     """
 
     sampler: Sampler | Nuts
@@ -43,6 +44,7 @@ class Course:
     warmup_thin: int = 1
     exploration: Exploration | None = None
     extends: bool = False
+    most_evaluations: float | None = None
 
 
 @dataclass
@@ -65,8 +67,9 @@ class Chains(ABC):
         earlier = self._earlier if course.extends else None
         count = self.draws - (earlier[0].shape[1] if earlier else 0)
         positions, run, warmup = self._run(course, count, progress)
+        run.thin = run.thin or course.thin
         size, counts = self.target.space.layout.size, run.stats.get("n_evaluations", 0)
-        drawing = total = int(np.maximum(counts, np.full_like(run.stats["lp"], course.thin)).sum())
+        drawing = total = int(np.maximum(counts, np.full_like(run.stats["lp"], run.thin)).sum())
         if warmup is None:
             warmup = drawing * (course.tune or 0) * course.warmup_thin / (count * course.thin)
         if earlier is not None:
@@ -159,6 +162,12 @@ class ThreadedChains(Chains):
         if plan.pool_warmup is not None and course.tune is not None:
             warm_up(ours, length, cores, progress)
             plan.pool_warmup(moves)
+        if course.most_evaluations and tune:
+            warm_up(ours, length, cores, progress)
+            each = sum(runner.warmup_evaluations for runner in ours) * draws / tune
+            run.thin = int(np.clip(course.most_evaluations / (each + 1), 1, course.thin))
+            for chain in self._chains:
+                chain.thin = run.thin
         positions, run.stats = drive(ours, positions, length, cores, progress)
         run.settings, run.tempering = [move.settings for move in moves], traffic(moves)
         return positions, run, sum(runner.warmup_evaluations for runner in ours)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from numpy.random import Generator
 
@@ -29,13 +28,8 @@ _SHORT_WARMUP = 300
 _GROWTH, _SAFETY = (2, 8), 1.5
 # The share of the work left that new moves get at their first try.
 _TRIAL = 0.25
-
-
-class _Trial(NamedTuple):
-    """The work of a sampler's last round at a thinning of one, and the work that it would need."""
-
-    each: float
-    needed: float
+# Past this, a ladder from the fitted reference costs more than it gains.
+_MOST_BARRIER = 7.0
 
 
 @dataclass
@@ -48,7 +42,7 @@ class Escalation:
     tune: int
     least_thin: int
     _n_started_in: int = 1
-    _trials: dict[Sampler | Nuts, _Trial] = field(default_factory=dict)
+    _measured: dict[Sampler | Nuts, float] = field(default_factory=dict)
 
     def first(self, sampler: Sampler | Nuts, goes_on: bool, rng: Generator) -> Course:
         chains, target, search = self.chains, self.chains.target, self.chains.search
@@ -129,12 +123,11 @@ class Escalation:
         if stricter := self._stricter(course, shortfall):  # whose smaller steps cost twice as much
             growth = 1.0 if shortfall.factor <= 1 else min(growth, 3.0)
             return self._longer(replace(course, sampler=stricter), 2 * drawing, growth, left, 1)
-        factor = max(shortfall.factor, _STUCK * shortfall.misses_a_mode)
-        self._trials[course.sampler] = _Trial(drawing / course.thin, factor * drawing)
+        self._measured[course.sampler] = drawing / course.thin
         for sampler in self._candidates(course.sampler, shortfall, found):
-            trial = self._trials.get(sampler)
-            wanted = growth * drawing if trial else min(growth * drawing, _TRIAL * left)
-            if crossing := self._crossing(sampler, found, wanted, left, trial and trial.each):
+            measured = self._measured.get(sampler)
+            wanted = growth * drawing if measured else min(growth * drawing, _TRIAL * left)
+            if crossing := self._crossing(sampler, found, wanted, left, measured):
                 return crossing
         known = replace(course, exploration=found or course.exploration)
         if found is not None and len(found.modes) + len(found.slight) > 1:
@@ -184,7 +177,8 @@ class Escalation:
             return None
         if found is not None:
             chains.starts = found.starts(chains.rngs)
-        return Course(sampler, thin, tune, exploration=found)
+        most = min(left, 2 * thin * each) / chains.evaluation_cost(sampler, found)
+        return Course(sampler, thin, tune, exploration=found, most_evaluations=most)
 
     def _candidates(
         self, last: Sampler | Nuts, shortfall: Shortfall, found: Exploration | None
@@ -197,8 +191,7 @@ class Escalation:
             if not self.is_auto or (not target.family and not isinstance(last, JumpSampler)):
                 return [last]
             ladder = TemperingSampler(FITTED) if target.family else TemperingSampler()
-            both = [ladder, JumpSampler()]  # one that has not run yet gets its trial first
-            return sorted(both, key=lambda own: self._trials.get(own, _Trial(0, 0)).needed)
+            return [ladder, JumpSampler()] if found.barrier < _MOST_BARRIER else [JumpSampler()]
         if not (self.is_auto and self.chains.explores):
             return []
         if found is not None and len(found.modes) + len(found.slight) > 1:

@@ -191,7 +191,8 @@ def explore(
         sets += [mode.draws for mode in earlier.modes]
     else:
         most = min(max(_affordable_pilots(target), search.n_serious, 1), MOST_GROUPS)
-        arounds = search.around_each_rival(_LEAST_SHARE_FOR_A_PILOT)[:most]
+        least = min(_LEAST_SHARE_FOR_A_PILOT, search.least_credible_share)
+        arounds = search.around_each_rival(least)[:most]
         for around in arounds[n_started_in:]:
             draws, cost = _pilot(target, around, rng)
             sets, evaluations = [*sets, draws], evaluations + cost

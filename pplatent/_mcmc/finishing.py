@@ -41,6 +41,7 @@ class Run:
     settings: list[dict[str, float]] = field(default_factory=list)
     modes: xr.Dataset | None = None
     tempering: xr.Dataset | None = None
+    thin: int = 0
     evaluations: tuple[int, int] = 0, 0
 
 

@@ -7,7 +7,7 @@ in multiplications and never in seconds, so a seed always gives the same draws.
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ class Rounds:
             is_complete = chains.is_complete(positions)
             kept = self.escalation.to_explore(course, positions) if self.effort else []
             draft = drafted(chains.target, chains.search, positions, run, self.rng)
-        total, drawing = run.evaluations
+        (total, drawing), course = run.evaluations, replace(course, thin=run.thin)
         self._history.append({"sampler": run.sampler, "thin": course.thin, "evaluations": total})
         return _Round(course, draft, kept, is_complete, total, drawing)
 

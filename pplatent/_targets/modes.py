@@ -39,7 +39,7 @@ _DISTANCES, _POINTS_AT_A_DISTANCE, _WORK_AT_A_DISTANCE = (1, 2, 3, 5, 10, 30), 4
 _LEAST_EXCESS = 1.0
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
-_LEAST_MODE_MASS, _MOST_LAPLACE_ERROR = 0.005, 8.0
+_LEAST_MODE_MASS, _LAPLACE_ERROR_IN_A_COORDINATE = 0.005, 0.3
 _TRIES_TO_START = 10
 
 
@@ -147,11 +147,15 @@ class ModeSearch:
         return self.n_serious > 1
 
     @property
+    def least_credible_share(self) -> float:
+        """That of a mode which may yet be a rival. Laplace's method errs where rows are few."""
+        family, size = self._target.family, len(self.centre)
+        sparsity = min(size / family.table.total_weight, 1) if family else 0
+        return _LEAST_MODE_MASS * math.exp(-_LAPLACE_ERROR_IN_A_COORDINATE * size * sparsity)
+
+    @property
     def may_have_rival(self) -> bool:
-        """Laplace's estimate can be out by nats where there are few rows for each parameter."""
-        family = self._target.family
-        sparsity = min(len(self.centre) / family.table.total_weight, 1) if family else 0
-        return self._count(_LEAST_MODE_MASS * math.exp(-_MOST_LAPLACE_ERROR * sparsity)) > 1
+        return self._count(self.least_credible_share) > 1
 
     @property
     def n_serious(self) -> int:

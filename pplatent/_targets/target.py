@@ -120,7 +120,8 @@ class Target:
         space, own = self.space, self.marginal.evaluation_cost if self.marginal else 0.0
         if not isinstance(space, ModelSpace):
             return own + _OVERHEAD
-        return own + _OVERHEAD + space.graph_cost + PYTHON_COST * space.needs_python
+        overhead = _OVERHEAD * (4 if own else 1)  # joining the two densities takes its time
+        return own + overhead + space.graph_cost + PYTHON_COST * space.needs_python
 
     def _family_space(self, mode: Floats | None) -> FamilySpace:
         assert self.marginal is not None

@@ -193,8 +193,8 @@ class GaussianEmission(Emission):
         size, count = len(self.columns), self.count
         by_row = count * (10 + (size**2 / 4 if self.shape.dense else size))
         by_row += (150 + 30 * count) * self.has_latents
-        algebra = 12 * size**3 * self.shape.blocks[0] * self.shape.dense
-        return n_rows * by_row + algebra + 150 * self.layout.size
+        algebra = 7 * size**3 * self.shape.blocks[0] * self.shape.dense
+        return n_rows * by_row + algebra + 120 * self.layout.size
 
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         own, floor = self.layout.split(values), np.zeros(self.shape.n_features)
