@@ -164,8 +164,8 @@ class ThreadedChains(Chains):
             plan.pool_warmup(moves)
         if course.most_evaluations and tune:
             warm_up(ours, length, cores, progress)
-            each = sum(runner.warmup_evaluations for runner in ours) * draws / tune
-            run.thin = int(np.clip(course.most_evaluations / (each + 1), 1, course.thin))
+            unthinned = sum(runner.warmup_evaluations for runner in ours) * draws / tune
+            run.thin = int(np.clip(course.most_evaluations / (unthinned + 1), 1, course.thin))
             for chain in self._chains:
                 chain.thin = run.thin
         positions, run.stats = drive(ours, positions, length, cores, progress)

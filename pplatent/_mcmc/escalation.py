@@ -94,8 +94,12 @@ class Escalation:
         if not (draws and is_doubtful) or self._stricter(course, shortfall):
             return None
         covered = 0 if self.own_starts else self._n_started_in
-        chains = self.chains
-        return explore(chains.target, chains.search, rng, draws, course.exploration, covered)
+        target, search, is_nuts = (
+            self.chains.target,
+            self.chains.search,
+            isinstance(course.sampler, Nuts),
+        )
+        return explore(target, search, rng, draws, course.exploration, covered, not is_nuts)
 
     def can_mend(self, course: Course, shortfall: Shortfall) -> bool:
         """Whether another sampler might do what a longer run would not."""
@@ -194,7 +198,9 @@ class Escalation:
             return [ladder, JumpSampler()] if found.barrier < _MOST_BARRIER else [JumpSampler()]
         if not (self.is_auto and self.chains.explores):
             return []
-        if found is not None and len(found.modes) + len(found.slight) > 1:
+        # NUTS gives way only to separate modes, since no other move would show its divergences.
+        slight = 0 if found is None or isinstance(last, Nuts) else len(found.slight)
+        if found is not None and len(found.modes) + slight > 1:
             # A model of no family, whose chains met modes that the search had not, may have more.
             return [JumpSampler()] if target.family else [TemperingSampler(), JumpSampler()]
         if can_split_and_merge(target) and (is_stuck or shortfall.factor > _SUSPICIOUS):

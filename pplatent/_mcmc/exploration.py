@@ -180,11 +180,13 @@ def explore(
     chains: Sequence[Floats] = (),
     earlier: Exploration | None = None,
     n_started_in: int = 0,
+    subdivides: bool = False,
 ) -> Exploration:
     """From any `chains` (draw, P), and an `earlier` exploration or a pilot in each mode found.
 
     The chains stand in for pilots in the search's first `n_started_in` modes. Every serious rival
     gets one, since the result's record of the modes will hold only those that were drawn from.
+    If it `subdivides`, a mode that one Gaussian fits poorly is taken as several.
     """
     sets, evaluations = list(chains), 0.0
     if earlier is not None:
@@ -203,7 +205,7 @@ def explore(
         points = folding.fold(points)
     labels = split_at_valleys(points, origins)
     groups = [points[labels == label] for label in range(labels.max() + 1)]
-    if chains and points.shape[1] <= _MOST_SUBDIVIDED:
+    if subdivides and points.shape[1] <= _MOST_SUBDIVIDED:
         groups = _subdivided(target, groups)
     modes = sorted(_weighed(target, folding, groups, rng), key=lambda mode: -mode.log_mass)
     least = modes[0].log_mass + math.log(_LEAST_MASS)
