@@ -94,11 +94,8 @@ class Escalation:
         if not (draws and is_doubtful) or self._stricter(course, shortfall):
             return None
         covered = 0 if self.own_starts else self._n_started_in
-        target, search, is_nuts = (
-            self.chains.target,
-            self.chains.search,
-            isinstance(course.sampler, Nuts),
-        )
+        target, search = self.chains.target, self.chains.search
+        is_nuts = isinstance(course.sampler, Nuts)
         return explore(target, search, rng, draws, course.exploration, covered, not is_nuts)
 
     def can_mend(self, course: Course, shortfall: Shortfall) -> bool:
@@ -124,9 +121,9 @@ class Escalation:
     ) -> Course | None:
         """The next course, if the work `left` allows one. The last one's draws took `drawing`."""
         growth = min(max(_SAFETY * shortfall.factor, _GROWTH[0]), _GROWTH[1])
-        if stricter := self._stricter(course, shortfall):  # whose smaller steps cost twice as much
+        if stricter := self._stricter(course, shortfall):  # whose smaller steps cost more
             growth = 1.0 if shortfall.factor <= 1 else min(growth, 3.0)
-            return self._longer(replace(course, sampler=stricter), 2 * drawing, growth, left, 1)
+            return self._longer(replace(course, sampler=stricter), 3 * drawing, growth, left, 1)
         self._measured[course.sampler] = drawing / course.thin
         for sampler in self._candidates(course.sampler, shortfall, found):
             measured = self._measured.get(sampler)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._mcmc.chains import Chains, Course
+from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Run
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
@@ -22,6 +23,8 @@ from pplatent._targets.starts import with_values
 from pplatent._targets.target import Target
 
 _DISPERSION = 2.0
+# The multiplications that take as long as Dask does to schedule one pass.
+_COST_OF_A_READING = 2e7
 
 
 def needs_passes(target: Target) -> bool:
@@ -68,6 +71,9 @@ class Lockstep(Chains):
     @property
     def can_resume(self) -> bool:
         return True
+
+    def evaluation_cost(self, sampler: Sampler | Nuts, found: Exploration | None) -> float:
+        return self.target.evaluation_cost + _COST_OF_A_READING / len(self.rngs)
 
     def _draw_latents(self, parameters: Floats) -> Floats:
         """Returns each chain's log density."""

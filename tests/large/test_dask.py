@@ -144,6 +144,13 @@ def test_chains_share_each_reading():
     assert result["posterior"].sizes["draw"] == 15
 
 
+def test_chains_over_partitions_go_on_too():
+    rows = clusters(60, distance=3)[:, :1]
+    model = ppl.gaussian_mixture(partitioned(rows), 2)
+    result = sample(model, draws=250, tune=20, thin="auto", effort=0.1)
+    assert result.attrs["thin"] > 1 and dict(result["sample_stats"].sizes)["draw"] == 250
+
+
 def test_condensed_factors_get_every_sampler():
     rows = factors(300, n_columns=6)
     ours = sample(ppl.ppca(partitioned(rows), 2))

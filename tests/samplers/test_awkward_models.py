@@ -114,6 +114,12 @@ def opaque():
     return _needing_python(_opaque)
 
 
+def test_chains_through_pymc_go_on_until_they_converge(opaque):
+    with pytest.warns(UserWarning, match="without Python"):
+        result = sample(opaque, "metropolis", draws=600, thin="auto")
+    assert result.attrs["thin"] > 1 and ppl.diagnose(result).ok
+
+
 @pytest.fixture(scope="module")
 def differentiable():
     return _needing_python(_Differentiable())
