@@ -56,7 +56,7 @@ def compared(family: str, cases: Iterable[models.Case]) -> Iterator[Row]:
         row: Row = {"Table": name, "Model": label}
         try:
             best, mode = (ppl.fit(make(), method, **QUIET) for method in ("em", "map"))
-            posterior = ppl.sample(make(), log_likelihood=False, **QUIET)
+            posterior = ppl.sample(make(), thin=1, log_likelihood=False, **QUIET)
         except ValueError as error:
             yield (
                 row
