@@ -15,7 +15,7 @@ from pplatent._mcmc.driver import ChainRunner, Runner, Stats, drive, warm_up
 from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Run
 from pplatent._mcmc.local_moves import has_sweeps
-from pplatent._mcmc.sampler import Plan, Sampler
+from pplatent._mcmc.sampler import Plan, Sampler, is_dense
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.tempering import TemperingSampler, traffic
 from pplatent._mcmc.stats import thinned_stats
@@ -27,7 +27,6 @@ from pplatent._targets.target import PYTHON_COST, Target
 
 _NUTS_OVERHEAD = 12_000
 _MOST_HELD = 2**24
-_MOST_DENSE = 300
 
 
 @dataclass(frozen=True)
@@ -110,8 +109,9 @@ class Chains(ABC):
             return cost * sampler.overhead(self.target, found)
         if sampler.name == "gibbs":  # for some families, a sweep costs far more than a gradient
             return max(cost, self.target.marginal.pass_cost if self.target.marginal else 0)
+        names = tuple(self.target.space.layout.shapes)
         only_sweeps = sampler.name == "auto" and has_sweeps(self.target)
-        return cost + size**2 * (size <= _MOST_DENSE and not only_sweeps)
+        return cost + size**2 * (is_dense(self.target, names) and not only_sweeps)
 
     @abstractmethod
     def _run(

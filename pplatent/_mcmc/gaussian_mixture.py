@@ -67,17 +67,11 @@ class GaussianMixture(Struct):
 
     @kernel
     def log_density(self, point: Floats) -> float:
-        terms, highest, total = self.responsibilities, -math.inf, 0.0
+        terms = self.responsibilities
         for m in range(len(terms)):
             whiten(self.means[m], self.upper[m], point, self.white[m])
             terms[m] = self.log_peaks[m] - 0.5 * squared_norm(self.white[m])
-            highest = max(highest, terms[m])
-        for m in range(len(terms)):
-            terms[m] = math.exp(terms[m] - highest)
-            total += terms[m]
-        for m in range(len(terms)):
-            terms[m] /= total
-        return highest + math.log(total)
+        return linalg.softmax(terms)
 
     @kernel
     def weigh(self, point: Floats, unused: Floats) -> float:
@@ -111,14 +105,5 @@ class GaussianMixture(Struct):
     def draw(self, rng: Generator, position: Floats, stats: Floats) -> float:
         for i in range(len(position)):
             self.spare[i] = draws.normal(rng)
-        self.place(pick(rng, self.shares), self.spare, position)
+        self.place(draws.categorical(rng, self.shares), self.spare, position)
         return math.nan
-
-
-@kernel
-def pick(rng: Generator, shares: Floats) -> int:
-    m, rest = 0, rng.random() - shares[0]
-    while rest >= 0 and m < len(shares) - 1:
-        m += 1
-        rest -= shares[m]
-    return m

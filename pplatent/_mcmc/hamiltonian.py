@@ -9,7 +9,7 @@ from numpy.random import Generator
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._mcmc.gaussian import colour, squared_norm, whiten_gradient
-from pplatent._mcmc.gaussian_mixture import GaussianMixture, pick
+from pplatent._mcmc.gaussian_mixture import GaussianMixture
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.state import ChainState
@@ -48,7 +48,7 @@ class Leapfrog(Struct):
         m, correction = 0, 0.0
         if len(mixture.shares) > 1:
             mixture.log_density(state.point)
-            m = pick(rng, mixture.responsibilities)
+            m = draws.categorical(rng, mixture.responsibilities)
             correction = -math.log(mixture.responsibilities[m])
         for i in range(len(momentum)):
             momentum[i] = draws.normal(rng)

@@ -6,9 +6,10 @@ from numpy.random import Generator
 
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
-from pplatent._mcmc.gaussian_mixture import GaussianMixture, pick
+from pplatent._mcmc.gaussian_mixture import GaussianMixture
 from pplatent._mcmc.moves import Move
 from pplatent._mcmc.state import ChainState
+from pplatent._numerics import draws
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.callbacks import Transition
 
@@ -32,7 +33,10 @@ class Jumper(Struct):
         if not self.is_active:
             return math.nan
         before = mixture.log_density(position)
-        source, target = pick(rng, mixture.responsibilities), pick(rng, mixture.shares)
+        source, target = (
+            draws.categorical(rng, mixture.responsibilities),
+            draws.categorical(rng, mixture.shares),
+        )
         if source == target:
             return math.nan
         state.follow(position, stats)

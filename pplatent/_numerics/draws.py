@@ -87,5 +87,14 @@ def log_gamma(rng: Generator, shape: float) -> float:
 
 
 @kernel
+def categorical(rng: Generator, shares: Floats) -> int:
+    k, rest = 0, rng.random() - shares[0]
+    while rest >= 0 and k < len(shares) - 1:
+        k += 1
+        rest -= shares[k]
+    return k
+
+
+@kernel
 def gumbel(rng: Generator) -> float:
     return -math.log(-math.log(rng.random()))

@@ -33,6 +33,20 @@ def fill(out: Floats, value: float) -> None:
 
 
 @kernel
+def softmax(values: Floats) -> float:
+    """Turn log weights into shares, in place. Returns the log of their total."""
+    highest, total = -math.inf, 0.0
+    for value in values:
+        highest = max(highest, value)
+    for i in range(len(values)):
+        values[i] = math.exp(values[i] - highest)
+        total += values[i]
+    for i in range(len(values)):
+        values[i] /= total
+    return highest + math.log(total)
+
+
+@kernel
 def cholesky(matrix: Floats, out: Floats, size: int) -> bool:
     """Lower L with L L' = matrix, from its lower triangle; `out` may be `matrix`.
 

@@ -21,7 +21,6 @@ from pplatent._families.mixture.emissions.gaussian_prior import Prior
 from pplatent._families.mixture.passes import Mixture
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
-from pplatent._mcmc.gaussian_mixture import pick
 from pplatent._mcmc.stats import EVALUATIONS
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints
@@ -250,7 +249,7 @@ class Collapsed(Struct):
         """Each row's label given all the others."""
         scatters, scores, squares, counts = self.scatters, self.scores, self.squares, self.counts
         for n in range(len(self.rows)):
-            own, mass, highest, total = self.labels[n], self.masses[n], -math.inf, 0.0
+            own, mass = self.labels[n], self.masses[n]
             counts[own] -= 1
             for k in range(len(scores)):
                 squares[k] = scatters.measure(k, self.rows[n], self.gaussians.means[k])
@@ -261,13 +260,8 @@ class Collapsed(Struct):
                 else:
                     log_stretch = math.log(1.0 + mass * squares[k])
                 scores[k] = self._gain(k, counts[k], half_logdet, log_stretch)
-                highest = max(highest, scores[k])
-            for k in range(len(scores)):
-                scores[k] = math.exp(scores[k] - highest)
-                total += scores[k]
-            for k in range(len(scores)):
-                scores[k] /= total
-            chosen = pick(rng, scores) if total > 0 else own
+            is_defined = math.isfinite(linalg.softmax(scores))
+            chosen = draws.categorical(rng, scores) if is_defined else own
             counts[chosen] += 1
             if chosen != own:
                 self.labels[n] = chosen

@@ -70,11 +70,9 @@ class _Proposer(Struct):
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
-        state, k, rest = self.state, 0, rng.random()
+        state, k = self.state, draws.categorical(rng, self.shares)
         state.follow(position, stats)
         before = self._density(state.point)
-        while k < len(self.shares) - 1 and rest >= self.shares[k]:
-            k, rest = k + 1, rest - self.shares[k]
         correlation, shape, rate = 0.0, 0.5 * self.freedom, 0.5 * self.freedom
         if rng.random() * before < self.terms[k]:
             correlation, shape, rate = _CORRELATION, float(self.power), rate + 0.5 * self.squares[k]
