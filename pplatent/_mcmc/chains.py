@@ -14,10 +14,11 @@ from pplatent._mcmc.crossing import with_jumps
 from pplatent._mcmc.driver import ChainRunner, Runner, Stats, drive, warm_up
 from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Run
+from pplatent._mcmc.ladder import traffic
 from pplatent._mcmc.local_moves import has_sweeps
 from pplatent._mcmc.sampler import Plan, Sampler, is_dense
 from pplatent._mcmc.samplers.nuts import Nuts
-from pplatent._mcmc.samplers.tempering import TemperingSampler, traffic
+from pplatent._mcmc.samplers.tempering import TemperingSampler
 from pplatent._mcmc.stats import thinned_stats
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress

@@ -12,12 +12,13 @@ from pplatent._mcmc.local_moves import can_split_and_merge
 from pplatent._mcmc.sampler import Sampler
 from pplatent._mcmc.samplers.auto import AutoSampler
 from pplatent._mcmc.samplers.nuts import Nuts
-from pplatent._mcmc.samplers.tempering import FITTED, JumpSampler, TemperingSampler
+from pplatent._mcmc.samplers.tempering import JumpSampler, TemperingSampler
 from pplatent._mcmc.shortfall import Shortfall
 from pplatent._model.capabilities import Estimated
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import improper_priors
+from pplatent._results.convergence import FITTED
 
 _TARGET_ACCEPTS = 0.95, 0.99
 # Past the first shortfall the chains may be in different modes, and past the second stuck in them.

@@ -14,7 +14,8 @@ from pplatent._mcmc.driver import single_threaded_blas
 from pplatent._mcmc.exploration import Exploration
 from pplatent._mcmc.finishing import Draft
 from pplatent._mcmc.sample import Lengths, run_chains
-from pplatent._mcmc.samplers.tempering import FITTED, PRIOR, TemperingSampler
+from pplatent._mcmc.samplers.swept_ladder import SweptLadder, has_tempered_sweeps
+from pplatent._mcmc.samplers.tempering import TemperingSampler
 from pplatent._mcmc.shortfall import Shortfall, trips_needed
 from pplatent._model.capabilities import Sparse
 from pplatent._model.series import TimeSeries
@@ -22,6 +23,7 @@ from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import improper_priors, unnormalised_priors
 from pplatent._pymc.forward import restrictions
 from pplatent._results import convergence
+from pplatent._results.convergence import FITTED, PRIOR
 from pplatent._results.stored import mode_record, stored_family, stored_parameters
 from pplatent._targets.normaliser import log_normaliser
 from pplatent._targets.target import Target
@@ -75,7 +77,8 @@ def log_evidence(
     target.check_density("`evidence`")
     with single_threaded_blas(), without_diagnostic_warnings():
         run = cores, None, random_seed, progressbar
-        draft = run_chains(target, _Sampler(), lengths, *run, judge=_shortfall)
+        sampler = SweptLadder(from_prior=True) if has_tempered_sweeps(target) else _Sampler()
+        draft = run_chains(target, sampler, lengths, *run, judge=_shortfall)
         if "tempering" not in draft.result.children:
             raise KeyboardInterrupt(
                 "Interrupted before every chain had run, so there is no estimate."
@@ -107,7 +110,7 @@ def _lacks(result: xr.DataTree) -> dict[str, float]:
     found = {name: _pooled(traffic.sel(reference=name)) for name in traffic["reference"].values}
     value, error = found.get(FITTED) or found[PRIOR]
     lacks = {f"the evidence's error (±{error:.2g})": min(error / _WANTED_ERROR, 30) ** 2}
-    lacks |= trips_needed(result)
+    lacks |= trips_needed(result, PRIOR)
     if len(found) == 2:
         excess = abs(found[PRIOR][0] - value)
         if excess > _ALLOWED_EXCESS + 4 * math.hypot(error, found[PRIOR][1]):

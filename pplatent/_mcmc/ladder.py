@@ -5,17 +5,18 @@ turns to offer swaps, so a state tends to keep its direction. The top rung is th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.random import Generator
 from scipy.special import erfinv
 
 from pplatent._jit.numba import call_address, kernel
 from pplatent._jit.structs import Struct
-from pplatent._mcmc.moves import Move
+from pplatent._mcmc.moves import Cycle, Move
 from pplatent._mcmc.stats import EVALUATIONS, N_STATS
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
@@ -240,6 +241,23 @@ class Ladder(Move):
             error = spread and spread / np.sqrt(array_stats.ess(terms[None], method="mean"))
         barrier, trips = self._barriers().sum(), int(rungs.peek("round_trips"))
         return Traffic(len(rungs.betas), float(barrier), trips, log_ratio, float(error))
+
+
+class WithLadders(Cycle):
+    def __init__(self, moves: Sequence[Move], ladders: list[Ladder]) -> None:
+        super().__init__(moves)
+        self.ladders = ladders
+
+
+def traffic(moves: Sequence[Move]) -> xr.Dataset | None:
+    """The group `tempering` of a result, from its chains' moves; None if they have no ladders."""
+    chains = [move.ladders for move in moves if isinstance(move, WithLadders) and move.ladders]
+    if not chains:
+        return None
+    table = np.array([[ladder.traffic() for ladder in own] for own in chains], object)
+    coords = {"chain": range(len(chains)), "reference": [own.path.name for own in chains[0]]}
+    columns = enumerate(Traffic._fields)
+    return xr.Dataset({n: (tuple(coords), table[..., i].tolist()) for i, n in columns}, coords)
 
 
 def _between(betas: Floats, places: Floats, first_barrier: float) -> Floats:

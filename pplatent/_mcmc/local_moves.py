@@ -50,7 +50,7 @@ def can_split_and_merge(target: Target) -> bool:
 
 def local_passes(target: Target) -> float:
     """Roughly, the evaluations in one transition."""
-    return _SWEEPS + 6 + 10 * can_split_and_merge(target)
+    return _SWEEPS + 6 + 5 * can_split_and_merge(target)
 
 
 class LocalMoves:

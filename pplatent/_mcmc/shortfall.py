@@ -33,18 +33,21 @@ class Shortfall(NamedTuple):
         stats = draft.result["sample_stats"].to_dataset()
         (rhat, _), *sizes = (convergence.worst(draft.statistics, s) for s in convergence.STATISTICS)
         ess, count = np.fmin(sizes[0][0], sizes[1][0]), stats["lp"].size
-        if count < _LEAST_ESS or math.isnan(ess) or math.isnan(rhat):
+        if math.isnan(ess) or math.isnan(rhat):
             return cls()
+        is_fault = rhat >= convergence.MOST_RHAT or ess < convergence.LEAST_ESS
+        if count < _LEAST_ESS:  # no longer run could help
+            return cls(is_fault=is_fault)
         needs = {
             f"R-hat ({rhat:.3f})": min((rhat - 1) / (_MOST_RHAT - 1), 1e3),
             f"ESS ({ess:.0f})": _LEAST_ESS / ess,
         }
-        is_fault = rhat >= convergence.MOST_RHAT or ess < convergence.LEAST_ESS
         if MODE in stats and (labels := stats[MODE].values).any():
             error = convergence.mode_masses(labels)[1].max()
             allowed = max(_MOST_MASS_ERROR, math.sqrt(0.5 / count))
             needs[f"the modes' masses (±{error:.3f})"] = (error / allowed) ** 2
-        lacks_trips = {} if "family" in draft.result.attrs else trips_needed(draft.result)
+        relied_on = convergence.FLATTENED if "family" in draft.result.attrs else convergence.PRIOR
+        lacks_trips = trips_needed(draft.result, relied_on)
         needs |= lacks_trips
         reason = max(needs, key=needs.__getitem__)
         diverged = "diverging" in stats and bool(stats["diverging"].any())
@@ -60,10 +63,11 @@ class Shortfall(NamedTuple):
         )
 
 
-def trips_needed(result: xr.DataTree) -> dict[str, float]:
-    """If a ladder from the prior has made too few round trips, that need and its factor."""
-    if "tempering" not in result.children or "prior" not in result["tempering"]["reference"]:
+def trips_needed(result: xr.DataTree, reference: str) -> dict[str, float]:
+    """If a ladder from there has made too few round trips, that need and its factor."""
+    if "tempering" not in result.children or reference not in result["tempering"]["reference"]:
         return {}
-    trips = int(result["tempering"]["round_trips"].sel(reference="prior").sum())
+    trips = int(result["tempering"]["round_trips"].sel(reference=reference).sum())
     factor = convergence.FEWEST_ROUND_TRIPS / max(trips, 2)
-    return {f"round trips from the prior ({trips})": factor} if factor > 1 else {}
+    need = f"round trips from {convergence.ORIGINS[reference]} ({trips})"
+    return {need: factor} if factor > 1 else {}

@@ -20,6 +20,7 @@ from pplatent._model.family import Family, LatentPosterior
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.callbacks import Function, Transition
+from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 if TYPE_CHECKING:
@@ -91,6 +92,22 @@ class Sweeping(Capability):
 
     def draw_explicit_latents(self, parameters: Vectors, rng: Generator) -> NDArray[Any]:
         """If they may be explicit: the latents given each of the parameter vectors (S, P)."""
+        raise NotImplementedError
+
+
+class TemperedSweeps(Capability):
+    """A family with no search for modes, whose sweeps hold at any power of the likelihood."""
+
+    @property
+    def tempered_cost(self) -> float | None:
+        """Roughly, the multiplications in one sweep; None if this model has none worth running."""
+        return None
+
+    def tempered(self, layout: Layout, power: float) -> tuple[Transition, Function]:
+        """A move of the model's position, and the log of the density prior * likelihood^power.
+
+        The move returns that density.
+        """
         raise NotImplementedError
 
 

@@ -53,8 +53,11 @@ def wishart(rng: Generator, df: float, lower: Floats, column: Floats, out: Float
         column[k] = math.sqrt(2.0 * gamma(rng, 0.5 * (df - k)))
         linalg.solve_upper(lower, column, size)
         for i in range(size):
-            for j in range(size):
+            for j in range(i + 1):
                 out[i, j] += column[i] * column[j]
+    for i in range(size):
+        for j in range(i):
+            out[j, i] = out[i, j]
 
 
 @kernel

@@ -107,10 +107,12 @@ def multiply(left: Floats, right: Floats, out: Floats) -> None:
 @kernel
 def log_diagonal(lower: Floats, size: int) -> float:
     """sum_i log L[i, i], which is half the log determinant of L L'."""
-    value = 0.0
+    value, product = 0.0, 1.0
     for i in range(size):
-        value += math.log(lower[i, i])
-    return value
+        product *= lower[i, i]
+        if not 1e-100 < product < 1e100:
+            value, product = value + math.log(product), 1.0
+    return value + math.log(product)
 
 
 @kernel

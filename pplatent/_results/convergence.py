@@ -1,6 +1,7 @@
 """Whether the chains agree with each other, and whether they went everywhere they should."""
 
 import math
+from typing import Final
 
 import numpy as np
 import xarray as xr
@@ -22,6 +23,11 @@ _LEAST_WEIGHT_ESS = 1.5
 _LEAST_ACCEPTANCE = 0.05
 _LEAST_NOTED_MASS = 0.01
 FEWEST_ROUND_TRIPS = 20
+# Where a ladder can begin.
+FITTED: Final = "fitted"
+PRIOR: Final = "prior"
+FLATTENED: Final = "flattened"
+ORIGINS = {FITTED: "a fitted reference", PRIOR: "the prior", FLATTENED: "a flattened posterior"}
 
 
 def _examined(variable: xr.DataArray) -> Ints:
@@ -197,21 +203,18 @@ def _several_modes(labels: Ints) -> list[Finding]:
     ]
 
 
-def tempering_findings(traffic: xr.Dataset, relies_on_prior: bool = False) -> list[Finding]:
-    """A family has a thorough search for modes. Any other model `relies_on_prior` to find them."""
+def tempering_findings(traffic: xr.Dataset, is_searched: bool = True) -> list[Finding]:
+    """Unless a family's model `is_searched` for its modes, only round trips can find them."""
     found = []
     for reference, own in traffic.groupby("reference"):
         trips, barrier = int(own["round_trips"].sum()), float(own["barrier"].mean())
-        origin = "the prior" if reference == "prior" else "the fitted reference"
         text = (
-            f"Tempering made {trips:,} round trips from {origin}, over a communication barrier "
-            f"of {barrier:.1f}."
+            f"Tempering made {trips:,} round trips from {ORIGINS[reference]}, over a "
+            f"communication barrier of {barrier:.1f}."
         )
-        if trips < FEWEST_ROUND_TRIPS and reference == "prior":
-            text += " That is too few to show that no mode was missed."
-        found.append(
-            Finding(text, trips < FEWEST_ROUND_TRIPS and reference == "prior" and relies_on_prior)
-        )
+        are_few = trips < FEWEST_ROUND_TRIPS and reference != FITTED
+        text += " That is too few to show that no mode was missed." * are_few
+        found.append(Finding(text, are_few and (reference == FLATTENED or not is_searched)))
     return found
 
 

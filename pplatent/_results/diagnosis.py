@@ -210,7 +210,7 @@ def _chain_findings(
     if "sample_stats" in result.children:
         found += convergence.sampler_findings(by_draw(result["sample_stats"].to_dataset()))
     if "tempering" in result.children:
-        found += convergence.tempering_findings(result["tempering"].to_dataset(), fitted is None)
+        found += convergence.tempering_findings(result["tempering"].to_dataset(), bool(fitted))
     if fitted is not None and (fault := joining_fault(result, fitted.parameters)):
         found.insert(0, problem(fault))
     return found + convergence.mode_findings(mode_record(result), rivalry)

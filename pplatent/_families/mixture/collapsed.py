@@ -19,68 +19,17 @@ from pplatent._families.mixture.emissions.dense import DenseGaussians
 from pplatent._families.mixture.emissions.gaussian import GaussianUpdates
 from pplatent._families.mixture.emissions.gaussian_prior import Prior
 from pplatent._families.mixture.passes import Mixture
+from pplatent._families.mixture.scatters import Scatters
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._mcmc.stats import EVALUATIONS
-from pplatent._numerics import draws, linalg
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics import draws, linalg, padded
+from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.callbacks import Function, Terms, evaluate
 from pplatent._numerics.overrelaxation import Overrelaxation
 
-_SCANS = 2
-# What a scan, and a split with a merge, cost in passes over the data.
-_PASSES = 2, 4
-
-
-class _Scatters(Struct):
-    """Matrices A, each kept as W with W' A W = I, which a row changes in O(D^2).
-
-    roots (K, D, D), half_logdets (K)   W, and log |A| / 2
-    white (K, D)                        W' d, for the deviation d that each last `measure`d
-    """
-
-    roots: Floats
-    half_logdets: Floats
-    white: Floats
-    spare: Floats
-
-    @kernel
-    def assign(self, k: int, lower: Floats) -> None:
-        """A = L L'."""
-        size, root = len(lower), self.roots[k]
-        linalg.invert_lower(lower, self.spare, size)
-        for i in range(size):
-            for j in range(size):
-                root[i, j] = self.spare[j, i] if j >= i else 0.0
-        self.half_logdets[k] = linalg.log_diagonal(lower, size)
-
-    @kernel
-    def measure(self, k: int, row: Floats, mean: Floats) -> float:
-        """d' A^-1 d, for d = row - mean."""
-        white, root, square = self.white[k], self.roots[k], 0.0
-        for j in range(len(white)):
-            white[j] = 0.0
-        for i in range(len(white)):
-            deviation = row[i] - mean[i]
-            for j in range(len(white)):
-                white[j] += deviation * root[i, j]
-        for j in range(len(white)):
-            square += white[j] * white[j]
-        return square
-
-    @kernel
-    def add(self, k: int, weight: float, square: float) -> None:
-        """A += weight d d', after `measure` gave `square` for d."""
-        white, root, stretch = self.white[k], self.roots[k], math.sqrt(1.0 + weight * square)
-        self.half_logdets[k] += math.log(stretch)
-        shrink = weight / (stretch * (1.0 + stretch))
-        for i in range(len(white)):
-            along = 0.0
-            for j in range(len(white)):
-                along += root[i, j] * white[j]
-            along *= shrink
-            for j in range(len(white)):
-                root[i, j] -= along * white[j]
+# What a scan with its latents and parameters costs in sweeps, and what a split with a merge does.
+_PASSES = 2, 2
 
 
 class Collapsed(Struct):
@@ -103,7 +52,7 @@ class Collapsed(Struct):
     moves_means: bool
     users_prior: Function
     has_users_prior: bool
-    scatters: _Scatters
+    scatters: Scatters
     growths: Floats
     rows: Floats
     masses: Floats
@@ -119,6 +68,8 @@ class Collapsed(Struct):
     matrix: Floats
     precision: Floats
     vector: Floats
+    deviation: Floats
+    square: Floats
 
     @classmethod
     def of(
@@ -134,7 +85,6 @@ class Collapsed(Struct):
         counts = np.arange(n_rows + 1)
         freedom = updates.prior.power[:, :1] - size + counts
         growths = gammaln(freedom / 2) - gammaln((freedom - size) / 2)
-        scatters = np.zeros((count, size, size)), np.zeros(count), np.zeros((count, size))
         return cls(
             mixture,
             updates.gaussians,
@@ -145,7 +95,7 @@ class Collapsed(Struct):
             updates.moves_means or users_prior is not None,
             users_prior or Function.bind(Terms.add, Terms.of([])),
             users_prior is not None,
-            _Scatters(*scatters, np.zeros((size, size))),
+            Scatters.of(count, size),
             growths + np.log(concentrations[:, None] + counts),
             rows=np.zeros((n_rows, size)),
             masses=np.zeros(n_rows),
@@ -161,6 +111,8 @@ class Collapsed(Struct):
             matrix=np.zeros((size, size)),
             precision=np.zeros((size, size)),
             vector=np.zeros(size),
+            deviation=aligned_zeros(padded.width_for(size)),
+            square=aligned_zeros(size, padded.width_for(size)),
         )
 
     @kernel
@@ -177,13 +129,12 @@ class Collapsed(Struct):
         for k in range(len(self.counts)):
             self.counts[k] = self._scatter(k, self.labels, self.gaussians.means[k])
             self.scatters.assign(k, self.matrix)
-        for _ in range(_SCANS):
-            self._scan(rng)
+        self._scan(rng)
         self._draw_parameters(rng)
         linalg.copy(mixture.parameters, parameters)
         if len(stats):
             stats[EVALUATIONS] += (
-                2 + _SCANS * _PASSES[0] + (self.moves_means + self.has_users_prior) * _PASSES[1]
+                _PASSES[0] + (self.moves_means + self.has_users_prior) * _PASSES[1]
             )
         return 0.0
 
@@ -222,20 +173,19 @@ class Collapsed(Struct):
     @kernel
     def _scatter(self, k: int, labels: Ints, mean: Floats) -> float:
         """Leave the scatter about `mean` in the Gaussians, and chol(A) in `matrix`. Returns n."""
-        scatter, deviation, count = self.gaussians.scatter[k], self.vector, 0.0
-        linalg.fill(scatter, 0.0)
+        size, deviation, square, count = len(mean), self.deviation, self.square, 0.0
+        linalg.fill(square, 0.0)
         for n, label in enumerate(labels):
             if label == k:
                 count += 1
-                for i in range(len(mean)):
+                for i in range(size):
                     deviation[i] = self.rows[n, i] - mean[i]
-                    weighted = self.masses[n] * deviation[i]
-                    for j in range(i + 1):
-                        scatter[i, j] += weighted * deviation[j]
-        for i in range(len(mean)):
+                padded.add_outer(self.masses[n], deviation, deviation, square, size)
+        for i in range(size):
             for j in range(i + 1):
-                self.matrix[i, j] = scatter[i, j] + self.prior.scale[k, i, j]
-        linalg.cholesky(self.matrix, self.matrix, len(mean))
+                self.gaussians.scatter[k, i, j] = square[i, j]
+                self.matrix[i, j] = square[i, j] + self.prior.scale[k, i, j]
+        linalg.cholesky(self.matrix, self.matrix, size)
         return count
 
     @kernel
@@ -357,7 +307,7 @@ class Collapsed(Struct):
         The proposal is the mean's conditional given a typical covariance.
         """
         prior, size, total = self.prior, len(mean), 0.0
-        centre, precision, shift = self.centres[k], self.precision, self.scatters.white[k]
+        centre, precision, shift = self.centres[k], self.precision, self.vector
         linalg.copy(prior.mean[k], centre)
         for n, label in enumerate(labels):
             if label == k:
@@ -367,7 +317,7 @@ class Collapsed(Struct):
         count = self._scatter(k, labels, centre)
         freedom = self._freedom(k, count)
         self.scatters.assign(k, self.matrix)
-        linalg.transpose_times_lower(self.scatters.spare, precision, size)
+        linalg.transpose_times_lower(self.scatters.whitener, precision, size)
         for i in range(size):
             shift[i] = 0.0
             for j in range(size):

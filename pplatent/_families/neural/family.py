@@ -15,6 +15,7 @@ from pplatent._data.table import FEATURE, OBS, Table
 from pplatent._families.neural import findings
 from pplatent._families.neural.definition import SCORES, NeuralDefinition
 from pplatent._families.neural.encoder import encode, features
+from pplatent._families.neural.gibbs import DecoderSweep, sweep_cost
 from pplatent._families.neural.network import NOISE, Weights
 from pplatent._families.neural.queries import (
     MOST_DRAWS,
@@ -27,18 +28,37 @@ from pplatent._families.neural.start import Starts
 from pplatent._families.neural.training import Training
 from pplatent._findings import Finding, note, warn
 from pplatent._model.amortised import Trained, TrainingOptions
+from pplatent._model.capabilities import TemperedSweeps
 from pplatent._model.family import SUMMARY, Estimator, Family
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches, evenly_thinned
+from pplatent._numerics.callbacks import Function, Transition
+from pplatent._numerics.layout import Layout
 from pplatent._numerics.tails import MOST_PARETO_K
 from pplatent._progress import Progress
 
 _SAMPLES_FOR_DENSITY, _SAMPLES_IN_DOUBT, _SAMPLES_FOR_LIKELIHOOD = 1024, 16_384, 128
 _DRAWS_EXAMINED = 5
+# Past this, a ladder of sweeps could not warm up within the budget of a run.
+_DEAREST_SWEEP = 3e5
 
 
-class NeuralFamily(NeuralDefinition):
+class NeuralFamily(NeuralDefinition, TemperedSweeps):
     # Inference
+
+    @property
+    def tempered_cost(self) -> float | None:
+        network = self.network
+        if len(network.hidden) != 1 or network.n_gaussian < network.n_outputs:
+            return None
+        cost = sweep_cost(len(self.table.values), network)
+        return cost if cost <= _DEAREST_SWEEP else None
+
+    def tempered(self, layout: Layout, power: float) -> tuple[Transition, Function]:
+        sweep = DecoderSweep.of(self, layout, power)
+        return Transition.bind(DecoderSweep.run, sweep), Function.bind(
+            DecoderSweep.log_density, sweep
+        )
 
     def rough_values(self, rng: Generator) -> dict[str, Floats]:
         network, scales = self.network, self.scales

@@ -17,6 +17,7 @@ from pplatent._mcmc.samplers.mixture_proposal import MOST_PROPOSED_TOGETHER, Mix
 from pplatent._mcmc.samplers.nuts import Nuts
 from pplatent._mcmc.samplers.overrelaxed import OverrelaxedSweeps
 from pplatent._mcmc.samplers.split_hamiltonian import Adaptive, AtMode
+from pplatent._mcmc.samplers.swept_ladder import SweptLadder, has_tempered_sweeps
 from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.student_mixture import StudentMixture, fit_mixture
 from pplatent._mcmc.sweep import ConjugateSweep
@@ -52,6 +53,8 @@ class AutoSampler(Sampler):
                 target.uses_fourth_roots and search.laplace
             )
             return self if needs_no_sweeps or not traits.why_unavailable else Nuts()
+        if has_tempered_sweeps(target):
+            return SweptLadder()
         # NUTS cannot move a discrete variable, nor cross from one labelling to another.
         if space.discrete or not space.has_gradient or search.relabellings_matter:
             return GibbsSampler()

@@ -5,13 +5,11 @@ prior's finds modes that nobody knew of, and the fitted one weighs the known one
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
 from pplatent._arguments import Seed, one_of, quoted
 from pplatent._findings import note, problem
@@ -20,7 +18,7 @@ from pplatent._mcmc.exploration import Exploration, can_explore, explore
 from pplatent._mcmc.gaussian_mixture import GaussianMixture
 from pplatent._mcmc.hamiltonian import AdaptiveHamiltonian, Hamiltonian
 from pplatent._mcmc.jump import Jump
-from pplatent._mcmc.ladder import MOST_RUNGS, Ladder, Path, Traffic
+from pplatent._mcmc.ladder import MOST_RUNGS, Ladder, Path, WithLadders
 from pplatent._mcmc.local_moves import LocalMoves, can_split_and_merge, has_sweeps, local_passes
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Cycle, Move
@@ -31,11 +29,10 @@ from pplatent._mcmc.step import Step
 from pplatent._model.capabilities import AutoMove
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._pymc.bridge import improper_priors
+from pplatent._results.convergence import FITTED, ORIGINS, PRIOR
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
-FITTED: Final = "fitted"
-PRIOR: Final = "prior"
 _STEPS_ON_A_RUNG, _EVALUATIONS_IN_A_SLICE = 8, 6
 _FIRST_BETAS = np.array([0, *np.geomspace(1e-5, 1, 12)])
 _JUMPS = 2
@@ -104,7 +101,7 @@ class TemperingSampler(Sampler):
             ladders = [Ladder(_from_prior(target, local))] if PRIOR in used else []
             last: list[Move] = [*ladders] or [refresh(target)()]  # which gives the log density
             if found is None:
-                return _WithLadders([*local.adaptive(), *last], ladders)
+                return WithLadders([*local.adaptive(), *last], ladders)
             inner: list[Move] = []
             if local.uses_trajectories:
                 inner.append(Hamiltonian(found.state(True), found.mixture, local.most_steps))
@@ -114,15 +111,14 @@ class TemperingSampler(Sampler):
             fitted = [Ladder(_from_fitted(found, local))] if FITTED in used else []
             moves = [make() for make in local.sweeps]
             moves += [found.within_domain(inner + fitted)] if inner or fitted else []
-            return _WithLadders([*moves, *last], fitted + ladders)
+            return WithLadders([*moves, *last], fitted + ladders)
 
-        origins: dict[str, str] = {FITTED: "a fitted reference", PRIOR: "the prior"}
         parts = ["Gibbs"] * bool(local.sweeps) + ["Hamiltonian moves"] * local.uses_trajectories
         parts += ["split and merge moves"] * can_split_and_merge(target)
         parts += [f"jumps between {n_modes} regions"] * (n_modes > 1)
-        parts += [f"tempering from {' and '.join(origins[name] for name in used)}"] * bool(used)
+        parts += [f"tempering from {' and '.join(ORIGINS[name] for name in used)}"] * bool(used)
         notes = [
-            note(f"Tempering could not start from {origins[name]}, because {reason}.")
+            note(f"Tempering could not start from {ORIGINS[name]}, because {reason}.")
             for name, reason in obstacles.items()
         ]
         if search.is_rugged and PRIOR not in used:
@@ -149,23 +145,6 @@ class JumpSampler(TemperingSampler):
 
     def references(self, target: Target, found: Exploration | None) -> tuple[str, ...]:
         return ()
-
-
-class _WithLadders(Cycle):
-    def __init__(self, moves: Sequence[Move], ladders: list[Ladder]) -> None:
-        super().__init__(moves)
-        self.ladders = ladders
-
-
-def traffic(moves: Sequence[Move]) -> xr.Dataset | None:
-    """The group `tempering` of a result, from its chains' moves; None if they have no ladders."""
-    chains = [move.ladders for move in moves if isinstance(move, _WithLadders) and move.ladders]
-    if not chains:
-        return None
-    table = np.array([[ladder.traffic() for ladder in own] for own in chains], object)
-    coords = {"chain": range(len(chains)), "reference": [own.path.name for own in chains[0]]}
-    columns = enumerate(Traffic._fields)
-    return xr.Dataset({n: (tuple(coords), table[..., i].tolist()) for i, n in columns}, coords)
 
 
 def _whole(density: Function, size: int) -> ChainState:
