@@ -18,7 +18,7 @@ from pplatent._mcmc.methods import chosen_method
 from pplatent._mcmc.missed_modes import runs_that_missed_a_mode
 from pplatent._mcmc.sample import sample
 from pplatent._results import convergence
-from pplatent._results.diagnosis import diagnose, diagnosed_draws
+from pplatent._results.diagnosis import Examined, diagnose
 from pplatent._results.stored import mode_record
 from pplatent._results.tables import with_results
 from pplatent._targets.reading import check_model
@@ -196,7 +196,7 @@ def _having_missed(row: dict[str, Any]) -> dict[str, Any]:
 def _against_nuts(
     result: xr.DataTree, nuts: xr.DataTree, row: dict[str, Any], nuts_row: dict[str, Any]
 ) -> dict[str, Any]:
-    gaps = convergence.gaps(diagnosed_draws(result), diagnosed_draws(nuts))
+    gaps = convergence.gaps(Examined(result).draws, Examined(nuts).draws)
     gap, allowed = gaps.max(initial=0), -ndtri(_FALSE_ALARM_RATE / 2 / max(len(gaps), 1))
     found = {
         "ratio_to_nuts": row["ess_per_second"] / nuts_row["ess_per_second"],

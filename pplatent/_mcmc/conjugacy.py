@@ -21,6 +21,7 @@ from pplatent._mcmc.stats import N_STATS
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._pymc.bridge import LogTransform, SimplexTransform
+from pplatent._targets.dispersal import Dispersal
 from pplatent._targets.model_space import ModelSpace
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
@@ -47,7 +48,8 @@ class Finder:
         self._target, self._space, self._overrelax = target, target.space, overrelax
         self._rng = np.random.default_rng(0)  # the choice of updates must not depend on a seed
         self._ranges = {name: self._range(name) for name in self._space.discrete}
-        self._contexts = [self._shuffled(search.start(self._rng)) for _ in range(_CONTEXTS)]
+        dispersal = Dispersal(search)
+        self._contexts = [self._shuffled(dispersal.start(self._rng)) for _ in range(_CONTEXTS)]
 
     def updates(self, names: tuple[str, ...], blocked: bool) -> list[Update]:
         """For as many of the variables as have one. If `blocked`, Gaussians join where they can."""

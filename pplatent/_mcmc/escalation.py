@@ -19,6 +19,7 @@ from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import improper_priors
 from pplatent._results.convergence import FITTED
+from pplatent._targets.dispersal import Dispersal
 
 _TARGET_ACCEPTS = 0.95, 0.99
 # Past the first shortfall the chains may be in different modes, and past the second stuck in them.
@@ -58,7 +59,7 @@ class Escalation:
                 elif search.has_rival or len(found.modes) > 1 or found.mode_of(search.centre[None]):
                     sampler = JumpSampler()
             elif goes_on and search.has_rival:  # the chains themselves serve as pilots
-                rivals = search.around_each_rival()
+                rivals = list(map(Dispersal, search.around_each_rival()))
                 self._n_started_in = min(len(rivals), len(starts))
                 starts = [rivals[c % len(rivals)].start(own) for c, own in enumerate(chains.rngs)]
         elif not isinstance(sampler, Nuts) and chains.explores:

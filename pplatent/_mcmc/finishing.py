@@ -15,10 +15,10 @@ from pplatent._findings import Finding, problem
 from pplatent._mcmc.driver import Stats
 from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._results import convergence, pointwise
+from pplatent._results import pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned
 from pplatent._results.building import build_result, by_chain
-from pplatent._results.diagnosis import attach_diagnostics, diagnosed_draws
+from pplatent._results.diagnosis import Examined, attach_diagnostics
 from pplatent._results.mode_labels import MODE, mode_labels
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
@@ -54,12 +54,12 @@ class Draft:
     modes: xr.Dataset
 
     @cached_property
-    def statistics(self) -> xr.Dataset:
-        return convergence.statistics(diagnosed_draws(self.result))
+    def examined(self) -> Examined:
+        return Examined(self.result)
 
     def finished(self, model: pm.Model, log_likelihood: bool | None, checks: bool) -> xr.DataTree:
         findings = self.findings + pointwise.attach(self.result, model, log_likelihood)
-        attach_diagnostics(self.result, findings, self.modes, checks, vars(self).get("statistics"))
+        attach_diagnostics(self.result, findings, self.modes, checks, vars(self).get("examined"))
         return self.result
 
 

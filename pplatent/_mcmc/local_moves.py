@@ -18,7 +18,8 @@ from pplatent._numerics.arrays import Floats
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
-_SWEEPS = 9
+# Sweeps in a transition: alone, and before each of its two splits and merges.
+_SWEEPS, _SWEEPS_BETWEEN = 9, 3
 # A trajectory's most steps, beside sweeps and alone.
 _STEPS = 6, 24
 # The most coordinates for a dense metric, without a mode's curvature to begin from and with it.
@@ -29,10 +30,10 @@ _MOST_BESIDE_SWEEPS = 150
 
 def _sweeps(target: Target, names: tuple[str, ...]) -> Move:
     sweeps, move = OverrelaxedSweeps(target, names, 1.0), Move()
-    sweeps.adopt(Thinning(_SWEEPS, 1.0))
-    move.transition = sweeps.transition
     collapsed = ConjugateSweep.with_split_and_merge(target, names, moves_all=True)
-    return Cycle([move, collapsed]) if collapsed else move
+    sweeps.adopt(Thinning(_SWEEPS_BETWEEN if collapsed else _SWEEPS, 1.0))
+    move.transition = sweeps.transition
+    return Cycle([move, collapsed] * 2) if collapsed else move
 
 
 def has_sweeps(target: Target) -> bool:
@@ -50,7 +51,7 @@ def can_split_and_merge(target: Target) -> bool:
 
 def local_passes(target: Target) -> float:
     """Roughly, the evaluations in one transition."""
-    return _SWEEPS + 6 + 5 * can_split_and_merge(target)
+    return _SWEEPS + 6 + 9 * can_split_and_merge(target)
 
 
 class LocalMoves:

@@ -18,11 +18,11 @@ from pplatent._model.summed import Summed
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._progress import Progress
+from pplatent._targets.dispersal import DISPERSION
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.starts import with_values
 from pplatent._targets.target import Target
 
-_DISPERSION = 2.0
 # The multiplications that take as long as Dask does to schedule one pass.
 _COST_OF_A_READING = 2e7
 
@@ -103,11 +103,11 @@ class Lockstep(Chains):
         return self._family.layout.join(self._space.to_values(positions), positions.shape[:-1])
 
     def _starts(self, search: ModeSearch, given: list[Draws]) -> Floats:
-        """As `ModeSearch.starts`: twice as far from the mode as one sweep goes."""
+        """As `Dispersal`: twice as far from the mode as one sweep goes."""
         parameters = self._parameters(np.tile(search.centre, (len(given), 1)))
         self._draw_latents(parameters)
         self._sweep(parameters)
-        reach = _DISPERSION if search.symmetric else 1.0
+        reach = DISPERSION if search.symmetric else 1.0
         starts = search.centre + reach * (self._positions(parameters) - search.centre)
         each = zip(starts, given, strict=True)
         return self._parameters(np.array([with_values(self._space, *own) for own in each]))

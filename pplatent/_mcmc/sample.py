@@ -26,6 +26,7 @@ from pplatent._mcmc.shortfall import Shortfall
 from pplatent._mcmc.stats import N_STATS
 from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.team import spare_cores
+from pplatent._targets.dispersal import Dispersal
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.starts import given_starts
 from pplatent._targets.target import Target
@@ -147,7 +148,7 @@ def run_chains(
         if in_lockstep:
             chains = Lockstep(target, search, given, rngs, draws, sampler)
         else:
-            starts = search.starts(rngs, given)
+            starts = Dispersal(search).for_chains(rngs, given)
             if not target.uses_family_density:  # only compiling it shows whether it needs Python
                 space.density(sampler.needs_gradient)
             through_pymc = space.needs_python and not isinstance(sampler, TemperingSampler)

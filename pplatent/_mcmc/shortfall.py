@@ -31,7 +31,9 @@ class Shortfall(NamedTuple):
     @classmethod
     def of(cls, draft: Draft) -> "Shortfall":
         stats = draft.result["sample_stats"].to_dataset()
-        (rhat, _), *sizes = (convergence.worst(draft.statistics, s) for s in convergence.STATISTICS)
+        (rhat, _), *sizes = (
+            convergence.worst(draft.examined.statistics, s) for s in convergence.STATISTICS
+        )
         ess, count = np.fmin(sizes[0][0], sizes[1][0]), stats["lp"].size
         if math.isnan(ess) or math.isnan(rhat):
             return cls()

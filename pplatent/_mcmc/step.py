@@ -15,6 +15,7 @@ from pplatent._model.capabilities import Degenerate
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc import graphs
 from pplatent._pymc.steps import PyMCStep, get_value_vars_from_user_vars
+from pplatent._targets.dispersal import Dispersal
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.spaces import FamilySpace
 from pplatent._targets.starts import check_start
@@ -189,5 +190,5 @@ class Step(PyMCStep):
         if not (is_outside or (is_default and self.tune and self._warmup)):
             return position
         start, own = position.copy(), space.layout.indices(self._names)
-        start[own] = search.start(self.rng)[own]
+        start[own] = Dispersal(search).start(self.rng)[own]
         return start if np.isfinite(space.log_density(start)) else position

@@ -3,6 +3,7 @@
 import json
 import textwrap
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def diagnose(result: xr.DataTree, *, warn: bool = True) -> Report:
     It works from the draws as they now stand, so it also serves a cut result, a saved one, or the
     output of `pm.sample`. Each problem raises a `DiagnosticWarning` unless `warn` is False.
     """
-    return _examine(result, warn)[0]
+    return _examine(Examined(result), warn)[0]
 
 
 def attach_diagnostics(
@@ -99,7 +100,7 @@ def attach_diagnostics(
     run_findings: list[Finding],
     modes: xr.Dataset,
     checks: bool,
-    statistics: xr.Dataset | None = None,
+    examined: "Examined | None" = None,
 ) -> None:
     """Store what only the run could know, then, if `checks`, the verdict."""
     # With labels, runs that found different numbers of modes can still be joined.
@@ -107,7 +108,7 @@ def attach_diagnostics(
     attrs: dict[str, str | int] = {"run_findings": json.dumps(list(dict.fromkeys(run_findings)))}
     result["diagnostics"] = modes.assign_attrs(attrs)
     if checks:
-        report, table = _examine(result, True, statistics)
+        report, table = _examine(examined or Examined(result), True)
         verdict = {"problems": json.dumps(report.problems), "notes": json.dumps(report.notes)}
         attrs |= verdict | {"ok": int(report.ok)}
         result["diagnostics"] = table.assign(modes).assign_attrs(attrs)
@@ -126,29 +127,34 @@ def _fitted(result: xr.DataTree) -> _Fitted | None:
     return _Fitted(family, unchecked_parameters(result, family))
 
 
-def diagnosed_draws(result: xr.DataTree) -> xr.Dataset:
-    return _identified(result, _fitted(result))
+class Examined:
+    """A result, with what both a run's stopping rule and its verdict need of it."""
+
+    def __init__(self, result: xr.DataTree) -> None:
+        posterior_of(result)
+        self.result, self.fitted = result, _fitted(result)
+
+    @cached_property
+    def draws(self) -> xr.Dataset:
+        """What R-hat and ESS are to judge."""
+        if self.fitted is None:
+            return posterior_of(self.result)
+        family, parameters = self.fitted
+        kept = Symmetric.of(family).diagnosed(posterior_of(self.result, family), parameters)
+        # One row's label, for one, flips too rarely for R-hat to judge it.
+        return kept.drop_vars(family.latent_name, errors="ignore")
+
+    @cached_property
+    def statistics(self) -> xr.Dataset:
+        return convergence.statistics(self.draws)
 
 
-def _identified(result: xr.DataTree, fitted: _Fitted | None) -> xr.Dataset:
-    if fitted is None:
-        return posterior_of(result)
-    family = fitted.family
-    kept = Symmetric.of(family).diagnosed(posterior_of(result, family), fitted.parameters)
-    # One row's label, for one, flips too rarely for R-hat to judge it.
-    return kept.drop_vars(family.latent_name, errors="ignore")
-
-
-def _examine(
-    result: xr.DataTree, warn: bool, statistics: xr.Dataset | None = None
-) -> tuple[Report, xr.Dataset]:
-    posterior_of(result)
-    fitted = _fitted(result)
+def _examine(examined: Examined, warn: bool) -> tuple[Report, xr.Dataset]:
+    result, fitted = examined.result, examined.fitted
     found, table = recorded_findings(result, "run"), xr.Dataset()
     if "fit" not in result.children:
-        posterior = _identified(result, fitted)
-        table = convergence.statistics(posterior) if statistics is None else statistics
-        found += _chain_findings(result, posterior, table, fitted)
+        table = examined.statistics
+        found += _chain_findings(result, examined.draws, table, fitted)
     elif not result["fit"]["converged"].item():
         reason = _STOPS[result["fit"].attrs["stop_reason"]]
         found.append(problem(f"The fit has not converged: {reason}."))

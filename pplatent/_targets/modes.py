@@ -1,8 +1,8 @@
-"""Where a posterior's mass lies: its modes, their shares, and starting points for chains."""
+"""Where a posterior's mass lies: its modes and their shares."""
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,18 +19,16 @@ from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
-from pplatent._numerics.callbacks import Function, Transition, move
-from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.callbacks import Function
 from pplatent._numerics.valleys import MOST_GROUPS
 from pplatent._optimise.search import Search
 from pplatent._progress import Progress
 from pplatent._targets.laplace import Laplace, laplace
 from pplatent._targets.model_space import ModelSpace
 from pplatent._targets.spaces import mode_tolerance
-from pplatent._targets.starts import check_start, with_values
+from pplatent._targets.starts import with_values
 from pplatent._targets.target import Target
 
-_DISPERSION = 2.0
 _MOST_MODES = 6
 # How far from PyMC's initial point each opposite pair of starts may lie.
 _REACHES = 2.0, 2.0, 2.0, 4.0
@@ -40,7 +38,7 @@ _LEAST_EXCESS = 1.0
 _RIVAL_SHARE = 0.05
 _DRAWS_TRACED = 100
 _LEAST_MODE_MASS, _LAPLACE_ERROR_IN_A_COORDINATE = 0.005, 0.3
-_TRIES_TO_START = 10
+_FEWEST_POINTS = 10
 
 
 @dataclass
@@ -71,8 +69,8 @@ class ModeSearch:
     ) -> None:
         """`given` are a user's starting values, which the search sets out from too."""
         self._n_init, self.n_starts = n_init, 1
-        self._target, self._space = target, target.space
-        self.symmetric = self._gets_aligned = self._keeps_every_symmetry = False
+        self.target, self._space = target, target.space
+        self.symmetric = self.gets_aligned = self._keeps_every_symmetry = False
         self.relabellings_matter = False
         with Progress("Looking for modes", progressbar) as progress:
             if isinstance(target.family, AmortisedFamily):
@@ -103,7 +101,7 @@ class ModeSearch:
     def _opposite_pairs(self, rng: Generator) -> list[Floats]:
         """Starts on both sides of the centre in every coordinate."""
         reaches = _REACHES if self._space.has_gradient else _REACHES[:1]
-        offsets = ((self._jitter(rng, reach) - self.centre) * self._searched for reach in reaches)
+        offsets = ((self.jittered(rng, reach) - self.centre) * self._searched for reach in reaches)
         starts = [self.centre + offset for offset in offsets]
         return starts + [2 * self.centre - start for start in starts]
 
@@ -113,9 +111,9 @@ class ModeSearch:
         A narrow mode has a small basin, which few starts hit, but there it stands above the rest.
         """
         size, known = len(self.centre), [mode.laplace for mode in self.modes if mode.laplace]
-        cost = self._target.evaluation_cost + 50 * size + len(known) * size**2
+        cost = self.target.evaluation_cost + 50 * size + len(known) * size**2
         count, starts = min(int(_WORK_AT_A_DISTANCE / cost), _POINTS_AT_A_DISTANCE), []
-        for distance in _DISTANCES if known and count > _TRIES_TO_START else ():
+        for distance in _DISTANCES if known and count > _FEWEST_POINTS else ():
             points = self.centre + distance * self._searched * rng.standard_normal((count, size))
             logps = self._space.log_density(points)
             excess = logps - np.max([gaussian.log_density_at(points) for gaussian in known], axis=0)
@@ -126,7 +124,7 @@ class ModeSearch:
 
     def _search_on(self, rng: Generator, progress: Progress) -> None:
         """Look for further modes, and go on for as long as there are new ones."""
-        starts = self._unexplained(rng) + (self._opposite_pairs(rng) if self._target.family else [])
+        starts = self._unexplained(rng) + (self._opposite_pairs(rng) if self.target.family else [])
         for number in range(1 + _FURTHER_ROUNDS):
             found, rivals = len(self.modes), self._count(_LEAST_MODE_MASS)
             if starts:
@@ -149,7 +147,7 @@ class ModeSearch:
     @property
     def least_credible_share(self) -> float:
         """That of a mode which may yet be a rival. Laplace's method errs where rows are few."""
-        family, size = self._target.family, len(self.centre)
+        family, size = self.target.family, len(self.centre)
         sparsity = min(size / family.table.total_weight, 1) if family else 0
         return _LEAST_MODE_MASS * math.exp(-_LAPLACE_ERROR_IN_A_COORDINATE * size * sparsity)
 
@@ -164,9 +162,9 @@ class ModeSearch:
     @property
     def has_rings(self) -> bool:
         """Whether a continuous symmetry, which the coordinates keep, spreads the modes out."""
-        if self._target.uses_family_density:
+        if self.target.uses_family_density:
             return self._space.has_flat_directions
-        return self._keeps_every_symmetry and Symmetric.of(self._target.family).has_flat_directions
+        return self._keeps_every_symmetry and Symmetric.of(self.target.family).has_flat_directions
 
     def around_each_rival(self, least_share: float = _RIVAL_SHARE) -> list["ModeSearch"]:
         """This search, and then one for each serious rival, in which that mode comes first."""
@@ -182,24 +180,24 @@ class ModeSearch:
     ) -> list[Floats]:
         """The family's own modes; with a changed model they are only places to climb from."""
         maxima, self.n_starts = _family_modes(family, self._n_init, rng, progress)
-        self._target.centre_on(maxima[0])
-        self._space = self._target.space
+        self.target.centre_on(maxima[0])
+        self._space = self.target.space
         starts = np.array([self._embed(family, top, rng) for top in maxima])
         # Two copies of the best, to see whether the labels matter a little way off the mode too.
         near = starts[0] + rng.normal(0, 0.01, (2, starts.shape[1])) * self._continuous
         probes = self._space.to_values(np.vstack([starts, near]))
         kept = [
-            not self._target.asymmetry(symmetry, probes) for symmetry in self._target.symmetries()
+            not self.target.asymmetry(symmetry, probes) for symmetry in self.target.symmetries()
         ]
         self._keeps_every_symmetry = all(kept[:1])
         self.symmetric = self._keeps_every_symmetry and Symmetric.of(family).likelihood_is_symmetric
-        self._gets_aligned = any(kept)
+        self.gets_aligned = any(kept)
         if self.symmetric:
             return list(starts)
         ranked = [self._best_relabellings(start) for start in starts]
         best = max(ranked, key=lambda points: float(self._space.log_density(points[0])))
         logps = self._space.log_density(best)
-        rivals = logps[1:][~(self._gets_aligned & (logps[1:] > logps[0] - 1e-6))]
+        rivals = logps[1:][~(self.gets_aligned & (logps[1:] > logps[0] - 1e-6))]
         self.relabellings_matter = bool((rivals > logps[0] - 10).any())
         return [*best[:3], *(points[0] for points in ranked if points is not best)]
 
@@ -232,10 +230,10 @@ class ModeSearch:
 
     def _best_relabellings(self, position: Floats) -> Floats:
         """Climb through the symmetry's generators; returns the top and its neighbours, in order."""
-        space, generators = self._space, self._target.symmetries()[0].generators()
+        space, generators = self._space, self.target.symmetries()[0].generators()
         while True:
             copies = space.to_values(np.tile(position, (len(generators), 1)))
-            moved = self._target.transformed(copies, generators)
+            moved = self.target.transformed(copies, generators)
             points = np.vstack([position, space.to_positions(moved, (len(generators),))])
             logps = space.log_density(points)
             order = np.argsort(-logps, kind="stable")
@@ -255,14 +253,14 @@ class ModeSearch:
             if not np.isfinite(density(start, scratch)):
                 continue
             position = (
-                start if self._target.uses_family_density and self.symmetric else space.climb(start)
+                start if self.target.uses_family_density and self.symmetric else space.climb(start)
             )
             mode = Mode(position, density(position, scratch), density, space.has_flat_directions)
             progress.tick()
             if not any(self._same(mode.position, mode.log_density, other) for other in modes):
                 modes.append(mode)
         modes.sort(key=lambda mode: -mode.log_density)
-        if self._target.uses_family_density:
+        if self.target.uses_family_density:
             return modes
         # If one mode is sound then all count, or a slight one could win over a skewed main one.
         proper = [mode for mode in modes if mode.laplace is not None]
@@ -281,10 +279,10 @@ class ModeSearch:
         if abs(log_density - mode.log_density) > 0.1:
             return False
         gap, angles = position - mode.position, self.angles
-        if self._gets_aligned:
-            signatures = self._target.signature(position), self._target.signature(mode.position)
+        if self.gets_aligned:
+            signatures = self.target.signature(position), self.target.signature(mode.position)
             is_alike = bool(np.abs(signatures[0] - signatures[1]).max() < 0.3)
-            if not (is_alike and self._target.added_variables):
+            if not (is_alike and self.target.added_variables):
                 return is_alike
             gap *= self._searched
         # Between two copies of one mode there is no valley.
@@ -295,7 +293,7 @@ class ModeSearch:
     @cached_property
     def angles(self) -> Ints:
         """The coordinates in which the density repeats with every turn."""
-        transforms = self._target.model.rvs_to_transforms.items()
+        transforms = self.target.model.rvs_to_transforms.items()
         names = [
             rv.name
             for rv, t in transforms
@@ -328,89 +326,14 @@ class ModeSearch:
     @cached_property
     def _searched(self) -> Floats:
         """A mask of the coordinates that no family's own search has covered."""
-        mask, target = np.zeros(self._space.layout.size), self._target
+        mask, target = np.zeros(self._space.layout.size), self.target
         names = target.added_variables if target.family else self._space.layout.shapes
         mask[self._space.layout.indices(names)] = 1
         return mask
 
-    def _jitter(self, rng: Generator, reach: float, centre: Floats | None = None) -> Floats:
+    def jittered(self, rng: Generator, reach: float, centre: Floats | None = None) -> Floats:
         offset = rng.uniform(-reach, reach, len(self.centre)) * self._continuous
         return (self.centre if centre is None else centre) + offset
-
-    def starts(self, rngs: Sequence[Generator], given: Sequence[Draws]) -> list[Floats]:
-        """One for each chain; an error names what rules one out."""
-        starts: list[Floats] = []
-        for rng, own in zip(rngs, given, strict=True):
-            starts.append(self.start(rng, own, starts))
-            check_start(self._target, starts[-1])
-        return starts
-
-    def start(
-        self, rng: Generator, given: Draws | None = None, others: Sequence[Floats] = ()
-    ) -> Floats:
-        """A point around the best mode, with the user's values; of zero density if all else is."""
-        for candidate in self._candidates(rng, others):
-            position = with_values(self._space, candidate, given)
-            if np.isfinite(self._space.log_density(position)):
-                break
-        return position
-
-    def _candidates(self, rng: Generator, others: Sequence[Floats]) -> Iterator[Floats]:
-        """Discrete values unlike the other chains' come first: R-hat then shows if they stick."""
-        space, discrete = self._space, self._continuous == 0
-        if isinstance(space, ModelSpace) and space.discrete and self._target.family is None:
-            for point in sorted(
-                rng.permutation(space.scattered),
-                key=lambda point: sum(np.array_equal(point[discrete], o[discrete]) for o in others),
-            ):
-                yield self._jitter(rng, 1.0, point)
-        for _ in range(_TRIES_TO_START):
-            yield self._dispersed(rng)
-        yield self.centre
-
-    def _dispersed(self, rng: Generator) -> Floats:
-        """About twice as far out as a posterior draw."""
-        # A sweep could land on a mirror image, far from the Gaussian that some samplers start with.
-        mirrored = self._gets_aligned and not self.symmetric
-        unswept = mirrored or (self._target.uses_fourth_roots and self.laplace is not None)
-        if self._target.uses_family_density and not (
-            self._target.sweep_traits.why_unavailable or unswept
-        ):
-            moved = self._swept(rng)
-            # With unlike priors the sweep may have changed labels, which must not be stretched.
-            stretched = self.centre + _DISPERSION * (moved - self.centre)
-            return stretched if self.symmetric and self._is_within_reach(stretched) else moved
-        for shrink in 0.7 ** np.arange(30):
-            if self.laplace is not None:
-                offset = self.laplace.draw(rng, 1)[0][0] - self.centre
-                position = self.centre + shrink * _DISPERSION * offset
-            else:
-                position = self._jitter(rng, shrink * (0.05 if self._target.family else 1.0))
-            if np.isfinite(self._space.log_density(position)):
-                return position
-        return self.centre
-
-    def _is_within_reach(self, position: Floats) -> bool:
-        """Whether it lies no lower than a Gaussian's dispersed draw could.
-
-        Stretching a skewed posterior can end on a cliff, from which no Hamiltonian move returns.
-        """
-        top, logp = self._space.log_density(np.array([self.centre, position]))
-        return bool(top - logp < _DISPERSION**2 * (len(position) + 5))
-
-    def _swept(self, rng: Generator) -> Floats:
-        """The centre after one sweep."""
-        space = self._space
-        parameters = space.values.join(space.to_values(self.centre))
-        if not math.isfinite(move(self._sweep, rng, parameters, np.empty(0))):
-            parameters[:] = np.nan
-        return space.to_positions(space.values.split(parameters))
-
-    @cached_property
-    def _sweep(self) -> Transition:
-        return Sweeping.of(self._target.family).sweep(
-            self._space.values.shapes, Overrelaxation(0.0)
-        )
 
     def visits(self, positions: Floats) -> Floats:
         """The share of the draws (S, P) that lie in each mode's basin; NaN if none has a rival."""
