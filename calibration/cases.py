@@ -11,6 +11,8 @@ from calibration.simulators import BinaryDecoder, Draws, Structural
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
 from tests.families.mixture import oracle as mixture
+from tests.families.mixture.heavy_tailed import Truth
+from tests.families.mixture.survey import Survey
 from tests.families.statespace.generative import Normal, Scaled, Systems, Variances, full
 
 LOG_LIKELIHOOD = "log-likelihood"
@@ -65,6 +67,25 @@ def _of_mixture(kind: str, draws: Draws) -> Draws:
         "separation": np.linalg.norm(means[:, 0] - means[:, 1], axis=1),
         "volume": np.linalg.slogdet(matrices).logabsdet.sum(axis=1),
         "variance of a sum": np.vecdot(weights, matrices.sum(axis=(2, 3))),
+    }
+
+
+def _of_student(draws: Draws) -> Draws:
+    red = np.vecdot(draws["weights"], draws["probabilities"][..., 2])
+    return _of_mixture("full", draws) | {"df": draws["df"], "share of a level": red}
+
+
+def _of_survey(draws: Draws) -> Draws:
+    """The classes are told apart by which spends more."""
+    order = np.argsort(draws["rates"][..., 1], axis=1)[..., None]
+    own = {name: np.take_along_axis(values, order, axis=1) for name, values in draws.items()}
+    return {
+        "Poisson rate": own["rates"][:, 0, 0],
+        "negative binomial rate": own["rates"][:, 1, 1],
+        "dispersion": own["dispersion"][:, 1, 0],
+        "probability": own["probabilities"][:, 0, 0],
+        "intercept": own["coefficients"][:, 0, 0],
+        "slope": own["coefficients"][:, 0, 1],
     }
 
 
@@ -161,6 +182,12 @@ _ALL = [
             partial(_of_mixture, kind),
         )
         for kind in mixture.KINDS
+    ),
+    Case("mixture-t-levels", Truth("full", _gaps(8, 4, (0, 1), (3, 2))), _of_student),
+    Case(
+        "mixture-counts-logit",
+        Survey(_gaps(8, 3, (0, 1), (3, 0)), np.linspace(-1, 3, 8)),
+        _of_survey,
     ),
     *(
         Case(

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pplatent._families.mixture.coclustering import coclustering
     from pplatent._families.mixture.kmeans import kmeans
     from pplatent._families.mixture.model import gaussian_mixture, mixture
+    from pplatent._families.mixture.tables import bivariate_residuals, odds_ratios, profiles
     from pplatent._families.neural.model import neural_latent
     from pplatent._families.statespace.model import dynamic_factor, state_space, structural
     from pplatent._families.statespace.series_queries import (
@@ -54,6 +55,7 @@ __all__ = [
     "MetropolisHastings",
     "Tempering",
     "align",
+    "bivariate_residuals",
     "coclustering",
     "compare_samplers",
     "datasets",
@@ -85,9 +87,11 @@ __all__ = [
     "modes",
     "montecarlo",
     "neural_latent",
+    "odds_ratios",
     "pca",
     "plots",
     "ppca",
+    "profiles",
     "reconstruct",
     "residuals",
     "sample",
@@ -107,6 +111,7 @@ _HOMES = {
     "_families.ica.model": ["ica"],
     "_families.mixture.kmeans": ["kmeans"],
     "_families.mixture.model": ["gaussian_mixture", "mixture"],
+    "_families.mixture.tables": ["bivariate_residuals", "odds_ratios", "profiles"],
     "_families.neural.model": ["neural_latent"],
     "_families.statespace.model": ["dynamic_factor", "state_space", "structural"],
     "_findings": ["DiagnosticWarning"],

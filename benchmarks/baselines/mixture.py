@@ -58,11 +58,15 @@ class Baseline:
             pm.Potential("prior", prior)
 
             pull = (precision * means[:, None, :]).sum(axis=-1)
-            offset = pt.log(weights) + (log_diagonal - pull * means / 2).sum(axis=-1)
             slopes = pt.concatenate([pull, precision[:, i, j]], axis=1)
-            joint = slopes @ statistics + offset[:, None]
-            pm.Potential("likelihood", pt.logsumexp(joint, axis=0).sum())
+            exponents = slopes @ statistics - (pull * means / 2).sum(axis=-1)[:, None]
+            peaks = pt.log(weights) + log_diagonal.sum(axis=-1)
+            pm.Potential("likelihood", self.likelihood(priors, peaks, exponents))
         return model
+
+    def likelihood(self, priors: dict[str, np.ndarray], peaks: Any, exponents: Any) -> Any:
+        """From each component's log height (K), and minus half the squared distances (K, N)."""
+        return pt.logsumexp(exponents + peaks[:, None], axis=0).sum()
 
     def _hyperprior(self, priors: dict[str, np.ndarray], precision: Any) -> Any:
         df, hyper_df = priors["covariances_df"], priors["covariances_hyper_df"]

@@ -31,6 +31,7 @@ def cases(development: bool = False) -> list[Case]:
         *_of_series(tables.series(development)),
         *(_neural(name, values) for name, _, values in sorted(rows, key=lambda r: r[2].size)[:2]),
         *_classics(),
+        *_of_other_columns(development),
     ]
 
 
@@ -76,6 +77,28 @@ def _of_table(place: int, name: str, values: pd.DataFrame) -> Case:
 def _of_surveys(collection: list[tables.Named]) -> Iterator[Case]:
     for place, (name, _, values) in enumerate(collection):
         yield _case(name, ppl.mixture, values, 2 + place % 4)
+
+
+def _of_other_columns(development: bool) -> Iterator[Case]:
+    for place, (name, _, values) in enumerate(tables.count_tables(development)):
+        kind = ("negative_binomial", "poisson")[place % 3 == 2]
+        yield _case(name, ppl.mixture, values, 2 + place % 4, kind)
+    for place, (name, _, values) in enumerate(tables.mixed_tables(development)):
+        numbers = dict.fromkeys(values.select_dtypes("number"), "student_t")
+        given = {"likelihood": numbers if place % 3 == 2 else None}
+        case = _case(
+            name,
+            ppl.mixture,
+            values,
+            2 + place % 4,
+            covariance_type=("full", "diag")[place % 2],
+            **given,
+        )
+        yield case._replace(label=f"{case.label}, mixed")
+    for place, (name, _, values) in enumerate(tables.predicted_surveys(development)):
+        covariates = list(values.select_dtypes("number"))
+        case = _case(name, ppl.mixture, values, 2 + place % 4, covariates=covariates)
+        yield case._replace(label=f"{case.label}, covariates")
 
 
 def _of_series(collection: list[tables.Named]) -> Iterator[Case]:

@@ -16,6 +16,7 @@ type Named = tuple[str, str, pd.DataFrame]  # the name, the kind and the values
 TABLES = {"ordinary": 12, "correlated": 8, "nearly noise-free": 8, "wide": 6}
 SERIES = {"one series": 8, "several series": 4}
 LONG_TABLES, SURVEYS = {"long": 8}, {"survey": 8}
+COUNTS, MIXED, PREDICTED = {"counts": 6}, {"mixed": 6}, {"predicted": 6}
 _SHORT, _LONG = (30, 500), (501, 5000)
 _CLOCKS = {"time", "year", "date"}
 
@@ -34,6 +35,18 @@ def long_tables(development: bool = False) -> list[Named]:
 
 def surveys(development: bool = False) -> list[Named]:
     return _first(_survey, SURVEYS, development, (100, 2000))
+
+
+def count_tables(development: bool = False) -> list[Named]:
+    return _first(_counts, COUNTS, development, (100, 2000))
+
+
+def mixed_tables(development: bool = False) -> list[Named]:
+    return _first(_mixed, MIXED, development, (100, 2000))
+
+
+def predicted_surveys(development: bool = False) -> list[Named]:
+    return _first(_predicted, PREDICTED, development, (100, 2000))
 
 
 def _first(
@@ -120,6 +133,40 @@ def _survey(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
     """Up to 12 columns of two to five levels, with their gaps, if there are six or more."""
     kept = [name for name in frame if 2 <= frame[name].nunique() <= 5][:12]
     return ("survey", frame[kept].astype("category")) if len(kept) >= 6 else None
+
+
+def _counts(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    """Two to six columns of whole numbers from zero, each with over five values and repeats."""
+    kept = [
+        name
+        for name, column in frame.select_dtypes("number").items()
+        if column.min() == 0
+        and (column.dropna() % 1 == 0).all()
+        and 5 < column.nunique() < column.count() / 2
+        and column.max() < 1e5
+    ]
+    return ("counts", frame[kept[:6]].astype(float)) if len(kept) >= 2 else None
+
+
+def _levels_and_numbers(frame: pd.DataFrame, n_levels: int, n_numbers: int) -> pd.DataFrame:
+    """The first few columns of two to five levels, and then the first few measurements."""
+    levels = [name for name in frame if 2 <= frame[name].nunique() <= 5][:n_levels]
+    numbers = list(_measurements(frame).columns[:n_numbers])
+    return pd.concat([frame[levels].astype("category"), frame[numbers].astype(float)], axis=1)
+
+
+def _mixed(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    values = _levels_and_numbers(frame, 6, 4)
+    n_numbers = values.select_dtypes("number").shape[1]
+    return ("mixed", values) if 2 <= n_numbers <= values.shape[1] - 2 else None
+
+
+def _predicted(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    """Five to ten columns of levels, in the rows that have one or two measurements."""
+    values = _levels_and_numbers(frame, 10, 2)
+    numbers = values.select_dtypes("number").columns
+    is_suited = 1 <= len(numbers) <= values.shape[1] - 5
+    return ("predicted", values.dropna(subset=numbers)) if is_suited else None
 
 
 def _series(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:

@@ -186,7 +186,7 @@ FAULTS = [
     ),
     Fault(
         "A variational update takes the means as certain",
-        "_families/mixture/variational.py",
+        "_families/mixture/emissions/gaussian_factors.py",
         "cross + cross.mT + seen * spread",
         "cross + cross.mT",
         "families/mixture/test_variational.py"

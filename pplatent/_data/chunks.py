@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
+from pplatent._data.coding import SAMPLED_ROWS, Coding, telling_rows
 from pplatent._data.digest import Job, rows_at, stacked
 from pplatent._data.reading import as_frame, is_dask, read_new_rows, read_table
 from pplatent._data.table import Table
@@ -34,11 +35,15 @@ def naming(what: str, position: int) -> Iterator[None]:
         raise kind(f"{what} {position} (counting from 0): {error}") from None
 
 
-def read_part(data: Any, columns: NDArray[Any] | None, row_weights: Any = None) -> Table | None:
+def read_part(
+    data: Any, columns: NDArray[Any] | Coding | None, row_weights: Any = None
+) -> Table | None:
     """One of several tables that must have the same columns; None if it has no rows."""
     frame = as_frame(data)
     if not len(frame):
         return None
+    if isinstance(columns, Coding):
+        return columns.read(frame, row_weights)
     table = read_table(frame, row_weights)
     if columns is None or np.array_equal(table.columns, columns):
         return table
@@ -64,11 +69,15 @@ def blocks_of(data: Any) -> list[Any]:
 
 @dataclass
 class Chunks:
-    """`columns` are those of the first chunk, unless given. `weights` names a column of weights."""
+    """`columns` are those of the first chunk, unless given. `weights` names a column of weights.
+
+    With a `coding`, that reads every chunk.
+    """
 
     given: Any
     weights: Any = None
     columns: NDArray[Any] | None = None
+    coding: Coding | None = None
     # The number of rows in a whole reading, and a sum of their values.
     _checksum: tuple[int, Floats] | None = None
 
@@ -99,6 +108,18 @@ class Chunks:
         step = max(1, _CELLS_IN_A_SLICE // max(1, int(np.prod(given.shape[1:]))))
         rows = given.iloc if isinstance(given, pd.DataFrame | pd.Series) else given
         return (rows[at : at + step] for at in range(0, given.shape[0], step))
+
+    def telling_rows(self) -> pd.DataFrame:
+        """Those of all the chunks; or if they can be read only once, of the leading ones."""
+        chunks = self._raw()
+        if not self.can_be_read_again:
+            chunks, leading = [], 0
+            for chunk in self.given:
+                chunks.append(as_frame(chunk).copy())
+                if (leading := leading + len(chunks[-1])) >= SAMPLED_ROWS:
+                    break
+            self.given = itertools.chain(chunks, self.given)
+        return telling_rows(chunks).drop(columns=[self.weights], errors="ignore")
 
     def __iter__(self) -> Iterator[Table]:
         n_rows, total = 0, np.zeros(())
@@ -143,10 +164,11 @@ class Chunks:
                 "column."
             )
         if self.weights is None:
-            return read_part(chunk, self.columns)
+            return read_part(chunk, self.coding or self.columns)
         if self.weights not in frame.columns:
             raise ValueError(f"It has no column {self.weights!r}, which `row_weights` names.")
-        return read_part(frame.drop(columns=self.weights), self.columns, frame[self.weights])
+        cells = frame.drop(columns=self.weights)
+        return read_part(cells, self.coding or self.columns, frame[self.weights])
 
 
 def _sums_of_squares(table: Table) -> Floats:

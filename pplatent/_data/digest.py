@@ -1,6 +1,6 @@
 """What one pass keeps of rows that are not held: column summaries and a bounded sample."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,13 +33,14 @@ def stacked(tables: list[Table]) -> Table:
     weighted = any(table.row_weights is not None for table in tables)
     weights = np.concatenate([table.weights for table in tables]) if weighted else None
     values = np.concatenate([table.values for table in tables])
-    return Table(values, tables[0].columns, row_weights=weights)
+    parts = [table.covariates for table in tables if table.covariates is not None]
+    return Table(values, tables[0].columns, None, weights, np.concatenate(parts) if parts else None)
 
 
 def rows_at(table: Table, positions: Ints | slice) -> Table:
     """With their own weights."""
     weights = None if table.row_weights is None else table.row_weights[positions]
-    return Table(table.values[positions], table.columns, row_weights=weights)
+    return table.take(positions, weights)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Sample:
         if not self.threshold:
             return self.rows
         weights = self.rows.weights * np.maximum(1, self.threshold / self.mass)
-        return Table(self.rows.values, self.rows.columns, None, weights * (total / weights.sum()))
+        return self.rows.weighted(weights * (total / weights.sum()))
 
 
 @dataclass(frozen=True)
@@ -156,11 +157,16 @@ class Part(Table):
 
     @classmethod
     def of(cls, table: Table, whole: ColumnSummary) -> "Part":
-        return cls(table.values, table.columns, row_weights=table.row_weights, whole=whole)
+        return cls(
+            table.values, table.columns, None, table.row_weights, table.covariates, whole=whole
+        )
 
     @property
     def summary(self) -> ColumnSummary:
         return self.whole
+
+    def of_columns(self, positions: Ints) -> "Part":
+        return Part.of(super().of_columns(positions), self.whole.of_columns(positions))
 
 
 class Job(Protocol):
@@ -191,6 +197,18 @@ class AbsentRows(Table):
     @property
     def values(self) -> Floats:
         raise ValueError(NEEDS_ROWS)
+
+    def of_columns(self, positions: Ints) -> "AbsentRows":
+        """With no way to the rows but the digest's."""
+        digest, sample, short = self.digest, self.digest.sample, self.digest.condensed
+        own = replace(
+            digest,
+            columns=digest.columns[positions],
+            summary=digest.summary.of_columns(positions),
+            sample=sample and replace(sample, rows=sample.rows.of_columns(positions)),
+            condensed=short and short.of_columns(positions),
+        )
+        return AbsentRows(own)
 
     @property
     def weights_look_like_shares(self) -> bool:

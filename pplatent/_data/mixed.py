@@ -42,11 +42,11 @@ def read_mixed(
     kinds = [kind or _inferred(own, all_binary) for own, kind in zip(columns, given, strict=True)]
     each = zip(columns, kinds, strict=True)
     levels = [[] if kind in continuous else _levels(column, kind) for column, kind in each]
-    return _coded(frame, levels, row_weights), levels, kinds
+    return coded(frame, levels, row_weights), levels, kinds
 
 
 def read_new_mixed(data: Any, columns: NDArray[Any], levels: Levels) -> Table:
-    return _coded(matched_columns(data, columns), levels)
+    return coded(matched_columns(data, columns), levels)
 
 
 def labelled(values: Floats, levels: Levels) -> NDArray[Any]:
@@ -181,7 +181,7 @@ def _levels(column: pd.Series, kind: str) -> list[Any]:
     return levels
 
 
-def _coded(frame: pd.DataFrame, levels: Levels, row_weights: Any = None) -> Table:
+def coded(frame: pd.DataFrame, levels: Levels, row_weights: Any = None) -> Table:
     frame = pd.DataFrame(frame).copy(deep=False)
     for d, own in enumerate(levels):
         if not own:
@@ -194,7 +194,8 @@ def _coded(frame: pd.DataFrame, levels: Levels, row_weights: Any = None) -> Tabl
                 f"Column {quoted(plain_labels(frame.columns)[[d]])} has the category "
                 f"{quoted([given[codes[unseen.argmax()]]])} in row "
                 f"{quoted([frame.index[unseen.argmax()]])}, which the model has not seen; it knows "
-                f"{quoted(own)}. Set such cells to NaN, or fit again with that category."
+                f"{quoted(own)}. Set such cells to NaN, or fit again with the column as a "
+                "pandas Categorical that has all its categories."
             )
         frame.isetitem(d, found)
     return read_table(frame, row_weights)

@@ -7,8 +7,10 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pplatent._data.chunks import blocks_of, naming, read_part
+from pplatent._data.coding import Coding, telling_rows
 from pplatent._data.digest import Digest, Job, sample_size, stacked
 from pplatent._data.reading import is_dask, plain_labels
 from pplatent._data.table import Table
@@ -23,8 +25,8 @@ type Condense = Callable[[Table], Table]
 
 
 class Partitions:
-    def __init__(self, data: Any, row_weights: Any = None) -> None:
-        self.data, self.blocks = data, blocks_of(data)
+    def __init__(self, data: Any, row_weights: Any = None, coding: Coding | None = None) -> None:
+        self.data, self.blocks, self._coding = data, blocks_of(data), coding
         self.lengths: tuple[int, ...] | None = None
         if hasattr(data, "numblocks"):
             self.columns = np.arange(data.shape[1] if data.ndim == 2 else 1)
@@ -63,12 +65,24 @@ class Partitions:
     def _sum(self, job: Callable[[Table, int], Any]) -> Any:
         from dask import delayed
 
-        work, add = delayed(partial(_apply, job, self.columns)), delayed(_add)
+        work, add = delayed(partial(_apply, job, self._coding or self.columns)), delayed(_add)
         given = enumerate(zip(self.blocks, self._weights, strict=True))
         level = [work(position, *parts) for position, parts in given]
         while len(level) > 1:
             level = [add(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         return level[0].compute()
+
+
+def telling_rows_of(data: Any) -> pd.DataFrame:
+    """Those of all partitions, from one pass."""
+    from dask import delayed
+
+    level, merge = blocks_of(data), delayed(telling_rows)
+    level = [merge([block]) for block in level]
+    while len(level) > 1:
+        level = [merge(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+    rows: pd.DataFrame = level[0].compute()
+    return rows
 
 
 def _apply(job: Job, columns: Any, position: int, block: Any, weights: Any) -> Any:

@@ -20,6 +20,10 @@ _NUMERIC_KINDS = "biuf"
 _DATE_TYPES = {"datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period"}
 
 
+class TextError(ValueError):
+    """A column that must hold numbers holds labels."""
+
+
 def read_table(data: Any, row_weights: Any = None) -> Table:
     """Copy `data` into a Table."""
     frame = as_frame(data)
@@ -129,7 +133,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if is_dask(data):
         raise TypeError(
             "This needs the rows in memory: pass `data.compute()`. Dask data is taken by "
-            "`gaussian_mixture`, `ppca`, `factor_analysis`, `fit_stream` and the queries."
+            "the mixtures, `ppca`, `factor_analysis`, `fit_stream` and the queries."
         )
     if isinstance(data, xr.Dataset) and len(data.dims) > 1:
         raise ValueError(
@@ -200,7 +204,7 @@ def _numbers(column: pd.Series, subject: str) -> Floats:
             if not isinstance(value, Real | Decimal | np.bool_):
                 what = "text" if isinstance(value, str | bytes) else "values that are not numbers"
                 label, value = _likely_culprit(present, label, value)
-                raise ValueError(
+                raise (TextError if what == "text" else ValueError)(
                     f"{subject} holds {what}, such as {value!r:.60} in row {quoted([label])}. "
                     + _remedy_for(value)
                 )

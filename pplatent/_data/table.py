@@ -15,6 +15,9 @@ from pplatent._numerics.arrays import Floats, Ints
 OBS = "obs"
 FEATURE = "feature"
 COMPONENT = "component"
+# The dimensions that run over some of the columns, or all.
+CONTINUOUS, HEAVY_TAILED = "continuous", "heavy_tailed"
+COLUMN_DIMS = FEATURE, CONTINUOUS, HEAVY_TAILED
 
 # Squares and products of values this large, or spreads this small, leave the range of a double.
 _EXTREME = 1e60
@@ -30,15 +33,22 @@ class ColumnSummary(NamedTuple):
     lowest: Floats
     highest: Floats
 
+    def of_columns(self, positions: Ints) -> "ColumnSummary":
+        return ColumnSummary(*(field[positions] for field in self))
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`values` (N, D) with NaN for a missing cell; `rows` is None for the labels 0 to N - 1."""
+    """`values` (N, D) with NaN for a missing cell; `rows` is None for the labels 0 to N - 1.
+
+    `covariates` (N, Q) go with the rows, and are not modelled.
+    """
 
     values: Floats
     columns: NDArray[Any]
     rows: NDArray[Any] | None = None
     row_weights: Floats | None = None
+    covariates: Floats | None = None
 
     @property
     def row_labels(self) -> NDArray[Any]:
@@ -90,9 +100,17 @@ class Table:
         ends = np.cumsum([len(complete), *lengths])
         return order, ends[ends > 0]
 
-    def take(self, positions: Ints, row_weights: Floats | None = None) -> "Table":
+    def take(self, positions: Ints | slice, row_weights: Floats | None = None) -> "Table":
         """The rows at `positions`, with new weights."""
-        return Table(self.values[positions], self.columns, row_weights=row_weights)
+        covariates = None if self.covariates is None else self.covariates[positions]
+        return Table(self.values[positions], self.columns, None, row_weights, covariates)
+
+    def weighted(self, row_weights: Floats | None) -> "Table":
+        return self.take(slice(None), row_weights)
+
+    def of_columns(self, positions: Ints) -> "Table":
+        values = self.values[:, positions].copy("C")
+        return Table(values, self.columns[positions], self.rows, self.row_weights)
 
     def unequal_scales(self, model: str) -> str:
         """A caution for a model with one scale for all columns, or nothing if they are alike."""

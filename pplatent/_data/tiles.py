@@ -1,5 +1,7 @@
 """Rows in the layout that vectorised passes read."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,16 +38,19 @@ class Tiles(Struct):
 
     @classmethod
     def of(
-        cls, table: Table, keep: NDArray[np.bool_] | bool = True, part: Table | None = None
+        cls, table: Table, keep: NDArray[np.bool_] | bool = True, cells: NDArray[Any] | None = None
     ) -> "Tiles":
-        """With `part`, they hold only its columns, but in the order and runs of the whole table."""
-        (source, ends), part = table.by_pattern(keep), table if part is None else part
+        """They may hold other `cells` (N, D), of any type, in the order and runs of the table."""
+        (source, ends), cells = table.by_pattern(keep), table.values if cells is None else cells
         n_complete = int(np.count_nonzero((table.gaps_by_row == 0) & keep))
         run_end, n_tiles = ends[ends > n_complete], -(-len(source) // TILE)
-        missing = np.isnan(part.values[source[run_end - 1]])
+        missing = np.isnan(cells[source[run_end - 1]])
         weights = np.ones(1) if table.row_weights is None else table.row_weights[source]
+        shape = n_tiles, cells.shape[1], TILE
         tiles = cls(
-            values=aligned_zeros(n_tiles, len(part.columns), TILE),
+            values=aligned_zeros(*shape)
+            if cells.dtype.kind == "f"
+            else np.zeros(shape, cells.dtype),
             weights=aligned_zeros(n_tiles, TILE),
             source=source,
             weighted=bool((weights != 1).any()),
@@ -55,7 +60,7 @@ class Tiles(Struct):
             gap_start=np.concatenate([[0], np.cumsum(missing.sum(axis=1))]),
             gap_columns=np.ascontiguousarray(np.nonzero(missing)[1]),
         )
-        tiles._fill(part.values)
+        tiles._fill(cells)
         tiles.weights.reshape(-1)[: len(source)] = weights
         return tiles
 

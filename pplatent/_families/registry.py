@@ -22,7 +22,8 @@ FAMILIES = {
 }
 # Those that can be fitted to rows that are not in memory.
 _SUMMED = {
-    "gaussian_mixture": "mixture.summed.SummedMixture",
+    "gaussian_mixture": "mixture.summed.SummedGaussianMixture",
+    "mixture": "mixture.summed.SummedMixture",
     "ppca": "factor.summed.SummedPPCA",
     "factor_analysis": "factor.summed.SummedFactorAnalysis",
 }

@@ -57,7 +57,7 @@ def fit(
     "em" ignores priors, with a note, and refuses a model with added terms. "map" maximises the
     density of the reported variables, with no Jacobian, for the model as it stands; only the
     default priors of factor models and ICA are taken on the log of their scales. "vb" approximates
-    the posterior: by coordinate ascent for Gaussian mixtures and factor models, and otherwise by
+    the posterior: by coordinate ascent for most mixtures and factor models, and otherwise by
     one Gaussian, which importance resampling corrects where it can. For `neural_latent` it trains a
     variational autoencoder, which gives one set of weights.
 
@@ -120,9 +120,9 @@ class _Fitter:
         approximation = None
         if method == "vb":
             Degenerate.of(family).check_posterior()
-            approximation = (
-                MeanField.of(family).approximation() if target.uses_family_density else None
-            )
+            own = MeanField.of(family)
+            if target.uses_family_density and own.needs_mean_field:
+                approximation = own.approximation()
             target.choose_coordinates(identified=not approximation, roots=not approximation)
         training = training_options(target, method, n_init, self.max_iter, self.options)
         if training is None:

@@ -53,16 +53,17 @@ def outcome_of(
     parameters, log_ratios = draws_from(approximation, q, draws, rng)
     count = max(int(_WORK_FOR_RATIOS / family.pass_cost), _FEWEST_RATIOS)
     log_ratios = log_ratios[:count] + family.log_likelihoods(parameters[:count])
+    correction = approximation.correction(q)
     assert best.stop is not None
     return Outcome(
         family.layout.split(parameters),
         family.layout.split(approximation.centre(q)[None]),
-        best.history,
+        [value + correction for value in best.history],
         best.stop,
         n_starts,
         "accelerated coordinate ascent",
         approximation.findings(q),
-        elbo=best.value,
+        elbo=best.value + correction,
         log_ratios=log_ratios,
         factors=approximation.factors,
     )

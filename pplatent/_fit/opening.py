@@ -13,7 +13,8 @@ from numpy.random import Generator
 
 from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Hyperparameters
-from pplatent._data.chunks import Batches
+from pplatent._data.chunks import Batches, Chunks
+from pplatent._data.coding import Coding
 from pplatent._data.digest import AbsentRows, Digest, Sample, sample_size, stacked
 from pplatent._data.held import Held
 from pplatent._data.table import Table
@@ -62,11 +63,12 @@ class Opening:
         return build_model(family, None, self.users_priors)
 
 
-def _made_by(factory: Factory, table: Table, options: dict[str, Any]) -> Any:
+def _made_by(
+    factory: Factory, table: Table, options: dict[str, Any], coding: Coding | None = None
+) -> Any:
     weights = {} if table.row_weights is None else {"row_weights": table.row_weights}
-    return factory(
-        pd.DataFrame(table.values, columns=table.columns, copy=False), **options, **weights
-    )
+    plain = pd.DataFrame(table.values, columns=table.columns, copy=False)
+    return factory(coding.frame(table) if coding else plain, **options, **weights)
 
 
 def _suitable() -> str:
@@ -92,13 +94,30 @@ def _size_for(family: Family) -> int:
 
 
 def opened(
-    factory: Factory, batches: Batches, method: str, options: dict[str, Any], rng: Generator
-) -> Opening:
-    """The factory is shown the first chunk, with more added if it is too short to fit."""
+    factory: Factory, stream: Chunks, method: str, options: dict[str, Any], rng: Generator
+) -> tuple[Opening, Batches]:
+    """Also the rest of the stream."""
+    reading = None
+    if "likelihood" in inspect.signature(factory).parameters and len(rows := stream.telling_rows()):
+        reading = _streamable(factory(rows, **options), method)
+        stream.coding = reading.family.coding
+    batches = Batches(stream)
     if (first := batches.whole_chunk()) is None:
         raise ValueError("`chunks` is empty. A generator or a reader can be read only once.")
     if (more := batches.take(max(_FEWEST_ROWS - len(first.values), 0))) is not None:
         first = stacked([first, more])
+    if reading is None or stream.coding is None:
+        reading, first = _read_from_first_rows(factory, first, batches, method, options)
+    family, chosen = reading.family, method_for(reading, method)
+    prior = {name: own for name, own in family.given_prior.items() if name in reading.users_priors}
+    kind, digest = summed_named(family.name), Digest.of(first, _size_for(family), rng)
+    return Opening(kind, family.options, prior, list(prior), *chosen, digest, first, False), batches
+
+
+def _read_from_first_rows(
+    factory: Factory, first: Table, batches: Batches, method: str, options: dict[str, Any]
+) -> tuple[Reading, Table]:
+    """The factory is shown the first chunk, with more added if it is too short to fit."""
     while True:
         count = len(first.values)
         shown = first if count < _MOST_ROWS_GATHERED else _varied(first)
@@ -110,14 +129,11 @@ def opened(
                 raise ValueError(f"From the stream's first {count:,} rows: {error}") from None
             first = stacked([first, more])
     reading = _streamable(model, method)
-    family, chosen = reading.family, method_for(reading, method)
-    if not np.array_equal(family.table.values, shown.values, equal_nan=True):
+    if not np.array_equal(reading.family.table.values, shown.values, equal_nan=True):
         raise ValueError("`factory` changes the rows that it is given. Change the chunks instead.")
-    prior = {name: own for name, own in family.given_prior.items() if name in reading.users_priors}
-    digest = Digest.of(first, _size_for(family), rng)
-    return Opening(
-        summed_named(family.name), family.options, prior, list(prior), *chosen, digest, first, False
-    )
+    if reading.family.coding is not None:
+        raise ValueError("Pass `mixture` itself as `factory`, and give its arguments by name.")
+    return reading, first
 
 
 def _varied(rows: Table) -> Table:
@@ -145,8 +161,9 @@ def reopened(
         raise ValueError("`resume` needs a result of `fit` or `fit_stream`; this one was sampled.")
     else:
         statistics = stored_group(result, saved, STATISTICS)
-        first, digest = stored_statistics(statistics, kind(table, saved.options)), table.digest
-        digest = replace(digest, sample=_simulated(saved, result, digest, size, rng))
+        summed = kind(table, saved.options)
+        first, digest = stored_statistics(statistics, summed), table.digest
+        digest = replace(digest, sample=_simulated(summed, result, digest, size, rng))
     _check_same_model(factory, saved, digest.stand_in, method, options)
     local, given = saved.with_table(digest.stand_in), stored_users_priors(result)
     chosen = method_for(read_model(build_model(local, None, given)), method)
@@ -154,15 +171,13 @@ def reopened(
 
 
 def _simulated(
-    saved: Family, result: xr.DataTree, digest: Digest, size: int, rng: Generator
+    saved: Summed, result: xr.DataTree, digest: Digest, size: int, rng: Generator
 ) -> Sample:
     """The earlier rows are gone, so rows from their fit take their place in the sample."""
-    parameters = stored_parameters(result, saved)
-    values = saved.simulate(parameters, rng.integers(len(parameters), size=size), rng)
+    rows = saved.stand_ins(stored_parameters(result, saved), size, rng)
     # Kernels that bin a table rely on its summary's range.
-    values = values.clip(digest.summary.lowest, digest.summary.highest)
-    weights = np.full(size, digest.total_weight / size)
-    return Sample.of(Table(values, digest.columns, row_weights=weights), size, rng)
+    rows = replace(rows, values=rows.values.clip(digest.summary.lowest, digest.summary.highest))
+    return Sample.of(rows.weighted(np.full(size, digest.total_weight / size)), size, rng)
 
 
 def _check_same_model(
@@ -172,13 +187,13 @@ def _check_same_model(
     inherited = {}
     if inspect.isfunction(factory):
         taken = inspect.signature(factory).parameters
-        inherited = {name: value for name, value in saved.options.items() if name in taken}
-    asked = _streamable(_made_by(factory, rows, inherited | options), method).family
+        inherited = {name: value for name, value in saved.arguments.items() if name in taken}
+    asked = _streamable(_made_by(factory, rows, inherited | options, saved.coding), method).family
     if asked.name != saved.name:
         raise ValueError(f"`resume` is a fit of `{saved.name}`, not of `{asked.name}`.")
-    unlike = [name for name, value in asked.options.items() if saved.options.get(name) != value]
+    unlike = [name for name, value in asked.arguments.items() if saved.arguments.get(name) != value]
     if unlike:
-        had = ", ".join(f"{name}={saved.options.get(name)!r}" for name in unlike)
+        had = ", ".join(f"{name}={saved.arguments.get(name)!r}" for name in unlike)
         raise ValueError(f"`resume` was fitted with {had}. Give the same, or start a new fit.")
     given = (options.get("priors") or {}).keys() & asked.given_prior.keys()
     changed = [

@@ -146,7 +146,7 @@ class Reader:
     def _sample(self) -> Table:
         """Weighted so that it counts as the number of rows that it has."""
         rows = self._digest.stand_in
-        return Table(rows.values, rows.columns, row_weights=rows.weights / rows.weights.mean())
+        return rows.weighted(rows.weights / rows.weights.mean())
 
     def _on(self, held: Held | None, source: InTurn | None = None) -> Updates:
         family = self.opening.family(AbsentRows(self._digest, source, held))
@@ -246,9 +246,12 @@ class Reader:
         if answer.updates.variational:
             approximation = family.approximation()
             draws = draws_from(approximation, answer.position, self._settings.draws, self._rng)[0]
+            correction = approximation.correction(answer.position)
+            history = [value + correction for value in history]
             outcome = replace(
                 outcome,
                 values=family.layout.split(draws),
+                history=history,
                 elbo=history[-1],
                 factors=approximation.factors,
             )

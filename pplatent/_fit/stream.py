@@ -44,7 +44,7 @@ def fit_stream(
     Parameters
     ----------
     factory
-        `gaussian_mixture`, `ppca` or `factor_analysis`.
+        `gaussian_mixture`, `mixture`, `ppca` or `factor_analysis`.
     chunks
         An iterable of tables with the same columns, a function that returns one, or one long table
         such as a memory map. An iterator is read once; if its rows prove to be in some order, the
@@ -65,7 +65,7 @@ def fit_stream(
     n_init, draws, compute_convergence_checks
         As for `fit`.
     **options
-        The factory's arguments. `row_weights` is the name of a column of the chunks.
+        The factory's arguments. `row_weights` and `covariates` name columns of the chunks.
 
     Returns
     -------
@@ -97,13 +97,14 @@ def fit_stream(
             "`max_passes` over 1 reads `chunks` again, but this is an iterator, which can be read "
             "only once. Pass a list, a memory map, or a function that returns the chunks afresh."
         )
-    batches = Batches(stream)
     with single_threaded_blas(), Progress("Fitting a stream", progressbar) as progress:
         if resume is None:
-            opening = opened(factory, batches, method, options, rng)
+            opening, batches = opened(factory, stream, method, options, rng)
         else:
             opening = reopened(factory, resume, method, options, rng)
             stream.columns = opening.digest.columns
+            stream.coding = opening.family(AbsentRows(opening.digest)).coding
+            batches = Batches(stream)
         if opening.method == "vb":
             size = opening.family(AbsentRows(opening.digest)).layout.size
             within_memory(f"{draws:,} draws", draws * size, "Ask for fewer `draws`.")

@@ -117,6 +117,11 @@ class MeanField(Capability):
     def approximation(self) -> "Approximation | None":
         return None
 
+    @property
+    def needs_mean_field(self) -> bool:
+        """Whether `fit` should use those updates even where one Gaussian could serve."""
+        return True
+
     def mean_field_findings(self, parameters: Vectors) -> list[Finding] | None:
         """Findings to take the usual ones' place, where those would trust the draws' spread."""
         return None
@@ -198,6 +203,14 @@ class ExactLatents(Capability):
             "`elbo` and `e_step` serve `gaussian_mixture`, `ppca` and `factor_analysis`, not this "
             "model. Use `latents` for its latent variables."
         )
+
+
+class Classifying(Capability):
+    """A family whose latent variable is each row's class."""
+
+    def label_entropy(self, parameters: Vectors) -> float:
+        """The entropy of the rows' memberships, summed with their weights."""
+        raise NotImplementedError
 
 
 class Separable(Capability):

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._blocks.parameter import Hyperparameters, Parameter
+from pplatent._data.coding import Coding
 from pplatent._data.reading import read_new_rows
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._findings import Finding
@@ -105,7 +106,30 @@ class Family(ABC):
 
     def with_data(self, data: Any) -> Self:
         """The family on a user's new data, for queries."""
-        return self.with_table(read_new_rows(data, self.table.columns))
+        coding = self.coding
+        return self.with_table(
+            coding.read(data) if coding else read_new_rows(data, self.table.columns)
+        )
+
+    @classmethod
+    def labels_in(cls, options: dict[str, Any]) -> dict[str, NDArray[Any]]:
+        """Those of the covariates, which a stored table needs before there is a family."""
+        return {}
+
+    @property
+    def coding(self) -> Coding | None:
+        """How it reads rows, if they are more than numbers."""
+        return None
+
+    @property
+    def one_row(self) -> Table:
+        """Any that it could have been fitted to."""
+        return Table(self.table.summary.mean[None].copy(), self.table.columns)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The options, in the form that the factory takes them."""
+        return self.options
 
     @property
     def row_coords(self) -> dict[str, Any]:
@@ -219,6 +243,7 @@ class GraphReading:
     row_weights: Floats | None
     latent: Tensor | None = None
     constants: dict[str, Floats] = field(default_factory=dict)
+    covariates: Floats | None = None
 
     @classmethod
     def of(

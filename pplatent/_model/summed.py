@@ -68,6 +68,11 @@ class Summed(MarginalFamily, Sweeping, MeanField):
     @abstractmethod
     def conditional(self, update: Overrelaxation) -> Conditional: ...
 
+    def stand_ins(self, parameters: Vectors, size: int, rng: Generator) -> Table:
+        """Rows like those of a fit, whose own are gone."""
+        values = self.simulate(parameters, rng.integers(len(parameters), size=size), rng)
+        return Table(values, self.table.columns)
+
     @property
     def is_condensed(self) -> bool:
         """Then all that the likelihood needs is in memory, and no pass is made."""

@@ -64,6 +64,10 @@ class Approximation[F: MarginalFamily](ABC):
     def draw(self, q: Floats, size: int, rng: Generator) -> tuple[Floats, Floats]:
         """Independent parameters (S, P), and log prior - log q at each (S)."""
 
+    def correction(self, q: Floats) -> float:
+        """What the ELBO has beyond the objective that the steps climb."""
+        return 0.0
+
     def neighbours(self, q: Floats) -> Iterable[Floats]:
         """Starts that may lead from a maximum to a better one."""
         return ()
@@ -105,7 +109,8 @@ class Approximation[F: MarginalFamily](ABC):
             raise ValueError(
                 "No start has a finite ELBO. Check that the priors are in the data's units."
             )
-        search.maxima[0] = search.best_of(search.maxima[0], self.neighbours)
+        best = max(search.maxima, key=lambda top: top.value + self.correction(top.position))
+        search.maxima[0] = search.best_of(best, self.neighbours, self.correction)
         search.n_starts = n_starts
         return search
 

@@ -137,14 +137,24 @@ class Search:
                 self.maxima = self._distinct(self.objective, leaders)
 
     def best_of(
-        self, best: Optimiser, neighbours: Callable[[Floats], Iterable[Floats]]
+        self,
+        best: Optimiser,
+        neighbours: Callable[[Floats], Iterable[Floats]],
+        correction: Callable[[Floats], float] = lambda position: 0.0,
     ) -> Optimiser:
-        """Move to the best maximum above the neighbours, for as long as that is an improvement."""
-        while True:
-            found = self._race(self.objective, neighbours(best.position), self.tolerance)
-            if not found or found[0].value < best.value + _PILOT_TOLERANCE:
-                return best
-            best = found[0]
+        """Move to the best maximum above the neighbours, for as long as that is an improvement.
+
+        Maxima are compared with their `correction` added.
+        """
+
+        def score(top: Optimiser) -> float:
+            return top.value + correction(top.position)
+
+        while found := self._race(self.objective, neighbours(best.position), self.tolerance):
+            if score(rival := max(found, key=score)) < score(best) + _PILOT_TOLERANCE:
+                break
+            best = rival
+        return best
 
     def _pilot_until_agreed(
         self, objective: Objective, rows_each: float, rng: Generator

@@ -9,8 +9,8 @@ import xarray as xr
 
 from pplatent._data.chunks import naming
 from pplatent._data.partitions import Partitions
-from pplatent._data.reading import is_dask
-from pplatent._data.table import OBS, Table
+from pplatent._data.reading import is_dask, matched_columns
+from pplatent._data.table import OBS
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
@@ -45,10 +45,11 @@ def lazily(query: Query, family: Family, draws: Floats, partitions: Partitions) 
         raise ValueError("`data` is empty: no partition has a row.")
     assert lengths is not None
     # One row shows what the answer looks like. It also spares workers the fitted rows.
-    family = family.with_table(Table(family.table.summary.mean[None].copy(), family.table.columns))
+    family = family.with_table(family.one_row)
     is_frame = not hasattr(data, "numblocks")
     blank = np.zeros((1, len(partitions.columns)))
-    family.with_data(dict(zip(partitions.columns, blank.T, strict=True)) if is_frame else blank)
+    row = dict(zip(partitions.columns, blank.T, strict=True)) if is_frame else blank
+    matched_columns(row, family.table.columns)
     template = query(family.with_table(family.table), draws, False)
     work = delayed(partial(_answer, query, family, draws))
     answers = {i: work(i, block) for i, block in enumerate(partitions.blocks) if lengths[i]}

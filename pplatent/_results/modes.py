@@ -10,7 +10,7 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._results.arranging import by_draw, same_draws
 from pplatent._results.building import SAMPLE_DIMS
 from pplatent._results.convergence import mode_masses
-from pplatent._results.diagnosis import diagnosed_draws
+from pplatent._results.diagnosis import Examined
 from pplatent._results.joined import run_of_each_chain
 from pplatent._results.mode_labels import MODE, mode_labels
 from pplatent._results.stored import flat_draws, posterior_of, stored_family, unchecked_parameters
@@ -79,7 +79,7 @@ def labels_of(result: xr.DataTree) -> Ints:
 def telling_entries(result: xr.DataTree, labels: Ints, count: int) -> dict[str, Floats]:
     """The draws (chain, draw) of the entries whose variance lies most between the modes."""
     scored, members = [], labels.ravel() == np.unique(labels)[:, None]
-    for name, variable in diagnosed_draws(result).data_vars.items():
+    for name, variable in Examined(result).draws.data_vars.items():
         flat = variable.values.reshape(labels.size, -1).astype(float)
         centred = flat - flat.mean(axis=0)
         between = (np.square(members @ centred) / members.sum(axis=1)[:, None]).sum(axis=0)

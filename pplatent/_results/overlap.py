@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from pplatent._arguments import quoted
-from pplatent._data.table import COMPONENT, FEATURE, Table
+from pplatent._data.table import COLUMN_DIMS, COMPONENT, Table
 from pplatent._findings import Finding
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
@@ -54,8 +54,10 @@ def _seen_together(table: Table) -> Pairs:
 def _undetermined(family: Family, together: Pairs) -> Pairs:
     undetermined = np.zeros_like(together)
     for part in family.parameters.values():
-        if part.dims[-2:] == (FEATURE, FEATURE + "_"):
-            undetermined |= ~together & (True if part.pattern is None else part.pattern.free)
+        for dim in (dim for dim in COLUMN_DIMS if part.dims[-2:] == (dim, dim + "_")):
+            own = np.isin(family.table.columns, family.coords[dim])
+            free = np.outer(own, own) if part.pattern is None else part.pattern.free
+            undetermined |= ~together & free
     if isinstance(
         family, TimeSeries
     ):  # a series' states carry one column's past to another's present

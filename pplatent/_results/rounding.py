@@ -99,7 +99,8 @@ def _remedies(table: Table, columns: Ints) -> list[str]:
     if binary:
         sentences.append(
             f"Column {quoted(binary)} has only two values, which no continuous density suits: "
-            "drop it, model each group apart, or use `neural_latent`, which takes binary columns."
+            "drop it, model each group apart, or use `mixture` or `neural_latent`, which take "
+            "binary columns."
         )
     if steps:
         sentences.append(
@@ -152,7 +153,8 @@ def _nudged(family: Family, parameters: Floats, rows: Ints, nudges: Floats) -> F
 
     if not isinstance(family, TimeSeries):
         moved = (table.values[rows] + nudges[:, None]).reshape(-1, len(table.columns))
-        return densities(Table(moved, table.columns)).reshape(len(nudges), -1)
+        copies = table.take(np.tile(rows, len(nudges)))
+        return densities(replace(copies, values=moved)).reshape(len(nudges), -1)
     chosen = np.arange(len(table.values)) % _STRIDE == _STRIDE - 1
     tables = (replace(table, values=table.values + chosen[:, None] * nudge) for nudge in nudges)
     return np.array([densities(other)[chosen] for other in tables])

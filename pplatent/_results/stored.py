@@ -13,6 +13,7 @@ import xarray as xr
 from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Hyperparameters
 from pplatent._blocks.priors.reading import argument_dims, argument_names
+from pplatent._data.covariates import COVARIATES
 from pplatent._data.digest import AbsentRows
 from pplatent._data.reading import plain_labels, row_labels
 from pplatent._data.table import FEATURE, Table
@@ -115,19 +116,22 @@ def _factorys_family(result: xr.DataTree) -> Family:
     names = json.loads(result.attrs.get("constants", "[]"))
 
     def constants(labels: dict[str, Any]) -> dict[str, Floats]:
-        own = [name for name in (*names, "row_weights") if name in constant]
+        own = [name for name in (*names, "row_weights", COVARIATES) if name in constant]
         group = fitted.restored(constant[own], kind.constant_dims, labels, "constant_data")
         return {name: _writeable_view(group[name].values) for name in own}
 
-    found = constants({})
-    table = _stored_table(data, kind.row_dim, found.pop("row_weights", None))
+    found = constants(kind.labels_in(options))
+    by_row = found.pop("row_weights", None), found.pop(COVARIATES, None)
+    table = _stored_table(data, kind.row_dim, *by_row)
     if found:  # it takes a family to say how named states and regressors are ordered
         found = constants(kind(table, options, None, found).coords)
     family = kind(table, options, None, {name: found[name] for name in names})
     return family.with_given_prior(_stored_prior(family, priors))
 
 
-def _stored_table(data: xr.Dataset, row_dim: str, weights: Floats | None) -> Table:
+def _stored_table(
+    data: xr.Dataset, row_dim: str, weights: Floats | None, covariates: Floats | None
+) -> Table:
     if OBSERVED not in data:
         return AbsentRows(stored_digest(data))
     observed = data[OBSERVED]
@@ -136,6 +140,7 @@ def _stored_table(data: xr.Dataset, row_dim: str, weights: Floats | None) -> Tab
         plain_labels(observed.indexes[FEATURE]),
         row_labels(observed.get_index(row_dim)),
         weights,
+        covariates,
     )
 
 

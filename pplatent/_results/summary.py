@@ -81,7 +81,8 @@ def fitted_partitions(result: xr.DataTree) -> Partitions | None:
 def statistics_group(family: Summed, parameters: Floats) -> xr.Dataset:
     """What `fit_stream` needs to go on from a fit."""
     short = family.table.digest.condensed
-    if short is not None and len(short.values) <= _MOST_PATTERNS_KEPT * (len(short.columns) + 1):
+    most = _MOST_PATTERNS_KEPT * (len(family.table.columns) + 1)
+    if short is not None and short.covariates is None and len(short.values) <= most:
         rows = ("row", FEATURE), short.values.copy()
         weights = "row", short.weights.copy()
         return xr.Dataset({"rows": rows, "row_weights": weights}, {FEATURE: short.columns})

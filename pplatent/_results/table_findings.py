@@ -1,7 +1,5 @@
 """What a table's own values say against any fit to them."""
 
-from dataclasses import replace
-
 from pplatent._data.digest import AbsentRows
 from pplatent._data.table import Table
 from pplatent._data.wild import wild_findings
@@ -25,5 +23,5 @@ def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
 def wild_cells(family: Family, table: Table, names_rows: bool = True) -> list[Finding]:
     own = Degenerate.of(family)
     if (kept := own.light_tailed_columns()) is not None:
-        table = replace(table, values=table.values[:, kept].copy("C"), columns=table.columns[kept])
+        table = table.of_columns(kept)
     return wild_findings(table, own.has_one_scale, names_rows) if len(table.columns) else []

@@ -18,6 +18,7 @@ from pplatent._fit.fit import fit
 from pplatent._mcmc.evidence import log_evidence
 from pplatent._mcmc.sample import sample
 from pplatent._model.amortised import AmortisedFamily
+from pplatent._model.capabilities import Classifying
 from pplatent._model.family import OBSERVED, Family
 from pplatent._numerics.arrays import Floats
 from pplatent._results import convergence
@@ -31,23 +32,30 @@ from pplatent._warning_filters import thread_filter
 # The methods of `fit` that each criterion can use, the default first. The others sample instead.
 METHODS = {
     "bic": ("auto", "em", "map"),
+    "icl": ("auto", "em", "map"),
     "heldout": ("auto", "em", "map", "vb"),
     "loo": (),
     "elbo": ("vb",),
     "evidence": (),
 }
+LOWER_IS_BETTER = "bic", "icl"
 _SET_BY_SELECT = ("model", "random_seed", "progressbar")
 _FOR_EVIDENCE = ("effort", "draws", "tune", "chains", "cores", "log_likelihood")
 
 
 class Score(NamedTuple):
-    """`terms` are log densities that sum to `value`, each taken `counts` times."""
+    """`terms` are log densities that sum to `value`, each taken `counts` times.
+
+    `entropy` is 1 if every row's class is certain, and 0 if none is known at all.
+    """
 
     value: float
     se: float = math.nan
     terms: Floats | None = None
     counts: Floats | None = None
     log_likelihood: float = math.nan
+    entropy: float = math.nan
+    icl: float = math.nan
 
     @classmethod
     def summing(cls, terms: Floats, counts: Floats) -> "Score":
@@ -95,6 +103,10 @@ class Criterion:
 
     def suited_to(self, family: Family, given: Any) -> "Criterion":
         """An autoencoder has no maximum likelihood, and its ELBO charges nothing for weights."""
+        if self.name == "icl" and not isinstance(family, Classifying):
+            raise ValueError(
+                f'The criterion "icl" is for mixtures. For `{family.name}`, use "bic".'
+            )
         if not isinstance(family, AmortisedFamily) or self.name in ("loo", "evidence"):
             return self
         if self.name != "heldout":
@@ -133,7 +145,7 @@ class Criterion:
     ) -> Score:
         """`scored` (N) marks the rows that count, which are the same for every candidate."""
         assert candidate.result is not None
-        if self.name == "bic":
+        if self.name in LOWER_IS_BETTER:
             score = _bic(candidate.result, candidate.family, scored)
         elif self.name == "heldout":
             score = self._held_out(candidate, scored, folds, rng)
@@ -146,7 +158,8 @@ class Criterion:
             score = Score(record["elbo"].item(), record["elbo_se"].item() or math.nan)
         if not math.isfinite(score.value):
             raise ValueError(f"Its score is {score.value}: it gives some row no density.")
-        return score
+        score = _with_entropy(score, candidate.result, self.name in LOWER_IS_BETTER)
+        return score._replace(value=score.icl) if self.name == "icl" else score
 
     def _held_out(
         self, candidate: Candidate, scored: NDArray[np.bool_], folds: list[Fold], rng: Generator
@@ -166,6 +179,17 @@ class Criterion:
             terms.append(_densities(result, candidate.family)[rows])
             counts.append(fold.scored[rows])
         return Score.summing(np.concatenate(terms), np.concatenate(counts))
+
+
+def _with_entropy(score: Score, result: xr.DataTree, is_bic: bool) -> Score:
+    """ICL is BIC plus twice the entropy of the rows' classes (Biernacki and others, 2000)."""
+    family = stored_family(result)
+    if not isinstance(family, Classifying) or result.attrs["latents_depend_on_added_terms"]:
+        return score
+    total = family.label_entropy(stored_parameters(result, family))
+    most = family.table.total_weight * math.log(family.options["n_components"])
+    entropy = 1 - total / most if most else math.nan
+    return score._replace(entropy=entropy, icl=score.value + 2 * total if is_bic else math.nan)
 
 
 def _densities(result: xr.DataTree, whole: Family) -> Floats:

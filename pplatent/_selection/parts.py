@@ -21,7 +21,8 @@ def fittable(fold: Fold, candidate: Candidate) -> Fold:
     coefficient explains the one later step that is added, so the other parameters learn nothing.
     """
     fitted, scored = fold.fitted.copy(), fold.scored.copy()
-    table, exog = candidate.family.table, candidate.family.constants.get("exog")
+    table = candidate.family.table
+    exog = candidate.family.constants.get("exog", table.covariates)
     for column in table.values.T if exog is None else [*table.values.T, *exog.T]:
         known = table.informative & ~np.isnan(column)
         seen = column[known & (fitted > 0)]

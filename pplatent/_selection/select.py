@@ -18,7 +18,7 @@ from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._results.tables import with_results
 from pplatent._selection.candidates import MOST_CANDIDATES, Candidate, candidates_of, needs_sizes
-from pplatent._selection.criteria import Criterion, Score
+from pplatent._selection.criteria import LOWER_IS_BETTER, Criterion, Score
 from pplatent._selection.parts import fittable
 
 _FIRST_SIZES = range(1, 7)
@@ -32,7 +32,7 @@ def select(
     data: Any,
     n_components: Iterable[int] | int | None = None,
     *,
-    criterion: Literal["bic", "heldout", "loo", "elbo", "evidence"] = "bic",
+    criterion: Literal["bic", "icl", "heldout", "loo", "elbo", "evidence"] = "bic",
     folds: int = 5,
     fit_options: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
@@ -49,7 +49,8 @@ def select(
         The sizes to try. By default they are 1 to 6, and then larger ones until two sizes beyond
         the best have lost. For `state_space` it stands for `n_states`.
     criterion
-        "bic", of the maximum likelihood, where lower is better. For the others higher is:
+        "bic", of the maximum likelihood, where lower is better; or for mixtures "icl", which also
+        charges for classes that overlap. For the others higher is better:
         "heldout" is the cross-validated log density, "loo" the same by PSIS from the posterior's
         draws, "evidence" the log marginal likelihood, and "elbo" the variational bound on that.
     folds
@@ -61,7 +62,8 @@ def select(
     **arguments
         For the factory. A range, or a list or tuple of numbers, strings or None, is ranged over,
         as in ``covariance_type=["full", "diag"]``. To pass such a list whole, use
-        `functools.partial`. `row_weights`, `exog` and a tuple `hidden` are passed whole.
+        `functools.partial`. `row_weights`, `exog`, `covariates` and a tuple `hidden` are passed
+        whole.
 
     Returns
     -------
@@ -69,7 +71,8 @@ def select(
         One row for each candidate, the best first, indexed by what was ranged over. The score's
         column is named after the criterion, and `difference` is how much worse it is than the
         best; `se` and `difference_se` are there if it has an error. "evidence" adds each model's
-        `probability`, under equal prior odds. A candidate that failed has no `rank`.
+        `probability`, under equal prior odds. A mixture has its `entropy`, from 0 to 1 as its
+        classes grow distinct, and beside BIC its `icl`. A candidate that failed has no `rank`.
         `ok` is False for one with any problem, which `remark` describes.
         ``table.attrs["results"][label]`` is its fit to all the data.
     """
@@ -216,7 +219,7 @@ def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool
 def _ranked(
     index: pd.Index, candidates: list[Candidate], scores: dict[int, Score], name: str, n_rows: float
 ) -> pd.DataFrame:
-    sign = 1 if name == "bic" else -1
+    sign = 1 if name in LOWER_IS_BETTER else -1
     order = sorted(scores, key=lambda at: sign * scores[at].value)
     best, rows = scores[order[0]], []
     chances = softmax([scores[at].value for at in order])
@@ -234,6 +237,8 @@ def _ranked(
                 "difference": abs(score.value - best.value),
                 "difference_se": score.error_against(best),
                 "probability": chances[rank - 1] if name == "evidence" else np.nan,
+                "icl": score.icl,
+                "entropy": score.entropy,
                 "log_likelihood": score.log_likelihood,
                 "n_parameters": count,
                 "n_rows": n_rows,

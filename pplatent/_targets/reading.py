@@ -87,6 +87,7 @@ def _table(model: pm.Model, kind: type[Family], data: Floats, graph: GraphReadin
         plain_labels(range(data.shape[1]) if columns is None else columns),
         None if rows is None else row_labels(rows),
         graph.row_weights,
+        graph.covariates,
     )
 
 

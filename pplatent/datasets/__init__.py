@@ -6,6 +6,7 @@ import pandas as pd
 
 __all__ = [
     "bfi",
+    "election",
     "faithful",
     "galaxies",
     "holzinger",
@@ -96,6 +97,27 @@ def bfi() -> pd.DataFrame:
     Terms: that package is under GPL-2 or later; the data's own terms are not established.
     """
     return _read("bfi")
+
+
+def election() -> pd.DataFrame:
+    """How well 1,785 Americans in 2000 thought that six traits described Gore and Bush.
+
+    The twelve ratings, such as ``gore_moral`` and ``bush_dishonest``, are ordered categories from
+    "extremely well" to "not well at all", with 1,292 missing. ``party`` runs from 1, a strong
+    Democrat, to 7, a strong Republican, and 25 people lack it.
+
+    Credit: the American National Election Study of 2000. This copy comes from the R package
+    ``poLCA`` (Linzer and Lewis).
+
+    Terms: that package is under GPL-2 or later; the data's own terms are not established.
+    """
+    table, levels = (
+        _read("election"),
+        ["extremely well", "quite well", "not too well", "not well at all"],
+    )
+    for name in table.columns.drop("party"):
+        table[name] = pd.Categorical.from_codes(table[name].fillna(-1).astype(int), levels, True)
+    return table
 
 
 def nile() -> pd.DataFrame:

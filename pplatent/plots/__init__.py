@@ -1,7 +1,7 @@
 """Plots of a result, of what `pca` found, or of the table from `compare_samplers` or `select`.
 
 Each takes an optional `ax` and returns the matplotlib Axes. Those with panels return an array of
-them: `loadings`, `marginals`, `mixing`, `modes`, `sources`, `states`, `forecast`,
+them: `loadings`, `marginals`, `mixing`, `modes`, `profiles`, `sources`, `states`, `forecast`,
 `decomposition`, `residuals` and `reconstructions`.
 """
 
@@ -12,6 +12,8 @@ from pplatent._families.ica.plots.sources import mixing, sources
 from pplatent._families.mixture.plots.clusters import clusters
 from pplatent._families.mixture.plots.coclustering import coclustering
 from pplatent._families.mixture.plots.density import density
+from pplatent._families.mixture.plots.membership import membership
+from pplatent._families.mixture.plots.profiles import profiles
 from pplatent._families.neural.plots.decoder import decoded_grid, latent_map, reconstructions
 from pplatent._families.statespace.plots.forecast import forecast
 from pplatent._families.statespace.plots.residuals import residuals
@@ -39,9 +41,11 @@ __all__ = [
     "loadings",
     "loadings_heatmap",
     "marginals",
+    "membership",
     "mixing",
     "modes",
     "objective",
+    "profiles",
     "reconstructions",
     "residual_correlations",
     "residuals",

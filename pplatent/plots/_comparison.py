@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import name_of, quoted
 from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
-from pplatent._results.diagnosis import diagnosed_draws
+from pplatent._results.diagnosis import Examined
 from pplatent._results.stored import posterior_of, stored_family
 
 NUTS = "nuts"
@@ -113,7 +113,7 @@ def ranked_entries(
 def _chosen(result: Any, var_names: Any, coords: Mapping[str, Any]) -> xr.Dataset:
     posterior = posterior_of(result, stored_family(result) if "family" in result.attrs else None)
     if var_names is None:
-        posterior = diagnosed_draws(result)
+        posterior = Examined(result).draws
         # Asking for some groups, say, is not asking for the variables that have none.
         names = [n for n, v in posterior.items() if not coords or set(coords) & set(v.dims)]
     else:

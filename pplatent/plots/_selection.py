@@ -10,9 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from pplatent._arguments import quoted
 from pplatent._plotting import canvas
 from pplatent._selection.candidates import SIZES
+from pplatent._selection.criteria import LOWER_IS_BETTER
 
 _CRITERIA = {
     "bic": "BIC (lower is better)",
+    "icl": "ICL (lower is better)",
     "heldout": "held-out log density (higher is better)",
     "loo": "LOO log density (higher is better)",
     "elbo": "ELBO (higher is better)",
@@ -46,7 +48,7 @@ def selection(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         ax.plot(places[own], scores[own], "o-", color=colour, ms=5, lw=1.2, label=f" {setting}")
         doubtful = own[~ok[own]]
         ax.plot(places[doubtful], scores[doubtful], "o", color=colour, mfc="white", gid="doubtful")
-    best = np.nanargmin(scores) if name == "bic" else np.nanargmax(scores)
+    best = np.nanargmin(scores) if name in LOWER_IS_BETTER else np.nanargmax(scores)
     ax.plot(places[best], scores[best], "o", color=canvas.INK, mfc="none", ms=13, gid="best")
     if len(lines) > 1:
         title = ", ".join(map(canvas.short, others.columns))
@@ -73,6 +75,8 @@ def _contents(table: Any) -> tuple[str, pd.DataFrame]:
     """The criterion, and the labels: the index's levels and any columns before `rank`."""
     is_table = isinstance(table, pd.DataFrame) and {"rank", "ok"} <= set(table.columns)
     names = [n for n in _CRITERIA if is_table and n in table and table[n].notna().any()]
+    if names == ["bic", "icl"] and not (table["icl"].notna() & table["bic"].isna()).any():
+        names.pop()  # a mixture's ICL only stands beside its BIC
     if not names:
         raise ValueError(
             "`selection` needs a table from `select`, with a candidate that has a score."

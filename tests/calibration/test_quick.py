@@ -9,7 +9,7 @@ from calibration import plot
 from calibration.cases import CASES, LOG_LIKELIHOOD, SAMPLERS, Case
 from calibration.ranks import DRAWS, replicates
 from calibration.verdict import EVERY, FALSE_ALARM, p_value, visible_biases, with_pools
-from pplatent._targets.modes import ModeSearch
+from pplatent._targets.dispersal import Dispersal
 from tests.harness.planting import planted
 
 THRESHOLD = FALSE_ALARM / (len(CASES) + len(SAMPLERS))
@@ -35,7 +35,7 @@ def test_chains_move_where_a_stretched_start_would_lie_on_a_cliff():
         assert found["correlation"].to_numpy().max() < 0.9
 
     check()
-    with planted(ModeSearch._dispersed, " and self._is_within_reach(stretched)", ""):
+    with planted(Dispersal._dispersed, " and self._is_within_reach(stretched)", ""):
         check()
 
 

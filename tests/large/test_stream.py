@@ -11,7 +11,7 @@ import xarray as xr
 
 import pplatent as ppl
 from pplatent._families.factor.summed import FactorSums
-from pplatent._families.mixture.summed import MixtureSums
+from pplatent._families.mixture.emissions.gaussian import GaussianEmission
 from pplatent._fit.online import Online
 from pplatent._targets.reading import read_model
 from tests.harness.planting import planted
@@ -91,7 +91,7 @@ def test_moved_statistics_bound_the_likelihood(name, variational):
 
 
 def test_the_bound_notices_statistics_that_are_moved_wrongly():
-    with planted(MixtureSums.moved, "cross + cross.mT", "cross"):
+    with planted(GaussianEmission.recentre, "cross + cross.mT", "cross"):
         assert_moved_statistics_bound_the_likelihood("full", False)
     with planted(FactorSums.moved, "2 * cross.T", "cross.T"):
         assert_moved_statistics_bound_the_likelihood("ppca", False)

@@ -12,6 +12,7 @@ from pplatent._blocks.priors.patterns import Covariance
 from pplatent._blocks.transforms.cholesky import FreeCholesky
 from pplatent._blocks.transforms.entrywise import FreeEntries, LogVariance, Standardised
 from pplatent._blocks.transforms.simplex import Simplex
+from pplatent._blocks.transforms.zero_sum import ZeroSum
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
@@ -107,6 +108,8 @@ def _transform_for(prior: Tensor, own: Any) -> Any:
     theirs = bridge.default_transform(prior)
     if theirs == own:
         return own
+    if isinstance(own, ZeroSum):
+        return own if isinstance(theirs, ZeroSum) else None
     if isinstance(own, Standardised | FreeEntries):
         return own if theirs is None else theirs
     if isinstance(own, LogVariance | FreeCholesky) and not prior.owner.op.ndim_supp:

@@ -12,17 +12,20 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.special import entr
 
 from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.dirichlet import DirichletUpdates, infinite_prior
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.transforms.simplex import Simplex
+from pplatent._data.digest import AbsentRows
 from pplatent._data.table import COMPONENT, OBS, Table
 from pplatent._data.tiles import Tiles
 from pplatent._families.mixture import findings
 from pplatent._families.mixture.collapsed import Collapsed
 from pplatent._families.mixture.emissions.emission import Emission, simulated_rows
 from pplatent._families.mixture.emissions.gaussian import GaussianEmission
+from pplatent._families.mixture.emissions.logit import COEFFICIENTS, MembershipLogit
 from pplatent._families.mixture.expected import Gradient, Maximiser, expect
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
 from pplatent._families.mixture.labels import LABELS, Permutations
@@ -31,7 +34,7 @@ from pplatent._families.mixture.rows import RowQueries
 from pplatent._families.mixture.shared import shared_draw, shared_expect
 from pplatent._findings import Finding, size_findings
 from pplatent._jit.structs import Struct
-from pplatent._model.capabilities import Degenerate, Sparse, Sweeping, SweepTraits
+from pplatent._model.capabilities import Classifying, Degenerate, Sparse, Sweeping, SweepTraits
 from pplatent._model.density import prior_terms
 from pplatent._model.family import Draws
 from pplatent._model.marginal import MarginalFamily
@@ -46,7 +49,7 @@ from pplatent._optimise.squarem import Ascent
 _ROWS_IN_USE = 2
 
 
-class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
+class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Classifying, Sweeping):
     latent_name = LABELS
     latent_dims = (OBS,)
     collapse = (
@@ -62,6 +65,28 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
     @property
     def count(self) -> int:
         return int(self.options["n_components"])
+
+    @property
+    def logit(self) -> MembershipLogit | None:
+        """What takes the weights' place, if there are covariates."""
+        last = self.emissions[-1]
+        return last if isinstance(last, MembershipLogit) else None
+
+    def sizes(self, parameters: Floats) -> Floats:
+        """The components' shares of all rows (S, K), under each parameter vector (S, P)."""
+        return self._sizes(self.layout.split(parameters))
+
+    def _sizes(self, draws: Draws) -> Floats:
+        if self.logit is None:
+            return draws["weights"]
+        return self.logit.sizes(draws[COEFFICIENTS], self._rows_at_hand)
+
+    @property
+    def _rows_at_hand(self) -> Table:
+        """The rows, or what there is to stand for them."""
+        if not isinstance(table := self.table, AbsentRows):
+            return table
+        return self.one_row if table.digest.sample is None else table.digest.stand_in
 
     # The model
 
@@ -79,12 +104,12 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
     def parameters(self) -> dict[str, Parameter]:
         weights = Parameter((COMPONENT,), (self.count,), pm.Dirichlet, Simplex([self.count]))
         own = {name: part for e in self.emissions for name, part in e.parameters.items()}
-        return {"weights": weights} | own
+        return own if self.logit else {"weights": weights} | own
 
     @cached_property
     def default_prior(self) -> Hyperparameters:
         own = {name: numbers for e in self.emissions for name, numbers in e.default_prior.items()}
-        return {"weights": {"a": np.ones(self.count)}} | own
+        return own if self.logit else {"weights": {"a": np.ones(self.count)}} | own
 
     @property
     def has_one_scale(self) -> bool:
@@ -96,7 +121,8 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
 
     @property
     def symmetry(self) -> Permutations:
-        return Permutations(self.emissions, self._least_weight if self.is_sparse else 0.0)
+        least = self._least_weight if self.is_sparse else 0.0
+        return Permutations(self.emissions, self._sizes, least)
 
     def prior_respects(self, symmetry: Symmetry) -> bool:
         return all(
@@ -112,12 +138,12 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
         return _ROWS_IN_USE / self.table.total_weight
 
     def effective_sizes(self, parameters: Floats) -> Ints:
-        return np.count_nonzero(parameters[..., : self.count] >= self._least_weight, axis=-1)
+        return np.count_nonzero(self.sizes(parameters) >= self._least_weight, axis=-1)
 
     # Inference
 
     def _tiles_of(self, table: Table, keep: Bools | bool) -> list[Tiles]:
-        return [Tiles.of(table, keep, emission.table) for emission in self.emissions]
+        return [emission.tiles(table, keep) for emission in self.emissions]
 
     @cached_property
     def _tiles(self) -> list[Tiles]:
@@ -140,6 +166,8 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
 
     def likelihood(self, gradient: bool) -> Function:
         mixture = self.workspace()
+        for emission, part in zip(self.emissions, mixture.parts, strict=True):
+            emission.for_gradient_alone(part)
         value = shared_expect(self.emissions, mixture) or self._pass(mixture)
         return Function.bind(Gradient.run, Gradient(mixture, value)) if gradient else value
 
@@ -197,17 +225,21 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
         )
         return Transition.bind(Sweep.run, sweep)
 
+    def _can_split(self, names: Collection[str]) -> bool:
+        emission, *others = self.emissions
+        is_full = (
+            isinstance(emission, GaussianEmission) and emission.shape.covariance_type == "full"
+        )
+        return (
+            is_full and not others and self.count > 1 and {"weights", "covariances"} <= set(names)
+        )
+
     def split_and_merge(
         self, names: Collection[str], users_prior: Function | None = None
     ) -> Transition | None:
-        emission, *others = self.emissions
-        is_suited = (
-            isinstance(emission, GaussianEmission)
-            and emission.shape.covariance_type == "full"
-            and {"weights", "covariances"} <= set(names)
-        )
-        if others or not is_suited or self.count < 2 or self._tiles[0].weighted:
+        if not self._can_split(names) or self._tiles[0].weighted:
             return None
+        (emission,) = self.emissions
         mixture, update = self.workspace(), Overrelaxation(0.0)
         (part,) = mixture.parts
         updates: Any = emission.updates(part, mixture.counts, self.prior, None, names, update)[0]
@@ -236,12 +268,17 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
 
     @cached_property
     def _all_tiles(self) -> list[Tiles]:
-        if self.table.row_weights is None and self.table.informative.all():
+        if self.table.row_weights is None and self._tiles_hold_every_row:
             return self._tiles
-        return self._tiles_of(Table(self.table.values, self.table.columns), True)
+        return self._tiles_of(self.table.weighted(None), True)
+
+    @property
+    def _tiles_hold_every_row(self) -> bool:
+        return bool(self.table.informative.all())
 
     def _query(self, entry: Any, emission: int = 0, n_parts: int = 0) -> Function:
-        mixture, table = Mixture.of(self.emissions, self._all_tiles), self.emissions[emission].table
+        mixture = Mixture.of(self.emissions, self._all_tiles)
+        table = self.emissions[emission].table if n_parts else self.table
         gaps = table.gaps_by_row.astype(np.int64) if n_parts else np.arange(0)
         cells = np.zeros((len(table.columns), n_parts, 3))
         queries = RowQueries(mixture, mixture.parts[emission], np.cumsum(gaps) - gaps, cells)
@@ -286,15 +323,22 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Sweeping):
         )
 
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> NDArray[Any]:
-        return simulated_rows(self.emissions, self.layout.split(parameters[:]), chosen, rng)
+        values = self.layout.split(parameters[:])
+        return simulated_rows(self.emissions, values, chosen, values["weights"][chosen], rng)
+
+    def label_entropy(self, parameters: Vectors) -> float:
+        membership = self.latents(evenly_thinned(parameters, 200), False)["membership"].values
+        return float((self.table.weights * self.table.informative) @ entr(membership).sum(axis=1))
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         parameters = evenly_thinned(parameters, 200)
         if self.is_sparse and used_prior:
             found = size_findings(self.effective_sizes(parameters), self.count)
         else:
-            weights = parameters[:, : self.count]
+            weights = self.sizes(parameters)
             found = findings.empty_components(self.table, weights, parameters, self.membership)
+        if len(parameters) == 1:
+            found += findings.coincident_components(self.emissions, self.layout.split(parameters))
         return found + [own for e in self.emissions for own in e.findings(used_prior)]
 
 
@@ -308,11 +352,12 @@ class _Fitted:
     def draws(self) -> Draws:
         return self.family.layout.split(self.parameters)
 
-    def memberships(self) -> Iterator[Floats]:
-        shape = len(self.family.table.values), self.family.count
-        each = in_batches(
-            self.family.membership(), self.parameters, math.prod(shape), self.progressbar
+    def memberships(self, rows: Ints) -> Iterator[Floats]:
+        family, shape = (
+            self.family.with_table(self.family.table.take(rows)),
+            (len(rows), self.family.count),
         )
+        each = in_batches(family.membership(), self.parameters, math.prod(shape), self.progressbar)
         return (batch.reshape(-1, *shape) for batch in each)
 
     def summarise(self, emission: Emission, n_parts: int, tail: float) -> Floats:

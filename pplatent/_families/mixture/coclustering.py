@@ -6,9 +6,9 @@ import xarray as xr
 from pplatent._arguments import within_memory
 from pplatent._data.table import OBS
 from pplatent._families.mixture.base import MixtureBase
+from pplatent._families.mixture.tables import stored_mixture
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import batches, evenly_thinned, in_batches
-from pplatent._results.stored import stored_family, stored_parameters
 
 _MOST_DRAWS, _CANDIDATES, _MOST_PASSES = 4000, 30, 20
 # The multiplications that all pairs of rows may take, and the draws that they get regardless.
@@ -36,15 +36,13 @@ def coclustering(result: xr.DataTree, data: object = None) -> xr.Dataset:
 
 
 def mixture_and_draws(result: xr.DataTree) -> tuple[MixtureBase, Floats]:
-    family = stored_family(result)
-    if not isinstance(family, MixtureBase):
-        raise ValueError(f"`coclustering` needs a mixture, and this result is of `{family.name}`.")
+    family, parameters = stored_mixture(result, "coclustering")
     if result.attrs["latents_depend_on_added_terms"]:
         raise ValueError(
             "Terms that you added depend on 'labels', so membership does not follow from the "
             "components alone. Compare that variable's own draws."
         )
-    return family, evenly_thinned(stored_parameters(result, family), _MOST_DRAWS)
+    return family, evenly_thinned(parameters, _MOST_DRAWS)
 
 
 def coclustered(family: MixtureBase, parameters: Floats) -> xr.Dataset:

@@ -41,7 +41,7 @@ class Maximiser(Struct):
     @kernel
     def assume(self, shares: Floats, out: Floats) -> float:
         """The M-step from the present parameters, if the rows had these memberships (N, K)."""
-        mixture, tiles, count = self.mixture, self.mixture.tiles, len(self.mixture.weights)
+        mixture, tiles, count = self.mixture, self.mixture.tiles, len(self.mixture.counts)
         mixture.refresh()
         for tile in range(len(tiles.values)):
             mixture.weigh(tile)
@@ -66,7 +66,7 @@ class Gradient(Struct):
         log_likelihood = evaluate(self.expect, parameters, gradient)
         if not log_likelihood > -math.inf:
             return -math.inf
-        for k in range(len(counts)):
+        for k in range(len(mixture.weights)):
             gradient[k] = counts[k] / max(mixture.weights[k], LEAST_PROBABILITY)
-        mixture.emission.gradient(counts, gradient[len(counts) :])
+        mixture.emission.gradient(counts, gradient[len(mixture.weights) :])
         return log_likelihood

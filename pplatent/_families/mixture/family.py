@@ -9,7 +9,7 @@ from pplatent._blocks.parameter import Goal
 from pplatent._data.coreset import coreset
 from pplatent._data.table import Table
 from pplatent._data.tiles import Tiles
-from pplatent._families.mixture import findings, soundness
+from pplatent._families.mixture import soundness
 from pplatent._families.mixture.collapse import collapsed_columns
 from pplatent._families.mixture.definition import GaussianDefinition
 from pplatent._families.mixture.label_posterior import LabelPosterior
@@ -76,7 +76,6 @@ class GaussianMixtureFamily(GaussianDefinition, MeanField, ExactLatents):
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         found, draws = super().findings(parameters, used_prior), evenly_thinned(parameters, 200)
-        found += findings.coincident_components(self.shape, draws)
         if not used_prior or (len(draws) == 1 and self._learns_scale):
             found += soundness.findings(self.shape, draws[0], self._n_unlike_rows)
         return found

@@ -1,13 +1,15 @@
 """What can go wrong with a mixture even when its chains agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pplatent._arguments import quoted
 from pplatent._data.table import Table
+from pplatent._families.mixture.emissions.emission import Emission
 from pplatent._families.mixture.shape import Shape
 from pplatent._findings import Finding, note, problem
+from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function
@@ -47,19 +49,16 @@ def empty_components(
     ]
 
 
-def coincident_components(shape: Shape, parameters: Floats) -> list[Finding]:
-    """A point fit can end with two copies of one Gaussian, which no EM step will part."""
-    if len(parameters) > 1:
-        return []
-    _, means, blocks = shape.split(parameters[0])
-    for k, sd in enumerate(np.sqrt(shape.variances(blocks))):
-        unit = np.outer(sd, sd) if shape.dense else blocks[k]
-        unlike = (np.abs(blocks - blocks[k % len(blocks)]) / unit).reshape(len(blocks), -1)
-        gaps = np.maximum((np.abs(means - means[k]) / sd).max(axis=1), unlike.max(axis=1))
-        if len(same := np.flatnonzero(gaps < _SAME)) > 1:
+def coincident_components(emissions: Sequence[Emission], fit: Draws) -> list[Finding]:
+    """A point fit can end with two copies of one component, which no EM step will part."""
+    parts = [part for e in emissions if len(e.columns) for part in e.features(fit)]
+    values = np.hstack([own[0] for own, _ in parts])
+    sds = np.hstack([np.sqrt(np.broadcast_to(v, own.shape)[0]) for own, v in parts])
+    for own, sd in zip(values, sds, strict=True):
+        if len(same := np.flatnonzero((np.abs(values - own) / sd).max(axis=1) < _SAME)) > 1:
             text = (
-                f"Components {quoted(same)} are the same Gaussian, so their weights and "
-                f"memberships are arbitrary. Try n_components={len(means) - len(same) + 1}, and "
+                f"Components {quoted(same)} are the same distribution, so their weights and "
+                f"memberships are arbitrary. Try n_components={len(values) - len(same) + 1}, and "
                 "look for repeated values."
             )
             return [problem(text)]

@@ -31,7 +31,7 @@ class PartitionStarts:
 
     @property
     def _count(self) -> int:
-        return len(self.smoothed.mixture.weights)
+        return len(self.smoothed.mixture.counts)
 
     def _parameters(self, shares: Floats) -> Floats:
         self.smoothed.mixture.parameters[:] = self.pooled

@@ -1,7 +1,7 @@
 """Label switching: the mixture's symmetry, and how draws are brought into one order."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -23,8 +23,11 @@ class Permutations:
     dims: ClassVar[tuple[str, ...]] = (COMPONENT,)
     extent = "order"
 
-    def __init__(self, emissions: Sequence[Emission], least_weight: float = 0.0) -> None:
-        """Components below `least_weight` are spare, and go last."""
+    def __init__(
+        self, emissions: Sequence[Emission], sizes: Callable[[Draws], Floats], least_weight: float
+    ) -> None:
+        """`sizes` gives draws' weights. Components below `least_weight` are spare, and go last."""
+        self._sizes = sizes
         self._emissions, self._least_weight = emissions, least_weight
 
     def subgroups(self) -> list["Permutations"]:
@@ -61,7 +64,7 @@ class Permutations:
         The clusters start at the most probable draw and are diagonal Gaussians over `_features`.
         They are then sorted by their first coordinate, or matched to those of `reference`.
         """
-        features, variances = self._features(draws)
+        features, variances = self._features(draws, sizes := self._sizes(draws))
         pivot = np.nanargmax(log_density)
         centres, scales = features[pivot], variances[pivot]
         order = _closest(features, centres, scales)
@@ -75,17 +78,18 @@ class Permutations:
                 break
         if reference is None:
             first = np.take_along_axis(features[..., 0], order, axis=1).mean(axis=0)
-            weights = np.median(np.take_along_axis(draws["weights"], order, axis=1), axis=0)
+            weights = np.median(np.take_along_axis(sizes, order, axis=1), axis=0)
             return order[:, np.lexsort([first, weights < self._least_weight])]
-        targets, target_variances = (part.mean(axis=0) for part in self._features(reference))
+        sizes = self._sizes(reference)
+        targets, target_variances = (part.mean(axis=0) for part in self._features(reference, sizes))
         # A large component is the better known, and matters more where the two differ.
-        sizes = reference["weights"].mean(axis=0)[:, None] + 1e-3
+        sizes = sizes.mean(axis=0)[:, None] + 1e-3
         return order[:, _closest(centres[None], targets, target_variances / sizes)[0]]
 
-    def _features(self, draws: Draws) -> tuple[Floats, Floats]:
+    def _features(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         """(S, K, F) numbers that describe a component, and their sampling variances for one row."""
         parts = [part for emission in self._emissions for part in emission.features(draws)]
-        parts.append((np.log(draws["weights"] + self._least_weight + 1e-300)[..., None], 1.0))
+        parts.append((np.log(sizes + self._least_weight + 1e-300)[..., None], 1.0))
         return (
             np.concatenate([values for values, _ in parts], axis=-1),
             np.concatenate([np.broadcast_to(v, values.shape) for values, v in parts], axis=-1),

@@ -1,17 +1,25 @@
 """The factories for mixtures."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, whole_number
+from pplatent._blocks.priors.zero_sum import summing_to_zero
+from pplatent._data.covariates import COVARIATES, Design, are_names, set_apart
+from pplatent._data.digest import AbsentRows
 from pplatent._data.mixed import GAUSSIAN, read_mixed
+from pplatent._data.partitions import Partitions, telling_rows_of
+from pplatent._data.reading import TextError, is_dask
+from pplatent._data.table import Table
+from pplatent._families.mixture.emissions.logit import COEFFICIENTS
 from pplatent._families.mixture.emissions.registry import EMISSIONS
 from pplatent._families.mixture.general import MixtureFamily
 from pplatent._families.mixture.shape import COVARIANCE_DIMS
-from pplatent._families.mixture.summed import SummedMixture
+from pplatent._families.mixture.summed import SummedGaussianMixture, SummedMixture
 from pplatent._model.building import build_model, check_sparse
 
 _SPARSE_CONCENTRATION = 0.01
@@ -62,11 +70,16 @@ def gaussian_mixture(
         "covariance_type": one_of("covariance_type", covariance_type, COVARIANCE_DIMS),
         "explicit_latents": bool(explicit_latents),
     }
-    if sparse:
-        check_sparse(priors, "weights")
-        weights = pm.Dirichlet.dist(np.full(n_components, _SPARSE_CONCENTRATION))
-        priors = {**(priors or {}), "weights": weights}
-    return build_model(SummedMixture.family_for(data, row_weights, options), priors)
+    try:
+        family = SummedGaussianMixture.family_for(data, row_weights, options)
+    except TextError as error:
+        raise ValueError(f"{error} To model its categories, use `mixture`.") from None
+    return build_model(family, _with_sparse_weights(priors, n_components) if sparse else priors)
+
+
+def _with_sparse_weights(priors: Mapping[str, Any] | None, count: int) -> dict[str, Any]:
+    check_sparse(priors, "weights")
+    return {**(priors or {}), "weights": pm.Dirichlet.dist(np.full(count, _SPARSE_CONCENTRATION))}
 
 
 def mixture(
@@ -74,43 +87,85 @@ def mixture(
     n_components: int,
     likelihood: str | Mapping[Any, str] | None = None,
     covariance_type: Literal["full", "tied", "diag", "spherical"] = "full",
+    covariates: Any = None,
     *,
+    sparse: bool = False,
     priors: Mapping[str, Any] | None = None,
     row_weights: Any = None,
 ) -> pm.Model:
     """Make a PyMC model in which each row comes from one of `n_components` classes.
 
-    Given the class, the discrete columns are independent of each other and of the continuous ones.
-    If all columns are Gaussian, the model is that of `gaussian_mixture`.
+    Given the class, the Gaussian columns are one block and the Student-t columns another, and each
+    other column is independent of the rest. With only Gaussian columns and no covariates, the
+    model is that of `gaussian_mixture`.
 
     Parameters
     ----------
     data
         Rows by columns of numbers, text, booleans or categories. Missing cells are integrated out.
+        A Dask array or data frame is read a partition at a time.
     n_components
         The number of classes, K.
     likelihood
-        "gaussian", "student_t", "bernoulli" or "categorical", or a dict of those for some columns.
-        By default, text and categories are categorical, booleans and columns of 0 and 1 are
-        Bernoulli, and other numbers are Gaussian. All continuous columns must have one kind.
-    covariance_type, priors, row_weights
+        "gaussian", "student_t", "poisson", "negative_binomial", "bernoulli" or "categorical", or a
+        dict of those for some columns. By default, text and categories are categorical, booleans
+        and columns of 0 and 1 are Bernoulli, and other numbers are Gaussian.
+    covariates
+        A table, matched to the rows by index, or the names of columns of `data`. They predict each
+        row's class by a multinomial logit, and may have no missing cell. A column of labels gets a
+        dummy for each level but its first.
+    covariance_type, sparse, priors, row_weights
         As for `gaussian_mixture`.
 
     Returns
     -------
     pymc.Model
-        With "weights", and as the columns need: "means" and "covariances", which for Student's t
-        are scale matrices; one "df"; and "probabilities" (component, category).
+        With "weights", or with covariates "coefficients" (component, covariate), which sum to zero
+        over the components. As the columns need, it has "means" and "covariances", which for
+        Student's t are scale matrices; one "df"; "rates" and "dispersion"; and "probabilities"
+        (component, category). Beside Gaussian columns, Student's t has "locations" and "scales".
     """
-    continuous = [name for kind in EMISSIONS if not kind.has_levels for name in kind.likelihoods]
-    table, levels, kinds = read_mixed(data, likelihood, continuous, row_weights)
-    if set(kinds) == {GAUSSIAN}:
-        given = {"priors": priors, "row_weights": row_weights}
-        return gaussian_mixture(data, n_components, covariance_type, **given)
-    options = {
+    options: dict[str, Any] = {
         "n_components": whole_number("n_components", n_components),
         "covariance_type": one_of("covariance_type", covariance_type, COVARIANCE_DIMS),
-        "likelihood": kinds,
-        "levels": levels,
     }
-    return build_model(MixtureFamily(table, options), priors)
+    if is_dask(data):
+        if not (covariates is None or are_names(covariates)):
+            raise TypeError("With Dask data, `covariates` must name some of its columns.")
+        table, own = _read(telling_rows_of(data), likelihood, covariates, None)
+    else:
+        table, own = _read(data, likelihood, covariates, row_weights)
+    if set(own["likelihood"]) == {GAUSSIAN} and covariates is None:
+        given = {"sparse": sparse, "priors": priors, "row_weights": row_weights}
+        return gaussian_mixture(data, n_components, covariance_type, **given)
+    family = MixtureFamily(table, options | own)
+    if is_dask(data):
+        partitions = Partitions(data, row_weights, family.coding)
+        rows = AbsentRows(partitions.digest(n_components, SummedMixture.condense), partitions)
+        family = SummedMixture(rows, family.options)
+    if sparse and covariates is not None:
+        raise ValueError(
+            "`sparse=True` is a prior on the weights, and `covariates` take their place. Choose "
+            "the number of components without them, or with `select`."
+        )
+    if isinstance(priors, Mapping) and COEFFICIENTS in priors and family.logit:
+        shape = family.parameters[COEFFICIENTS].shape
+        priors = {
+            **priors,
+            COEFFICIENTS: summing_to_zero(COEFFICIENTS, priors[COEFFICIENTS], shape),
+        }
+    return build_model(family, _with_sparse_weights(priors, n_components) if sparse else priors)
+
+
+def _read(
+    data: Any, likelihood: Any, covariates: Any, row_weights: Any
+) -> tuple[Table, dict[str, Any]]:
+    """The table, and the options that follow from it."""
+    numeric = [name for kind in EMISSIONS if not kind.has_levels for name in kind.likelihoods]
+    data, given = (data, None) if covariates is None else set_apart(data, covariates)
+    table, levels, kinds = read_mixed(data, likelihood, numeric, row_weights)
+    options: dict[str, Any] = {"likelihood": kinds, "levels": levels}
+    if given is None:
+        return table, options
+    design = Design.of(given, table.weights * table.informative)
+    return replace(table, covariates=design.matrix(given)), options | {COVARIATES: design._asdict()}

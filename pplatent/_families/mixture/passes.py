@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from pplatent._blocks.parameter import Goal
 from pplatent._blocks.transforms.simplex import LEAST_PROBABILITY
+from pplatent._data.covariates import COVARIATES
 from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture.emissions.emission import Emission, Product
 from pplatent._jit import lanes
@@ -18,12 +19,13 @@ from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
+from pplatent._numerics.layout import Layout
 
 
 class Mixture(Struct):
     """One thread's copy of the parameters, and the statistics of its last pass.
 
-    parameters (P)          the weights, and then the emissions' parameters
+    parameters (P)          the weights, unless covariates take their place; then the emissions'
     shares (K, TILE)        a tile's responsibilities times row weights, or its sampled counts
     peaks, densities (TILE) p(row) = exp(peak) * density, without the row's weight
     counts (K)              the sum of shares over all rows
@@ -50,7 +52,9 @@ class Mixture(Struct):
     ) -> "Mixture":
         """Each emission has tiles of its own columns."""
         count, sizes = emissions[0].count, [emission.layout.size for emission in emissions]
-        ends = np.cumsum([count, *sizes]), np.cumsum([count, *(e.n_statistics for e in emissions)])
+        n_weights = count * (COVARIATES not in emissions[0].options)
+        lengths = [Layout(emission.statistics).size for emission in emissions]
+        ends = np.cumsum([n_weights, *sizes]), np.cumsum([count, *lengths])
         parameters, statistics = np.zeros(ends[0][-1]), np.zeros(ends[1][-1])
         spans = ([slice(*pair) for pair in itertools.pairwise(own)] for own in ends)
         parts = [
@@ -64,7 +68,7 @@ class Mixture(Struct):
             tiles[0],
             whole,
             parameters,
-            parameters[:count],
+            parameters[:n_weights],
             log_weights=np.zeros(count),
             shares=aligned_zeros(count, TILE),
             peaks=aligned_zeros(TILE),
@@ -78,6 +82,7 @@ class Mixture(Struct):
     @kernel
     def refresh(self) -> bool:
         """Prepare for a pass at `parameters`; False if they are outside the support."""
+        linalg.fill(self.log_weights, 0.0)
         for k in range(len(self.weights)):
             if not self.weights[k] >= 0:
                 return False
@@ -98,7 +103,7 @@ class Mixture(Struct):
     @kernel
     def add_expected(self, tile: int) -> None:
         self._count(tile)
-        for k in range(len(self.weights)):
+        for k in range(len(self.counts)):
             self.emission.expect(tile, k, self.shares[k])
 
     @kernel
@@ -112,7 +117,7 @@ class Mixture(Struct):
             else:
                 self.draw_labels(rng.random(), tile)
             self._count(tile)
-            for k in range(len(self.weights)):
+            for k in range(len(self.counts)):
                 self.emission.draw(rng, tile, k, self.shares[k])
         return log_likelihood
 

@@ -46,7 +46,7 @@ class RowQueries(Struct):
     @kernel
     def membership(self, parameters: Floats, out: Floats) -> float:
         """out (N, K) = p(label_n = k | x_n)."""
-        mixture, tiles, count = self.mixture, self.mixture.tiles, len(self.mixture.weights)
+        mixture, tiles, count = self.mixture, self.mixture.tiles, len(self.mixture.counts)
         self._load(parameters)
         for tile in range(len(tiles.values)):
             mixture.weigh(tile)
@@ -59,7 +59,7 @@ class RowQueries(Struct):
     def gaps(self, parameters: Floats, out: Floats) -> float:
         """out (missing cells, M, 3) = weight, mean and variance of each cell's Gaussian mixture."""
         mixture, block, cells, tiles = self.mixture, self.block, self.cells, self.block.tiles
-        count, n_parts = len(mixture.weights), self.cells.shape[1]
+        count, n_parts = len(mixture.counts), self.cells.shape[1]
         self._load(parameters)
         for tile in range(len(tiles.values)):
             mixture.weigh(tile)

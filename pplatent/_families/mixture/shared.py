@@ -66,7 +66,7 @@ class _Whole(Struct):
     ) -> "_Whole | None":
         # Each part's workspace is then under a quarter of the size of its rows.
         columns, tiles = sum(len(e.columns) for e in emissions), [p.tiles for p in mixture.parts]
-        least = max(_LEAST_ROWS, 4 * len(mixture.weights) * (TILE + 5 * columns))
+        least = max(_LEAST_ROWS, 4 * len(mixture.counts) * (TILE + 5 * columns))
         parts = [
             Function.bind(entry, _Part(Mixture.of(emissions, tiles), *span))
             for span in spans(n_tiles, -(-least // TILE))

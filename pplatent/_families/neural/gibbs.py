@@ -80,7 +80,8 @@ class DecoderSweep(Struct):
 
     @classmethod
     def of(cls, family: NeuralDefinition, layout: Layout, beta: float) -> Self:
-        scales, places = family.scales, layout.split(np.arange(layout.size))
+        scales, shapes_by_name = family.scales, layout.shapes.items()
+        places = {name: layout.indices([name]).reshape(shape) for name, shape in shapes_by_name}
         centres, precisions = {SCORES: np.zeros(1), NOISE: np.zeros(())}, {SCORES: np.ones(1)}
         for name in family.parameters.keys() - {NOISE}:
             prior, unit = family.prior[name], scales.unit_of(name)
@@ -93,8 +94,8 @@ class DecoderSweep(Struct):
         (n_rows, size), width = given.seen.shape, padded.width_for(len(given.seen))
         cells, seen = aligned_zeros(size, width), aligned_zeros(size, width)
         cells[:, :n_rows], seen[:, :n_rows] = given.targets.T, given.seen.T
-        log_prior = (np.log(precision[precision > 0]) - LOG_TAU).sum() / 2
-        log_prior += shapes @ np.log(rates) - sum(map(math.lgamma, shapes))
+        log_prior = float((np.log(precision[precision > 0]) - LOG_TAU).sum()) / 2
+        log_prior += float(shapes @ np.log(rates)) - sum(map(math.lgamma, shapes))
         outputs = np.c_[places["intercept"], places["loadings"], places["output_weights"]]
         n_features = outputs.shape[1]
         features, trial = aligned_zeros(n_features, width), aligned_zeros(n_features, width)

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pplatent as ppl
-from pplatent._families.mixture.summed import SummedMixture
+from pplatent._families.mixture.summed import SummedGaussianMixture
 from pplatent._model.building import build_model
 
 KINDS = ("full", "tied", "diag", "spherical")
@@ -161,7 +161,7 @@ class Hierarchical(Mixture):
 
     def model(self, table, extra_freedom=0.0, explicit_latents=False):
         options = {"n_components": self.n_components, "covariance_type": self.kind}
-        family = SummedMixture.family_for(
+        family = SummedGaussianMixture.family_for(
             table, None, options | {"explicit_latents": explicit_latents}
         )
         rows, width = (self.n_components, len(self.mu)), len(self.floor)

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import pplatent as ppl
-from pplatent._families.mixture.variational import MixtureApproximation
+from pplatent._families.mixture.emissions.gaussian_factors import GaussianFactors
 from pplatent._numerics.conjugates import InverseWishart
 from tests.families.mixture import oracle
 from tests.harness import variational
@@ -27,11 +27,12 @@ def small(kind, missing=0.0, n_rows=14, count=2):
 
 def draws_from(approximation, q, size, rng):
     """SciPy's draws from the factors, and their log density."""
-    (weights, means, covariances), family = approximation.split(q), approximation.family
+    named, family = approximation.layout.split(q), approximation.family
+    means, covariances = approximation.parts[1].split(named)
     spreads = [c if c.ndim == 2 else np.diag(c) for c in means.covariance]
     scales = covariances.scale.reshape(-1, *covariances.scale.shape[-2:])
     factors = {
-        "weights": [stats.dirichlet(weights.a)],
+        "weights": [stats.dirichlet(named["weights"])],
         "means": list(map(stats.multivariate_normal, means.mean, spreads)),
         "covariances": list(map(stats.invwishart, covariances.nu.ravel(), scales)),
     }
@@ -92,7 +93,7 @@ def test_the_elbo_with_missing_cells(kind):
 
 
 def test_that_catches_the_means_being_taken_as_certain():
-    with planted(MixtureApproximation.expect, "* means.covariance", "* 0 * means.covariance"):
+    with planted(GaussianFactors.prepare, "* means.covariance", "* 0 * means.covariance"):
         check_elbo_with_gaps("diag")
 
 

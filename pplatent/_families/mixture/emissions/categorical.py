@@ -17,142 +17,26 @@ from numpy.typing import NDArray
 from pplatent._arguments import within_memory
 from pplatent._blocks.dirichlet import DirichletUpdates
 from pplatent._blocks.likelihoods import observed_cells
-from pplatent._blocks.parameter import Goal, Hyperparameters, Numbers, Parameter
-from pplatent._blocks.priors.kinds import KINDS, Density, Kind, dirichlet_density
-from pplatent._blocks.transforms.simplex import LEAST_PROBABILITY, Simplex
+from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
+from pplatent._blocks.priors.dirichlets import Dirichlets
+from pplatent._blocks.transforms.simplex import Simplex
 from pplatent._data.mixed import CATEGORY, Levels, checked_codes, level_summary
-from pplatent._data.table import COMPONENT
-from pplatent._data.tiles import TILE, Tiles
-from pplatent._families.mixture.emissions.emission import Emission, Fitted
-from pplatent._findings import Finding, problem
-from pplatent._jit.numba import kernel
+from pplatent._data.table import COMPONENT, Table
+from pplatent._data.tiles import Tiles
+from pplatent._families.mixture.emissions.categorical_kernels import (
+    Categoricals,
+    Fold,
+    encode,
+    grouped,
+)
+from pplatent._families.mixture.emissions.emission import Emission, Fitted, Profile
+from pplatent._families.mixture.factors import DirichletFactors, Factors, Named
 from pplatent._jit.structs import Struct
 from pplatent._model.family import Draws
-from pplatent._numerics import linalg
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._numerics.resampling import choose
-from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
-
-
-class DirichletsRV(bridge.SymbolicRandomVariable):
-    name = "dirichlets"
-    extended_signature = "[rng],[size],(l),(l)->[rng],(l)"
-    _print_name = ("Dirichlets", "\\operatorname{Dirichlets}")
-
-    @classmethod
-    def rv_op(cls, a: Tensor, column: Tensor, *, size: Any = None, rng: Any = None) -> Any:
-        rng, size = bridge.normalize_rng_param(rng), bridge.normalize_size_param(size)
-        shape = tuple((a + column).shape) if bridge.rv_size_is_none(size) else (*size, a.shape[-1])
-        after, gammas = pt.random.gamma(a, scale=1.0, size=shape, rng=rng, return_next_rng=True)
-        draw = gammas / _by_column(gammas, column)
-        return cls([rng, size, a, column], [after, draw])(rng, size, a, column)
-
-
-def _by_column(values: Tensor, column: Tensor) -> Tensor:
-    """For each category, the sum over its column's."""
-    return (values[..., None, :] * pt.eq(column[..., None], column[..., None, :])).sum(axis=-1)
-
-
-class Dirichlets(bridge.Continuous):
-    """Independent Dirichlet distributions, end to end: the prior of a mixture's `probabilities`.
-
-    Parameters
-    ----------
-    a
-        The concentration of each category, (..., L).
-    column
-        The number, from 1, of the column that each category belongs to, in rising order.
-    """
-
-    rv_type = DirichletsRV
-    rv_op = DirichletsRV.rv_op
-
-    @classmethod
-    def dist(cls, a: Any, column: Any, **kwargs: Any) -> Tensor:
-        a, column = np.broadcast_arrays(np.asarray(a, np.float64), np.asarray(column, np.float64))
-        return super().dist([pt.constant(a.copy()), pt.constant(column.copy())], **kwargs)
-
-    def support_point(rv: Tensor, size: Tensor, a: Tensor, column: Tensor) -> Tensor:
-        return pt.zeros_like(rv) + a / _by_column(a, column)
-
-    def logp(value: Tensor, a: Tensor, column: Tensor) -> Tensor:
-        constants = pt.gammaln(_by_column(a, column)) / _by_column(pt.ones_like(a), column)
-        density = (
-            constants - pt.gammaln(a) + pt.switch(pt.eq(a, 1), 0, (a - 1) * pt.log(value))
-        ).sum(axis=-1)
-        return pt.switch((value >= 0).all(axis=-1), density, -math.inf)
-
-
-@bridge.register_default_transform(DirichletsRV)
-def _transform(op: DirichletsRV, variable: Tensor) -> Simplex:
-    column = np.asarray(bridge.constant_value(variable.owner.inputs[-1]))
-    return Simplex(np.unique_counts(column.reshape(-1, column.shape[-1])[0]).counts.tolist())
-
-
-def _prior_density(parameter: Parameter, numbers: Numbers, goal: Goal | None) -> Density:
-    firsts = np.cumsum(parameter.transform.unit) - parameter.transform.unit
-    return dirichlet_density(numbers["a"], np.add.reduceat(numbers["a"], firsts, axis=-1))
-
-
-KINDS[Dirichlets] = Kind({"a": 1, "column": 1}, _prior_density)
-
-
-class Categoricals(Struct):
-    """The tiles hold each cell's level, and column d's categories begin at firsts[d].
-
-    probabilities, logs, counts (K, L)
-    seen (D, TILE)   1, or 0 in a missing cell of the last tile
-    """
-
-    tiles: Tiles
-    firsts: Ints
-    probabilities: Floats
-    logs: Floats
-    counts: Floats
-    seen: Floats
-
-    @kernel
-    def refresh(self) -> bool:
-        for k, own in enumerate(self.probabilities):
-            for category, probability in enumerate(own):
-                if not probability >= 0:
-                    return False
-                self.logs[k, category] = math.log(max(probability, LEAST_PROBABILITY))
-        return True
-
-    @kernel
-    def add_log_densities(self, tile: int, k: int, out: Floats) -> None:
-        tiles, seen = self.tiles, self.seen
-        if k == 0:
-            linalg.fill(seen, 1.0)
-            for run in range(*tiles.runs_in(tile)):
-                start, stop, gaps = tiles.run(tile, run)
-                for d in gaps:
-                    linalg.fill(seen[d, start:stop], 0.0)
-        for d, first in enumerate(self.firsts):
-            levels, logs = tiles.values[tile, d], self.logs[k, first:]
-            for n in range(tiles.rows_in(tile)):
-                out[n] += seen[d, n] * logs[np.uint64(levels[n])]
-
-    @kernel
-    def expect(self, tile: int, k: int, shares: Floats) -> None:
-        for d, first in enumerate(self.firsts):
-            levels, counts = self.tiles.values[tile, d], self.counts[k, first:]
-            for n in range(self.tiles.rows_in(tile)):
-                counts[np.uint64(levels[n])] += self.seen[d, n] * shares[n]
-
-    @kernel
-    def draw(self, rng: Generator, tile: int, k: int, copies: Floats) -> None:
-        self.expect(tile, k, copies)
-
-    @kernel
-    def gradient(self, counts: Floats, out: Floats) -> None:
-        for k, own in enumerate(self.probabilities):
-            for category, probability in enumerate(own):
-                slope = self.counts[k, category] / max(probability, LEAST_PROBABILITY)
-                out[k * len(own) + category] = slope
 
 
 class CategoricalEmission(Emission):
@@ -167,6 +51,10 @@ class CategoricalEmission(Emission):
     @cached_property
     def _sizes(self) -> Ints:
         return np.array([len(own) for own in self._levels])
+
+    @cached_property
+    def _groups(self) -> tuple[Ints, Ints]:
+        return grouped(self._sizes)
 
     @property
     def _firsts(self) -> Ints:
@@ -184,11 +72,10 @@ class CategoricalEmission(Emission):
     # The model
 
     def check(self) -> None:
-        table, count = checked_codes(self.table, self._sizes), self.count
-        table.check_fittable(max(count, 2), f"a mixture with n_components={count}")
+        self.check_rows(checked_codes(self.table, self._sizes))
         within_memory(
-            f"{len(table.values):,} rows of {self._shape[1]:,} categories",
-            4 * len(table.values) * self._shape[1],
+            f"{len(self.table.values):,} rows of {self._shape[1]:,} categories",
+            4 * len(self.table.values) * self._shape[1],
             "Merge rare categories, or use fewer rows.",
         )
 
@@ -223,16 +110,33 @@ class CategoricalEmission(Emission):
     # Inference
 
     @property
-    def n_statistics(self) -> int:
-        return math.prod(self._shape)
+    def statistics(self) -> dict[str, tuple[int, ...]]:
+        return {"joint_counts": (self.count, int(self._groups[1][-1]))}
+
+    def cost(self, n_rows: int) -> float:
+        starts, offsets = self._groups
+        by_row = 6.0 + 4 * (len(starts) - 1)
+        return float(self.count * (n_rows * by_row + 12 * offsets[-1]) + 200 * self.layout.size)
+
+    def tiles(self, table: Table, keep: Bools | bool) -> Tiles:
+        starts = self._groups[0]
+        codes = np.empty((len(table.values), len(starts) - 1), np.uint16)
+        encode(table.values, self.columns, self._sizes, starts, codes)
+        return Tiles.of(table, keep, codes)
 
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
-        matrices = (
-            values.reshape(self._shape),
-            np.zeros(self._shape),
-            statistics.reshape(self._shape),
+        joint = statistics.reshape(self.count, -1)
+        return Categoricals(
+            tiles,
+            np.r_[0, np.cumsum(self._sizes)],
+            *self._groups,
+            probabilities=values.reshape(self._shape),
+            logs=np.zeros(self._shape),
+            counts=np.zeros(self._shape),
+            tables=np.zeros(joint.shape),
+            joint=joint,
+            spare=np.zeros(joint.shape[1]),
         )
-        return Categoricals(tiles, self._firsts, *matrices, np.zeros((len(self.columns), TILE)))
 
     def updates(
         self,
@@ -246,7 +150,24 @@ class CategoricalEmission(Emission):
         if "probabilities" not in names:
             return []
         views, a = (workspace.probabilities, workspace.counts), prior["probabilities"]["a"]
-        return [DirichletUpdates.of(*views, a, self._sizes.tolist(), goal, update)]
+        return [Fold(workspace), DirichletUpdates.of(*views, a, self._sizes.tolist(), goal, update)]
+
+    def factors(
+        self, workspace: Any, counts: Floats, prior: Hyperparameters, values: Named
+    ) -> list[Factors]:
+        def folded() -> Floats:
+            workspace.fold()
+            return np.asarray(workspace.counts)
+
+        def use(logs: Floats) -> None:
+            workspace.logs[:] = logs
+            workspace.tabulate()
+
+        a, n_rows = prior["probabilities"]["a"], self.whole.total_weight
+        return [DirichletFactors("probabilities", a, self._sizes, folded, use, n_rows)]
+
+    def log_joint(self, workspace: Any, counts: Floats) -> float:
+        return float((workspace.joint * workspace.tables).sum())
 
     @property
     def pooled(self) -> dict[str, Floats]:
@@ -258,40 +179,35 @@ class CategoricalEmission(Emission):
 
     def points(self) -> Floats:
         """Centred indicators. Two levels are as far apart as two typical standardised values."""
-        indicators = self._indicators(self.table.values)
+        indicators, weights = self._indicators(self.table.values), self.table.weights
         seen = np.repeat(np.isfinite(self.table.values), self._sizes, axis=1)
-        return math.sqrt(2) * seen * (indicators - indicators.sum(axis=0) / seen.sum(axis=0))
+        shares = weights @ indicators / (weights @ seen + 1e-300)
+        return math.sqrt(2) * seen * (indicators - shares)
 
     def features(self, draws: Draws) -> list[tuple[Floats, Floats | float]]:
-        """The angle whose sine squared is a probability has the same variance at every value."""
-        return [(np.arcsin(np.sqrt(np.minimum(draws["probabilities"], 1))), 0.25)]
-
-    def findings(self, used_prior: bool) -> list[Finding]:
-        """Counting cells shows some models to be unidentified, though not all that are."""
-        free, cells = (
-            self.count * (1 + int((self._sizes - 1).sum())),
-            math.prod(self._sizes.tolist()),
-        )
-        if not self.is_whole or free <= cells:
-            return []
-        text = (
-            f"These columns have {cells:,} patterns of levels, which cannot identify the "
-            f"{free - 1:,} parameters of {self.count} classes: other values fit equally well. "
-            "Lower `n_components`, or add columns."
-        )
-        return [problem(text)]
+        """The mean rank of the levels, which orders classes from low answers to high; and the
+        angles whose sines squared are the probabilities, which have one variance at every value.
+        """
+        chances = np.minimum(draws["probabilities"], 1)
+        ranks = np.concatenate([np.linspace(0, 1, size) for size in self._sizes]) / len(self._sizes)
+        return [(chances @ ranks[:, None], 0.25), (np.arcsin(np.sqrt(chances)), 0.25)]
 
     # Queries
+
+    def profile(self, draws: Draws) -> Profile:
+        levels = [level for own in self._levels for level in own]
+        return Profile(np.repeat(self.columns, self._sizes), levels, draws["probabilities"])
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
         """A binary column's summary is that of the indicator of its second level."""
         values, drawn, done = self.table.values, fitted.draws["probabilities"], 0
         expected = np.zeros((len(values), self._shape[1]))
-        for batch in fitted.memberships():
-            expected += np.tensordot(batch, drawn[done : done + len(batch)], ([0, 2], [0, 1]))
+        rows = np.flatnonzero(np.isnan(values).any(axis=1))
+        for batch in fitted.memberships(rows) if len(rows) else ():
+            expected[rows] += np.tensordot(batch, drawn[done : done + len(batch)], ([0, 2], [0, 1]))
             done += len(batch)
         missing = np.repeat(np.isnan(values), self._sizes, axis=1)
-        chances = np.where(missing, expected / done, self._indicators(values))
+        chances = np.where(missing, expected / len(drawn), self._indicators(values))
         second = np.where(self._sizes == 2, chances[:, self._firsts + 1], np.nan)
         bounds = [np.heaviside(second - level, 0) for level in (1 - tail, tail)]
         summary = np.stack([second, np.sqrt(np.abs(second * (1 - second))), *bounds])

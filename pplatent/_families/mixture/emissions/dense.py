@@ -48,10 +48,6 @@ class DenseGaussians(Struct):
     product: Floats
     vector: Floats
 
-    @staticmethod
-    def n_statistics(n_components: int, size: int) -> int:
-        return n_components * size * (1 + size)
-
     @classmethod
     def of(
         cls, tiles: Tiles, means: Floats, blocks: Floats, floor: Floats, statistics: Floats

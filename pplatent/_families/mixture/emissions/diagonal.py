@@ -38,10 +38,6 @@ class DiagonalGaussians(Struct):
     distances: Floats
     vector: Floats
 
-    @staticmethod
-    def n_statistics(n_components: int, size: int) -> int:
-        return 3 * n_components * size
-
     @classmethod
     def of(
         cls, tiles: Tiles, means: Floats, blocks: Floats, floor: Floats, statistics: Floats

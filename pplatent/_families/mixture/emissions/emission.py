@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
@@ -14,15 +13,24 @@ from numpy.typing import NDArray
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._data.table import Table
 from pplatent._data.tiles import Tiles
+from pplatent._families.mixture.factors import Factors, Named
 from pplatent._findings import Finding
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._model.family import Draws
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._numerics.resampling import choose
 from pplatent._pymc.bridge import Tensor
+
+
+class Profile(NamedTuple):
+    """Means or probabilities (S, K, F), each with its column's place and any level's label."""
+
+    columns: Ints
+    levels: list[Any]
+    values: Floats
 
 
 class Emission(ABC):
@@ -43,8 +51,6 @@ class Emission(ABC):
 
     # The values of the factory's `likelihood` that it serves.
     likelihoods: ClassVar[tuple[str, ...]]
-    # Its parameters, in their order.
-    names: ClassVar[tuple[str, ...]]
     # Whether its cells are the numbers of levels, and whether one wild cell can spoil its fit.
     has_levels: ClassVar[bool] = False
     has_light_tails: ClassVar[bool] = False
@@ -53,15 +59,22 @@ class Emission(ABC):
 
     def __init__(self, whole: Table, columns: Ints, options: dict[str, Any]) -> None:
         self.columns, self.options, self.count = columns, options, int(options["n_components"])
-        self.is_whole, self._whole = len(columns) == len(whole.columns), whole
+        self.is_whole, self.whole = len(columns) == len(whole.columns), whole
 
     @cached_property
     def table(self) -> Table:
         """Its own columns."""
-        whole, own = self._whole, self.columns
-        if self.is_whole:
-            return whole
-        return replace(whole, values=whole.values[:, own].copy("C"), columns=whole.columns[own])
+        return self.whole if self.is_whole else self.whole.of_columns(self.columns)
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """Its parameters, in their order."""
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether its columns depend on each other, given the component."""
+        return False
 
     @cached_property
     def layout(self) -> Layout:
@@ -72,6 +85,9 @@ class Emission(ABC):
     @abstractmethod
     def check(self) -> None:
         """Refuse columns that it cannot be fitted to."""
+
+    def check_rows(self, table: Table) -> None:
+        table.check_fittable(max(self.count, 2), f"a mixture with n_components={self.count}")
 
     @property
     @abstractmethod
@@ -97,15 +113,25 @@ class Emission(ABC):
 
     @property
     @abstractmethod
-    def n_statistics(self) -> int: ...
+    def statistics(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the workspace's, which add up over any rows."""
 
+    @abstractmethod
     def cost(self, n_rows: int) -> float:
         """Roughly, the multiplications that a sweep takes as long as."""
-        return 14.0 * n_rows * self.count * len(self.columns) + 200 * self.layout.size
+
+    def tiles(self, table: Table, keep: Bools | bool) -> Tiles:
+        """What its workspace reads of a table that has all the columns."""
+        return Tiles.of(
+            table, keep, None if self.is_whole else table.values[:, self.columns].copy()
+        )
 
     @abstractmethod
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         """It keeps the two vectors as views."""
+
+    def for_gradient_alone(self, workspace: Any) -> None:  # noqa: B027
+        """Let the workspace leave out statistics that only its updates need."""
 
     @abstractmethod
     def updates(
@@ -118,6 +144,19 @@ class Emission(ABC):
         update: Overrelaxation,
     ) -> list[Struct]:
         """Those of the named parameters. `counts` (K) is a view of the components' sizes."""
+
+    @abstractmethod
+    def factors(
+        self, workspace: Any, counts: Floats, prior: Hyperparameters, values: Named
+    ) -> list[Factors]:
+        """For variational Bayes. `values` are views of the workspace's parameters."""
+
+    @abstractmethod
+    def log_joint(self, workspace: Any, counts: Floats) -> float:
+        """The complete-data log-likelihood from the statistics, less any constant."""
+
+    def recentre(self, workspace: Any, statistics: Named, old: Named, new: Named) -> None:  # noqa: B027
+        """Change statistics that were taken about some parameters to those about others."""
 
     @property
     @abstractmethod
@@ -148,6 +187,9 @@ class Emission(ABC):
     # Queries
 
     @abstractmethod
+    def profile(self, draws: Draws) -> Profile: ...
+
+    @abstractmethod
     def impute(self, fitted: "Fitted", tail: float) -> tuple[Floats, xr.Dataset]:
         """The SUMMARY (4, N, D) of its missing cells, and anything else that `impute` returns."""
 
@@ -157,10 +199,10 @@ class Emission(ABC):
 
 
 def simulated_rows(
-    emissions: Sequence[Emission], values: Draws, chosen: Ints, rng: Generator
+    emissions: Sequence[Emission], values: Draws, chosen: Ints, chances: Floats, rng: Generator
 ) -> Floats:
-    """One row of the mixture under each of the draws `chosen`."""
-    labels = choose(values["weights"][chosen], rng)
+    """One row under each of the draws `chosen`, whose components have the `chances` (N, K)."""
+    labels = choose(chances, rng)
     rows = np.empty((len(chosen), sum(len(emission.columns) for emission in emissions)))
     for emission in emissions:
         rows[:, emission.columns] = emission.simulate(values, chosen, labels, rng)
@@ -174,8 +216,8 @@ class Fitted(Protocol):
     def draws(self) -> Draws:
         """By parameter."""
 
-    def memberships(self) -> Iterator[Floats]:
-        """(S, N, K), for consecutive batches of the draws."""
+    def memberships(self, rows: Ints) -> Iterator[Floats]:
+        """(S, rows, K), for consecutive batches of the draws."""
 
     def summarise(self, emission: Emission, n_parts: int, tail: float) -> Floats:
         """The SUMMARY (4, N, D), by the kernel `describe_gaps` of the emission's workspace."""

@@ -21,15 +21,17 @@ from pplatent._blocks.priors.kinds import InverseWisharts
 from pplatent._blocks.transforms.cholesky import LogCholesky
 from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
 from pplatent._data.digest import AbsentRows
-from pplatent._data.table import COMPONENT, FEATURE, Table
+from pplatent._data.table import COMPONENT, CONTINUOUS, FEATURE, Table
 from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture import soundness
 from pplatent._families.mixture.distribution import gaussian_log_densities
-from pplatent._families.mixture.emissions.dense import DenseGaussians
+from pplatent._families.mixture.emissions.dense import HALF_LOG_TAU, DenseGaussians
 from pplatent._families.mixture.emissions.diagonal import DiagonalGaussians
-from pplatent._families.mixture.emissions.emission import Emission, Fitted
+from pplatent._families.mixture.emissions.emission import Emission, Fitted, Profile
 from pplatent._families.mixture.emissions.gaussian_defaults import default_hyperparameters
+from pplatent._families.mixture.emissions.gaussian_factors import GaussianFactors
 from pplatent._families.mixture.emissions.gaussian_prior import Prior, kernel_prior, means_prior
+from pplatent._families.mixture.factors import Factors, Named
 from pplatent._families.mixture.findings import collinear_columns, unequal_columns
 from pplatent._families.mixture.shape import COVARIANCE_DIMS, Shape
 from pplatent._families.mixture.within import within_variance
@@ -42,7 +44,6 @@ from pplatent._numerics.conjugates import Gaussian
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._pymc.bridge import Tensor
 
-CONTINUOUS = "continuous"
 _COLLAPSED_VARIANCE = 1e-12
 _MOST_CORRELATED_COLUMNS = 20
 
@@ -94,12 +95,19 @@ class GaussianUpdates(Struct):
 
 class GaussianEmission(Emission):
     likelihoods: ClassVar[tuple[str, ...]] = ("gaussian",)
-    names: ClassVar[tuple[str, ...]] = "means", "covariances"
     has_light_tails = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "means", "covariances"
 
     @cached_property
     def shape(self) -> Shape:
         return Shape(self.count, len(self.columns), self.options["covariance_type"])
+
+    @property
+    def is_joint(self) -> bool:
+        return self.shape.dense or self.has_latents
 
     @cached_property
     def unit(self) -> Floats:
@@ -123,7 +131,7 @@ class GaussianEmission(Emission):
 
     def check(self) -> None:
         count, size = self.count, len(self.columns)
-        self.table.check_fittable(max(count, 2), f"a mixture with n_components={count}")
+        self.check_rows(self.table)
         within_memory(
             f"The workspace for {count} components of {size} columns",
             count * size * (TILE + (100 * size if self.shape.dense else 100)),
@@ -141,14 +149,14 @@ class GaussianEmission(Emission):
         dims = COVARIANCE_DIMS[shape.covariance_type]
         variance_unit = unit[0] if shape.covariance_type == "spherical" else unit
         return {
-            "means": Parameter(
+            self.names[0]: Parameter(
                 (COMPONENT, self._dim),
                 (self.count, shape.n_features),
                 pm.Normal,
                 Standardised(unit, self.table.summary.mean, joint=True),
                 default=pm.MvNormal if dense else None,
             ),
-            "covariances": Parameter(
+            self.names[1]: Parameter(
                 tuple(dim.replace(FEATURE, self._dim) for dim in dims),
                 shape.covariances,
                 InverseWishart if dense else pm.InverseGamma,
@@ -159,17 +167,18 @@ class GaussianEmission(Emission):
 
     @property
     def default_prior(self) -> Hyperparameters:
-        return default_hyperparameters(self.shape, self._rows, self.within)
+        numbers = default_hyperparameters(self.shape, self._rows, self.within).values()
+        return dict(zip(self.names, numbers, strict=False))
 
     def log_density(self, cells: Tensor, values: Mapping[str, Tensor]) -> Tensor:
         kind = self.shape.covariance_type
-        return gaussian_log_densities(cells, values["means"], values["covariances"], kind)
+        return gaussian_log_densities(cells, values[self.names[0]], values[self.names[1]], kind)
 
     def simulate(self, values: Draws, chosen: Ints, labels: Ints, rng: Generator) -> Floats:
-        return values["means"][chosen, labels] + self._errors(values, chosen, labels, rng)
+        return values[self.names[0]][chosen, labels] + self._errors(values, chosen, labels, rng)
 
     def _errors(self, values: Draws, chosen: Ints, labels: Ints, rng: Generator) -> Floats:
-        blocks = values["covariances"].reshape(-1, *self.shape.blocks)
+        blocks = values[self.names[1]].reshape(-1, *self.shape.blocks)
         noise = rng.standard_normal((len(chosen), self.shape.n_features))
         block = chosen, labels % blocks.shape[1]
         if not self.shape.dense:
@@ -186,8 +195,11 @@ class GaussianEmission(Emission):
         return DenseGaussians if self.shape.dense else DiagonalGaussians
 
     @property
-    def n_statistics(self) -> int:
-        return self._kind.n_statistics(self.count, self.shape.n_features)
+    def statistics(self) -> dict[str, tuple[int, ...]]:
+        vectors = self.count, self.shape.n_features
+        if self.shape.dense:
+            return {"sums": vectors, "scatter": vectors + vectors[1:]}
+        return dict.fromkeys(("sums", "scatter", "absent"), vectors)
 
     def cost(self, n_rows: int) -> float:
         size, count = len(self.columns), self.count
@@ -201,12 +213,12 @@ class GaussianEmission(Emission):
         if goal is Goal.LIKELIHOOD:
             resolution = 4 * np.spacing(np.abs(self.table.summary.mean))
             floor = _COLLAPSED_VARIANCE * self.within + resolution**2
-        blocks = own["covariances"].reshape(self.shape.blocks)
-        return self._kind.of(tiles, own["means"], blocks, floor, statistics)
+        blocks = own[self.names[1]].reshape(self.shape.blocks)
+        return self._kind.of(tiles, own[self.names[0]], blocks, floor, statistics)
 
     def priors(self, prior: Hyperparameters) -> tuple[Gaussian, InverseWisharts]:
-        covariances = InverseWisharts.of(self.parameters["covariances"], prior["covariances"])
-        return means_prior(self.shape, prior["means"]), covariances
+        covariances = InverseWisharts.of(self.parameters[self.names[1]], prior[self.names[1]])
+        return means_prior(self.shape, prior[self.names[0]]), covariances
 
     def updates(
         self,
@@ -219,7 +231,7 @@ class GaussianEmission(Emission):
     ) -> list[Struct]:
         gaussians, *weights = self._weighted(workspace, counts)
         own = kernel_prior(self.shape, *self.priors(prior), goal, gaussians.precision)
-        moves, noise = ("means" in names, "covariances" in names), np.zeros(len(self.columns))
+        moves, noise = (self.names[0] in names, self.names[1] in names), np.zeros(len(self.columns))
         return [
             GaussianUpdates(gaussians, own, counts, weights[0], weights[1], update, *moves, noise)
         ]
@@ -228,24 +240,59 @@ class GaussianEmission(Emission):
         """The Gaussians, and the `masses` and `absent` of their updates."""
         return workspace, counts, workspace.absent
 
+    def factors(
+        self, workspace: Any, counts: Floats, prior: Hyperparameters, values: Named
+    ) -> list[Factors]:
+        (gaussians, *sums), units = (
+            self._weighted(workspace, counts),
+            (self.unit, self.whole.total_weight),
+        )
+        given = self.names[:2], self.shape, self.priors(prior), gaussians, (counts, *sums), units
+        return [GaussianFactors(*given, getattr(workspace, "blur", None))]
+
+    def log_joint(self, workspace: Any, counts: Floats) -> float:
+        gaussians = self._weighted(workspace, counts)[0]
+        if isinstance(gaussians, DenseGaussians):
+            scatter = gaussians.scatter + np.tril(gaussians.scatter, -1)
+            logs = counts * (gaussians.log_root_determinant + scatter.shape[1] * HALF_LOG_TAU)
+        else:
+            scatter = gaussians.scatter
+            logs = (counts[:, None] - gaussians.absent) * (gaussians.log_sd + HALF_LOG_TAU)
+        return float(-logs.sum() - (gaussians.precision * scatter).sum() / 2)
+
+    def recentre(self, workspace: Any, statistics: Named, old: Named, new: Named) -> None:
+        sums, scatter = (statistics[name] for name in list(self.statistics)[:2])
+        shift, seen = new[self.names[0]] - old[self.names[0]], self._seen(statistics)
+        half = seen * shift / 2 - sums
+        if self.shape.dense:
+            cross = shift[..., None] * half[:, None]
+            scatter += np.tril(cross + cross.mT)
+        else:
+            scatter += 2 * shift * half
+        sums -= seen * shift
+
+    def _seen(self, statistics: Named) -> Floats:
+        """The weight behind each mean, in a shape that broadcasts to theirs."""
+        return statistics["counts"][:, None] - statistics.get("absent", 0)
+
     @property
     def pooled(self) -> dict[str, Floats]:
         blocks = self.shape.blocks_from_variances(self.within)
         covariances = blocks.reshape(self.shape.covariances)
-        return {"means": self.table.summary.mean, "covariances": covariances}
+        return {self.names[0]: self.table.summary.mean, self.names[1]: covariances}
 
     @property
     def units(self) -> dict[str, Floats]:
         shape, unit = self.shape, self.unit
         squares = np.outer(unit, unit) if shape.dense else unit[: shape.blocks[1]] ** 2
-        return {"means": unit, "covariances": squares}
+        return {self.names[0]: unit, self.names[1]: squares}
 
     def points(self) -> Floats:
         return np.nan_to_num((self.table.values - self.table.summary.mean) / self.unit)
 
     def features(self, draws: Draws) -> list[tuple[Floats, Floats | float]]:
-        shape, means = self.shape, draws["means"]
-        blocks = draws["covariances"].reshape(len(means), *shape.blocks)
+        shape, means = self.shape, draws[self.names[0]]
+        blocks = draws[self.names[1]].reshape(len(means), *shape.blocks)
         variances = shape.variances(blocks)
         parts: list[tuple[Floats, Floats | float]] = [(means, variances)]
         if shape.covariance_type != "tied":
@@ -257,7 +304,7 @@ class GaussianEmission(Emission):
         return parts
 
     def unsound(self, values: Draws, rows: Floats) -> list[int]:
-        own = np.r_[rows / rows.sum(), values["means"].ravel(), values["covariances"].ravel()]
+        own = np.r_[rows / rows.sum(), values[self.names[0]].ravel(), values[self.names[1]].ravel()]
         if soundness.has_collapsed(self.shape, own, rows.sum()):
             return [int(rows.argmin())]
         return soundness.spurious(self.shape, own, rows.sum())
@@ -267,6 +314,9 @@ class GaussianEmission(Emission):
         return found + collinear_columns(self.table, self.shape) if used_prior else found
 
     # Queries
+
+    def profile(self, draws: Draws) -> Profile:
+        return Profile(self.columns, [""] * len(self.columns), draws[self.names[0]])
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
         return fitted.summarise(self, self.count, tail), xr.Dataset()

@@ -20,9 +20,11 @@ from pplatent._blocks.likelihoods import observed_cells
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.priors.kinds import GIG
 from pplatent._blocks.transforms.entrywise import LogVariance
+from pplatent._data.table import HEAVY_TAILED
 from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture.emissions.emission import Fitted
 from pplatent._families.mixture.emissions.gaussian import GaussianEmission, Gaussians
+from pplatent._families.mixture.factors import Factors, LaplaceFactors, Named
 from pplatent._jit import lanes
 from pplatent._jit.lanes import LANES, load, spread, store, total
 from pplatent._jit.numba import kernel
@@ -30,7 +32,9 @@ from pplatent._jit.structs import Struct
 from pplatent._model.family import Draws
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
+from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.univariate import curvature, slice_update
 from pplatent._pymc.bridge import Tensor
 
 # Juarez and Steel's (2010) prior: a gamma with this shape and rate.
@@ -62,6 +66,8 @@ class StudentTs(Struct):
                                            log E u - E log u
     masses (K), absent (K, D)              the sum of u, and its part in rows that lack each column
     spread (1)                             the sum of u - log u - 1, which is all that `df` needs
+    blur (K, 1 + D)                        what doubt about a mean adds to d in variational Bayes,
+                                           and the part of that which a missing column takes away
     """
 
     gaussians: Gaussians
@@ -76,6 +82,7 @@ class StudentTs(Struct):
     absent: Floats
     spread: Floats
     weighted: Floats
+    blur: Floats
 
     @kernel
     def refresh(self) -> bool:
@@ -97,11 +104,17 @@ class StudentTs(Struct):
                 start, stop, gaps = tiles.run(tile, run)
                 linalg.fill(observed[start:stop], len(self.constants) - 1.0 - len(gaps))
         self.gaussians.add_log_densities(tile, k, out)
+        plain, distances = self.gaussians.distances, self.distances[k]
         for n in range(0, tiles.rows_in(tile), LANES):
-            distance = load(self.gaussians.distances, (n,))
-            store(self.distances, (k, n), distance)
-            tail = (df + load(observed, (n,))) * lanes.log(1.0 + distance / df)
-            store(out, (n,), load(out, (n,)) + 0.5 * (distance - tail))
+            store(distances, (n,), load(plain, (n,)) + self.blur[k, 0])
+        for run in range(*tiles.runs_in(tile)):
+            start, stop, gaps = tiles.run(tile, run)
+            for d in gaps:
+                for n in range(start, stop):
+                    distances[n] -= self.blur[k, 1 + d]
+        for n in range(0, tiles.rows_in(tile), LANES):
+            tail = (df + load(observed, (n,))) * lanes.log(1.0 + load(distances, (n,)) / df)
+            store(out, (n,), load(out, (n,)) + 0.5 * (load(plain, (n,)) - tail))
         for n in range(tiles.rows_in(tile)):
             out[n] += self.constants[int(observed[n])]
 
@@ -147,8 +160,16 @@ class StudentTs(Struct):
         self.gaussians.accumulate(tile, k, self.weighted)
 
     @kernel
+    def df_term(self, counts: Floats, df: float) -> float:
+        """N (h log h - lgamma(h) - h) - h spread, for h = df / 2."""
+        half, n_rows = 0.5 * df, 0.0
+        for count in counts:
+            n_rows += count
+        own = n_rows * (half * math.log(half) - math.lgamma(half) - half)
+        return float(own - half * self.spread[0])
+
+    @kernel
     def df_slope(self, counts: Floats, df: float) -> float:
-        """The derivative of N (h log h - lgamma(h) - h) - h spread, for h = df / 2."""
         n_rows = 0.0
         for count in counts:
             n_rows += count
@@ -156,8 +177,9 @@ class StudentTs(Struct):
 
     @kernel
     def gradient(self, counts: Floats, out: Floats) -> None:
-        self.gaussians.gradient(counts, out[:-1])
-        out[-1] = self.df_slope(counts, self.df[0])
+        last = self.gaussians.means.size + self.gaussians.covariances.size
+        self.gaussians.gradient(counts, out[:last])
+        out[last] = self.df_slope(counts, self.df[0])
 
     @kernel
     def gap_variances(self, k: int, gaps: Ints) -> None:
@@ -186,7 +208,7 @@ class StudentTs(Struct):
 
 
 class _DfUpdates(Struct):
-    """The prior adds power log df - rate df."""
+    """The prior adds power log df - rate df. For a draw, the power takes in the Jacobian."""
 
     students: StudentTs
     counts: Floats
@@ -205,38 +227,31 @@ class _DfUpdates(Struct):
         return 0.0
 
     @kernel
-    def _log_density(self, log_df: float) -> float:
-        half, n_rows = 0.5 * math.exp(log_df), 0.0
-        for count in self.counts:
-            n_rows += count
-        own = n_rows * (half * math.log(half) - math.lgamma(half) - half)
-        return (
-            own - half * (self.students.spread[0] + 2.0 * self.rate) + (self.power + 1.0) * log_df
-        )
+    def log_density(self, log_df: float) -> float:
+        own = self.students.df_term(self.counts, math.exp(log_df))
+        return own - self.rate * math.exp(log_df) + self.power * log_df
 
     @kernel
     def draw(self, rng: Generator, _: Floats, __: Floats) -> float:
-        """A slice update of log df, which shrinks an interval of fixed width (Neal, 2003)."""
-        current = math.log(self.students.df[0])
-        level = self._log_density(current) + math.log(1.0 - rng.random())
-        low = current - 4.0 * rng.random()
-        high = low + 4.0
-        for _step in range(_BISECTIONS):
-            trial = low + (high - low) * rng.random()
-            if self._log_density(trial) >= level:
-                self.students.df[0] = math.exp(trial)
-                break
-            low, high = (trial, high) if trial < current else (low, trial)
+        self.students.df[0] = math.exp(slice_update(rng, self, math.log(self.students.df[0])))
         return 0.0
 
 
 class StudentTEmission(GaussianEmission):
-    """Its `covariances` are scale matrices."""
+    """Its `covariances` are scale matrices. Beside Gaussian columns, it has names of its own."""
 
     likelihoods = ("student_t",)
-    names = *GaussianEmission.names, "df"
     has_light_tails = False
     has_latents = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        is_second = GaussianEmission.likelihoods[0] in self.options["likelihood"]
+        return *(("locations", "scales") if is_second else super().names), "df"
+
+    @property
+    def _dim(self) -> str:
+        return super()._dim if self.names[0] == "means" else HEAVY_TAILED
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -253,7 +268,7 @@ class StudentTEmission(GaussianEmission):
         seen, df = observed_cells(cells)[1], values["df"]
         half = len(self.columns) / 2 if seen is None else seen.sum(axis=-1, keepdims=True) / 2
         narrow = super().log_density(cells, values)
-        wide = super().log_density(cells, {**values, "covariances": 2 * values["covariances"]})
+        wide = super().log_density(cells, {**values, self.names[1]: 2 * values[self.names[1]]})
         distance = 4 * (wide - narrow + half * math.log(2))
         constant = pt.gammaln(df / 2 + half) - pt.gammaln(df / 2) - half * pt.log(df / 2)
         return narrow + distance / 2 + constant - (df / 2 + half) * pt.log1p(distance / df)
@@ -263,14 +278,15 @@ class StudentTEmission(GaussianEmission):
         return super()._errors(values, chosen, labels, rng) * np.sqrt(df / rng.chisquare(df))
 
     @property
-    def n_statistics(self) -> int:
-        return super().n_statistics + self.count * (1 + len(self.columns)) + 1
+    def statistics(self) -> dict[str, tuple[int, ...]]:
+        vectors = self.count, len(self.columns)
+        own = {"masses": vectors[:1], "absent_masses": vectors, "spread": (1,)}
+        return {f"student_t_{name}": shape for name, shape in (super().statistics | own).items()}
 
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         count, size = self.count, len(self.columns)
-        own, masses, absent, last = np.split(
-            statistics, np.cumsum([super().n_statistics, count, count * size])
-        )
+        *_, masses, absent, last = Layout(self.statistics).split(statistics).values()
+        own = statistics[: -count * (1 + size) - 1]
         return StudentTs(
             super().workspace(tiles, values, own, goal),
             tiles,
@@ -281,9 +297,10 @@ class StudentTEmission(GaussianEmission):
             constants=np.zeros(size + 1),
             offsets=np.zeros(size + 1),
             masses=masses,
-            absent=absent.reshape(count, size),
+            absent=absent,
             spread=last,
             weighted=aligned_zeros(TILE),
+            blur=np.zeros((count, 1 + size)),
         )
 
     def _weighted(self, workspace: Any, counts: Floats) -> tuple[Gaussians, Floats, Floats]:
@@ -299,11 +316,35 @@ class StudentTEmission(GaussianEmission):
         update: Overrelaxation,
     ) -> list[Struct]:
         own = GIG.of(self.parameters["df"], prior["df"])
-        power, rate = float(own.power) + (goal is Goal.UNCONSTRAINED), float(own.rate)
+        power, rate = float(own.power) + (goal is not Goal.POSTERIOR), float(own.rate)
         df = _DfUpdates(workspace, counts, *((0, 0) if goal is Goal.LIKELIHOOD else (power, rate)))
         return super().updates(workspace, counts, prior, goal, names, update) + [df] * (
             "df" in names
         )
+
+    def factors(
+        self, workspace: Any, counts: Floats, prior: Hyperparameters, values: Named
+    ) -> list[Factors]:
+        given = Goal.UNCONSTRAINED, ["df"], Overrelaxation(0.0)
+        update = self.updates(workspace, counts, prior, *given)[-1]
+
+        def precision() -> Floats:
+            return np.full((1, 1), curvature(update, math.log(workspace.df[0])))
+
+        own = {"df": self.parameters["df"]}
+        df = LaplaceFactors(own, prior, values, self.units, [update], precision)
+        return [*super().factors(workspace, counts, prior, values), df]
+
+    def log_joint(self, workspace: Any, counts: Floats) -> float:
+        blur = workspace.blur[:, 0] @ workspace.masses - np.vdot(
+            workspace.blur[:, 1:], workspace.absent
+        )
+        own = workspace.df_term(counts, workspace.df[0]) - blur / 2
+        return float(super().log_joint(workspace, counts) + own)
+
+    def _seen(self, statistics: Named) -> Floats:
+        absent = 0 if self.shape.dense else statistics["student_t_absent_masses"]
+        return statistics["student_t_masses"][:, None] - absent
 
     @property
     def pooled(self) -> dict[str, Floats]:

@@ -10,7 +10,13 @@ from matplotlib.collections import LineCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
 from pplatent._data.table import Table
-from pplatent._families.mixture.plots.marginals import Marginal, marginal, stored_mixture
+from pplatent._families.mixture.base import MixtureBase
+from pplatent._families.mixture.plots.marginals import (
+    Marginal,
+    first_continuous,
+    marginal,
+    stored_mixture,
+)
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._plotting import canvas
@@ -38,9 +44,9 @@ def clusters(
     Parameters
     ----------
     result
-        Of `sample` or `fit` on a Gaussian mixture.
+        Of `sample` or `fit` on a mixture.
     features
-        The names of two columns; by default, the first two.
+        The names of two continuous columns; by default, the first two.
     mass
         The share of a component that its ellipse holds.
     draws
@@ -48,7 +54,7 @@ def clusters(
     max_rows
         Of a longer table, a random sample of this many rows is drawn, the same in every call.
     """
-    radius = np.sqrt(-2 * np.log1p(-number_between("mass", mass, 0, 1)))
+    log_outside = np.log1p(-number_between("mass", mass, 0, 1))
     draws, max_rows = whole_number("draws", draws, 0), whole_number("max_rows", max_rows)
     family, parameters = stored_mixture(result)
     if result.attrs["latents_depend_on_added_terms"]:
@@ -57,32 +63,36 @@ def clusters(
             "components alone. Plot that variable's own draws."
         )
     table = family.table
-    columns = _two_columns(table, features)
+    columns = _two_columns(family, features)
+    mixture = marginal(family, parameters, columns)
+    df = None if mixture.df is None else np.median(mixture.df)
+    radius = np.sqrt(-2 * log_outside if df is None else df * np.expm1(-2 * log_outside / df))
     shown, omissions = _choose_rows(table, columns, max_rows)
     latents = family.with_table(table.take(shown)).latents(
         evenly_thinned(parameters, _DRAWS_FOR_MEMBERSHIP), False
     )
     points, membership = table.values[np.ix_(shown, columns)], latents["membership"].values
 
-    ax, colours = canvas.axes(ax), canvas.palette(family.shape.n_components)
+    ax, colours = canvas.axes(ax), canvas.palette(family.count)
     draws = min(draws, len(parameters)) if len(parameters) > 1 else 0
     key = [f"Ellipses hold {canvas.percent(mass)} of a component"]
     key[0] += f": the posterior mean and {draws:,} of the draws." if draws else "."
     key += _draw_rows(ax, points, table.weights[shown], membership, colours)
-    _draw_components(ax, marginal(family, parameters, columns), radius, draws, colours)
+    _draw_components(ax, mixture, radius, draws, colours)
     canvas.label_axes(ax, *table.columns[columns])
     canvas.caption(ax, key + omissions)
     return ax
 
 
-def _two_columns(table: Table, features: Iterable[Any] | None) -> list[int]:
+def _two_columns(family: MixtureBase, features: Iterable[Any] | None) -> list[int]:
+    table = family.table
     if len(table.columns) == 1:
         raise ValueError(
             f"`clusters` needs two columns, and the data has only {quoted(table.columns)}. "
             "Use `plots.density` for one."
         )
     if features is None:
-        return [0, 1]
+        return first_continuous(family, 2)
     several = isinstance(features, Iterable) and not isinstance(features, str)
     columns = column_positions(table.columns, list(features) if several else [features])
     if len(columns) != 2 or columns[0] == columns[1]:

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from pplatent._arguments import number_between
-from pplatent._families.mixture.plots.marginals import marginal, stored_mixture
+from pplatent._families.mixture.plots.marginals import first_continuous, marginal, stored_mixture
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._plotting import canvas
@@ -31,9 +32,9 @@ def density(
     Parameters
     ----------
     result
-        Of `sample` or `fit` on a Gaussian mixture. At most 2,000 evenly spaced draws are used.
+        Of `sample` or `fit` on a mixture. At most 2,000 evenly spaced draws are used.
     feature
-        The column's name; by default, the first column.
+        A continuous column's name; by default, the first.
     ci_prob
         The probability of the band, which is pointwise and equal-tailed. A point fit has none.
     bins
@@ -44,7 +45,11 @@ def density(
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
     family, parameters = stored_mixture(result)
     table = family.table
-    column = 0 if feature is None else column_positions(table.columns, [feature])[0]
+    (column,) = (
+        first_continuous(family, 1)
+        if feature is None
+        else column_positions(table.columns, [feature])
+    )
     present = table.informative & ~np.isnan(table.values[:, column])
     values, weights = table.values[present, column], table.weights[present]
     chosen: Any = _edges(values, weights) if bins is None else bins
@@ -53,10 +58,11 @@ def density(
     mixture = marginal(family, evenly_thinned(parameters, _MOST_DRAWS), [column])
     means, sds = mixture.means[..., 0], np.sqrt(mixture.covariances[..., 0, 0])
     grid = _grid(edges, np.median(means, axis=0), np.median(sds, axis=0))
-    total, parts = np.zeros((len(means), len(grid))), []
+    total, parts, df = np.zeros((len(means), len(grid))), [], mixture.df
     for weight, mean, sd in zip(mixture.weights.T, means.T, sds.T, strict=True):
-        part = np.exp(-0.5 * ((grid - mean[:, None]) / sd[:, None]) ** 2)
-        part *= (weight / sd / np.sqrt(2 * np.pi))[:, None]
+        standard = (grid - mean[:, None]) / sd[:, None]
+        part = stats.norm.pdf(standard) if df is None else stats.t.pdf(standard, df[:, None])
+        part *= (weight / sd)[:, None]
         total += part
         parts.append(part.mean(axis=0))
 
