@@ -54,7 +54,7 @@ def membership(
         if levels:
             places = np.arange(len(levels)) + 0.4 * ((k + 0.5) / family.count - 0.5)
             ax.vlines(places, lower[:, k], upper[:, k], color=colour, gid=f"interval {k}")
-            ax.plot(places, mean, "o", gid=f"component {k}", **style)
+            ax.plot(places, mean, "o", clip_on=False, gid=f"component {k}", **style)
         else:
             band: dict[str, Any] = {
                 "color": colour,

@@ -73,14 +73,14 @@ def _panels(ax: Any, count: int, n_discrete: int, n_numeric: int) -> NDArray[Any
         return canvas.given_panels(ax, count * bool(n_discrete) + bool(n_numeric), "panel")
     heights = [0.6 + 0.27 * n_discrete] * bool(n_discrete)
     heights += [0.7 + (0.15 + 0.07 * count) * n_numeric] * bool(n_numeric)
-    figure = canvas.figure(1.2 + sum(heights), max(6.8, 1.8 + 1.5 * count * bool(n_discrete)))
+    figure = canvas.figure(1.2 + sum(heights), max(6.8, 2.8 + 1.7 * count * bool(n_discrete)))
     grid = figure.add_gridspec(len(heights), count, height_ratios=heights)
     places = [grid[0, k] for k in range(count * bool(n_discrete))] + [grid[-1, :]] * bool(n_numeric)
     return np.array([canvas.styled(figure.add_subplot(place)) for place in places])
 
 
 def _shades(count: int) -> Floats:
-    return np.asarray(colormaps["YlGnBu"](np.linspace(0.88, 0.12, count)))
+    return np.asarray(colormaps["YlGnBu"](np.linspace(0.12, 0.88, count)))
 
 
 def _stack(
@@ -103,7 +103,8 @@ def _stack(
                 if not has_legend and width > _NARROWEST_LABELLED:
                     ink = "white" if shade[:3].mean() < 0.55 else canvas.INK
                     style = {"ha": "center", "va": "center", "size": "x-small", "color": ink}
-                    text = str(level)[: int(width * 24)]
+                    text, room = str(level), int(width * 26)
+                    text = text if len(text) <= room else f"{text[: room - 1]}…"
                     panel.text(left + width / 2, place, text, parse_math=False, **style)
         panel.set(xlim=(0, 1), ylim=(len(columns) - 0.4, -0.6), xticks=[0, 0.5, 1])
         panel.xaxis.set_major_formatter(PercentFormatter(1))
@@ -136,7 +137,7 @@ def _dots(ax: Axes, columns: Columns, names: NDArray[Any], sizes: Floats, ci_pro
             draws[:, k].mean(axis=0), places, "o", color=colour, ms=4.5, label=label, gid="means"
         )
     ax.axvline(0, color=canvas.MUTED, linewidth=0.7)
-    ax.set(ylim=(len(columns) - 0.5, -0.5), xlabel="mean, in sds from the column's")
+    ax.set(ylim=(len(columns) - 0.5, -0.5), xlabel="component's mean, standardised")
     ax.set_yticks(np.arange(len(columns) - 1) + 0.5, minor=True)
     ax.grid(axis="y", which="minor", color=canvas.PALE, linewidth=0.5)
     ax.tick_params(axis="y", which="minor", length=0)
