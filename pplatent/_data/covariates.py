@@ -4,17 +4,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.random import Generator
+from pandas.api.types import is_list_like, is_scalar
 
 from pplatent._arguments import quoted, within_memory
 from pplatent._data.mixed import coded, read_mixed
 from pplatent._data.reading import as_frame, label_text, plain_labels, positions_of
+from pplatent._data.repeats import condensed
 from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats
 
 COVARIATE, COVARIATES, INTERCEPT = "covariate", "covariates", "intercept"
 MOST_TERMS = 100
 _COLLINEAR, _FARTHEST_CENTRE = 1e-10, 1e5
+_UNSEEN_LEVEL = (
+    "No fitted row has that level of the covariate, so its effect is unknown. Drop such rows, or "
+    "merge it with another level. For a stream, give chunks that can be read again."
+)
 
 
 class Design(NamedTuple):
@@ -50,6 +55,7 @@ class Design(NamedTuple):
                 "Drop some, or merge their rare categories."
             )
         matrix = bare.matrix(used)
+        bare._check_levels_occur(used)
         _, centre, sd, low, high = Table(matrix, bare.terms, None, weights[weights > 0]).summary
         bare._check_distinct(matrix, centre, sd)
         scale = np.where(np.isin(matrix, (0, 1)).all(axis=0), 1.0, sd)
@@ -79,18 +85,6 @@ class Design(NamedTuple):
         widths = [max(len(own) - 1, 1) for own in self.levels]
         return slice(1 + sum(widths[:column]), 1 + sum(widths[: column + 1]))
 
-    def imitation(self, size: int, rng: Generator) -> Floats:
-        """Rows (size, Q) whose columns are independent, with about these means and spreads."""
-        matrix, centre = np.ones((size, len(self.centre))), np.array(self.centre)
-        for column, levels in enumerate(self.levels):
-            own = self.terms_of(column)
-            if levels:
-                shares = np.r_[max(1 - centre[own].sum(), 0), centre[own]]
-                matrix[:, own] = rng.multinomial(1, shares / shares.sum(), size)[:, 1:]
-            else:
-                matrix[:, own] = rng.normal(centre[own], self.scale[own], (size, 1))
-        return matrix
-
     def standardised(self, matrix: Floats) -> Floats:
         return (matrix - np.array(self.centre)) / np.array(self.scale)
 
@@ -104,7 +98,8 @@ class Design(NamedTuple):
             )
         _refuse_gaps(frame[self.columns])
         within_memory("The covariates", len(frame) * len(self.terms), "Use fewer.")
-        values, parts = coded(frame[self.columns], self.levels).values, [np.ones((len(frame), 1))]
+        values = coded(frame[self.columns], self.levels, remedy=_UNSEEN_LEVEL).values
+        parts = [np.ones((len(frame), 1))]
         for column, own in zip(values.T[..., None], self.levels, strict=True):
             parts.append(column == np.arange(1, len(own)) if own else column)
         return np.hstack(parts)
@@ -119,6 +114,14 @@ class Design(NamedTuple):
             for name, own, part in zip(self.columns, self.levels, parts, strict=True)
         }
         return pd.DataFrame(columns)
+
+    def _check_levels_occur(self, used: pd.DataFrame) -> None:
+        for name, own, codes in zip(self.columns, self.levels, coded(used, self.levels).values.T):
+            if absent := [level for code, level in enumerate(own) if code not in codes]:
+                raise ValueError(
+                    f"The covariate {quoted([name])} has the level {quoted(absent)} only in rows "
+                    "that are wholly missing or of weight zero. Drop those rows."
+                )
 
     def _check_distinct(self, matrix: Floats, centre: Floats, sd: Floats) -> None:
         terms = self.terms[1:]
@@ -152,19 +155,32 @@ def _refuse_gaps(frame: pd.DataFrame) -> None:
         )
 
 
-def are_names(covariates: Any) -> bool:
-    """Whether they name columns of the data, and are not a table of their own."""
-    listed = isinstance(covariates, list | tuple | pd.Index) and len(covariates)
-    return isinstance(covariates, str) or bool(
-        listed and all(isinstance(n, str) for n in covariates)
-    )
+def are_names(covariates: Any, columns: Any, n_rows: int | None = None) -> bool:
+    """Whether they name columns of the data, and are not a table or a column of their own."""
+    if not isinstance(covariates, list | tuple | pd.Index | np.ndarray):
+        return bool(is_scalar(covariates))
+    if not all(map(is_scalar, covariates)):
+        return False
+    is_text = all(isinstance(name, str) for name in covariates)
+    if len(covariates) == n_rows:
+        return is_text and all(name in columns for name in covariates)
+    return is_text or all(name in columns for name in covariates)
+
+
+def distinct_covariates(table: Table) -> Table:
+    """A table whose cells are this one's covariates, sorted, and with repeats condensed."""
+    assert table.covariates is not None
+    terms = np.arange(table.covariates.shape[1])
+    own = condensed(Table(table.covariates, terms, None, table.weights * table.informative))
+    order = np.lexsort(own.values.T[::-1])
+    return own.take(order, own.weights[order])
 
 
 def set_apart(data: Any, covariates: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The modelled columns, and the covariates in the order of their rows."""
     frame = as_frame(data)
-    if are_names(covariates):
-        names = [covariates] if isinstance(covariates, str) else list(covariates)
+    if are_names(covariates, frame.columns, len(frame)):
+        names = list(covariates) if is_list_like(covariates) else [covariates]
         if absent := [name for name in names if name not in frame.columns]:
             raise ValueError(
                 f"`covariates` names {quoted(absent)}, but the columns are {quoted(frame.columns)}."

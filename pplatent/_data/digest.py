@@ -90,7 +90,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Digest:
-    """`condensed`, if there is one, is a short table with exactly the same likelihood."""
+    """`condensed`, if there is one, is a short table with exactly the same likelihood.
+
+    A result keeps neither that nor the sample, but only their distinct `covariates`.
+    """
 
     columns: NDArray[Any]
     summary: ColumnSummary
@@ -100,6 +103,7 @@ class Digest:
     has_whole_weights: bool = True
     sample: Sample | None = None
     condensed: Table | None = None
+    covariates: Table | None = None
 
     @classmethod
     def of(cls, table: Table, size: int, rng: Generator) -> "Digest":

@@ -25,6 +25,10 @@ CATEGORY, DISCRETE = "category", "discrete"
 MOST_LEVELS = 1000
 _FEW_LEVELS = 10
 _LABELS = {"boolean", "categorical", "string", "bytes", "mixed", "mixed-integer"}
+_UNSEEN = (
+    "Set such cells to NaN, or fit again with the column as a pandas Categorical that has all its "
+    "categories."
+)
 
 # For each column, its levels as JSON can hold them; none for a Gaussian one.
 type Levels = Sequence[Sequence[Any]]
@@ -144,11 +148,14 @@ def _inferred(column: pd.Series, all_binary: bool) -> str:
             f"{count:,} different values in {len(column):,} rows. Drop it, or make it the index. "
             f"If they are categories, pass likelihood={{{quoted([column.name])}: 'categorical'}}."
         )
-    if kind != "categorical" and count > _FEW_LEVELS:
-        # One stray cell makes a reader keep a column of numbers as text.
-        unreadable = pd.to_numeric(text[~column.duplicated().to_numpy()], errors="coerce").isna()
-        return GAUSSIAN if unreadable.mean() < 0.2 else CATEGORICAL
-    return CATEGORICAL
+    if kind == "categorical":
+        return CATEGORICAL
+    # One stray cell makes a reader keep a column of numbers as text.
+    distinct = text[~column.duplicated().to_numpy()]
+    words = distinct[pd.to_numeric(distinct, errors="coerce").isna().to_numpy()]
+    are_marks = 0 < len(words) < count - 1 and not words.str.contains(r"\w").any()
+    are_strays = count > _FEW_LEVELS and len(words) < 0.2 * len(distinct)
+    return GAUSSIAN if are_marks or are_strays else CATEGORICAL
 
 
 def _plain(level: Any) -> Any:
@@ -168,6 +175,11 @@ def _levels(column: pd.Series, kind: str) -> list[Any]:
         levels = sorted(set(map(_plain, column)), key=lambda x: (isinstance(x, str), x))
     if len(levels) < 2:
         raise ValueError(f"{subject} is constant or wholly missing. Drop it.")
+    if len(twice := (texts := pd.Index(map(str, levels)))[texts.duplicated()]):
+        raise ValueError(
+            f"{subject} holds {quoted(twice, 4)} both as text and as a number or boolean. Give it "
+            "one type, as with `pd.to_numeric`."
+        )
     if kind == BERNOULLI and len(levels) > 2:
         raise ValueError(
             f"{subject} has {len(levels):,} values, {quoted(levels, 4)}, and 'bernoulli' takes "
@@ -181,7 +193,9 @@ def _levels(column: pd.Series, kind: str) -> list[Any]:
     return levels
 
 
-def coded(frame: pd.DataFrame, levels: Levels, row_weights: Any = None) -> Table:
+def coded(
+    frame: pd.DataFrame, levels: Levels, row_weights: Any = None, remedy: str = _UNSEEN
+) -> Table:
     frame = pd.DataFrame(frame).copy(deep=False)
     for d, own in enumerate(levels):
         if not own:
@@ -194,8 +208,7 @@ def coded(frame: pd.DataFrame, levels: Levels, row_weights: Any = None) -> Table
                 f"Column {quoted(plain_labels(frame.columns)[[d]])} has the category "
                 f"{quoted([given[codes[unseen.argmax()]]])} in row "
                 f"{quoted([frame.index[unseen.argmax()]])}, which the model has not seen; it knows "
-                f"{quoted(own)}. Set such cells to NaN, or fit again with the column as a "
-                "pandas Categorical that has all its categories."
+                f"{quoted(own)}. {remedy}"
             )
         frame.isetitem(d, found)
     return read_table(frame, row_weights)

@@ -211,7 +211,7 @@ class Summed(MarginalFamily, Sweeping, MeanField):
 
     def log_likelihoods(self, parameters: Vectors) -> Floats:
         if self.is_condensed:
-            return super().log_likelihoods(parameters)
+            return np.asarray(self.local.log_likelihoods(parameters))
         draws = parameters[:]
         if self.table.held is not None:
             sums = self.sums_of(self)

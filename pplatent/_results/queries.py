@@ -150,7 +150,8 @@ def impute(
     moments too use fewer draws, never under 100, which the attribute `n_draws` records.
 
     For discrete columns there are also `probability` (obs, category) and
-    `most_likely` (obs, discrete). A binary column's `mean` is its second level's probability.
+    `most_likely` (obs, discrete). A binary column's `mean` is its second level's probability;
+    in a mixture, levels that are numbers are summarised on their own scale.
     """
     query = partial(_predict, False, ci_prob)
     return _answer(result, data, query, random_seed, progressbar, by_cell=True)

@@ -1,13 +1,14 @@
 """What a result keeps in place of rows that were never in memory."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
 
+from pplatent._data.covariates import COVARIATE, COVARIATES, distinct_covariates
 from pplatent._data.digest import Digest
 from pplatent._data.held import Held
 from pplatent._data.partitions import Partitions
@@ -20,6 +21,7 @@ from pplatent._numerics.averaging import Vectors
 from pplatent._results.table_findings import table_findings
 
 SUMMARY, STATISTICS = "data_summary", "statistics"
+_PATTERN, _PATTERN_WEIGHT = "covariate_pattern", "covariate_weight"
 _FITS = ("em", "map", "vb")
 _COUNTS = ("n_rows", "n_informative", "total_weight")
 # Condensed rows are kept only while they are a few patterns' worth.
@@ -56,6 +58,11 @@ def attach_summary(result: xr.DataTree, family: Summed, parameters: Vectors) -> 
     by_column = {name: (FEATURE, value.copy()) for name, value in digest.summary._asdict().items()}
     counts = {name: getattr(digest, name) for name in _COUNTS}
     group = xr.Dataset(by_column | counts, {FEATURE: digest.columns}, attrs)
+    if COVARIATE in family.coords:
+        rows = distinct_covariates(digest.stand_in)
+        group = group.assign_coords({COVARIATE: family.coords[COVARIATE]})
+        group[COVARIATES] = (_PATTERN, COVARIATE), rows.values
+        group[_PATTERN_WEIGHT] = _PATTERN, rows.weights
     if isinstance(source, Partitions):
         group.attrs["source"] = name = source.name
         group["n_rows"].encoding["rows"] = _BY_NAME.setdefault(name, _Rows(source))
@@ -65,7 +72,12 @@ def attach_summary(result: xr.DataTree, family: Summed, parameters: Vectors) -> 
 def stored_digest(group: xr.Dataset) -> Digest:
     summary = ColumnSummary(*(np.array(group[name].values) for name in ColumnSummary._fields))
     counts = (group[name].item() for name in _COUNTS)
-    return Digest(plain_labels(group.indexes[FEATURE]), summary, *counts)
+    digest = Digest(plain_labels(group.indexes[FEATURE]), summary, *counts)
+    if COVARIATES not in group:
+        return digest
+    cells = np.array(group[COVARIATES].transpose(_PATTERN, COVARIATE).values, order="C")
+    rows = Table(cells, group[COVARIATE].values, None, np.array(group[_PATTERN_WEIGHT].values))
+    return replace(digest, covariates=rows)
 
 
 def stored_findings(result: xr.DataTree) -> list[Finding]:

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import pplatent as ppl
 from tests.families.mixture.survey import KINDS, labelled, survey
@@ -89,3 +90,22 @@ def test_a_level_that_comes_late_in_an_iterator_is_named(rows):
     late = rows.assign(colour=rows["colour"].mask(rows.index == SIZE - 1, "pink"))
     with pytest.raises(ValueError, match=r"'pink'.*Categorical"):
         ppl.fit_stream(ppl.mixture, iter(chunked(late)), **GIVEN, **QUIET)
+
+
+@pytest.mark.parametrize("method", ["em", "map", "vb"])
+def test_a_stream_gives_the_sizes_and_new_rows_of_its_covariates(method, tmp_path):
+    penguins = ppl.datasets.penguins().dropna()[["species", "flipper_length_mm", "body_mass_g"]]
+    given = {"n_components": 2, "covariates": "body_mass_g"}
+    result = reopened(
+        ppl.fit_stream(ppl.mixture, [penguins], method, **given, **UNCHECKED), tmp_path
+    )
+    gentoo = penguins["species"].eq("Gentoo").mean()
+    assert ppl.profiles(result)[1, "mean"].iloc[0] == pytest.approx(gentoo, abs=0.01)
+    drawn = ppl.simulate(result, 4000, **QUIET).sel(feature="species")
+    assert (drawn == "Gentoo").mean().item() == pytest.approx(gentoo, abs=0.03)
+
+
+def test_the_sizes_of_many_rows_are_averages_over_them_all(rows, whole):
+    coefficients = draws_of(whole)["coefficients"][0]
+    exact = special.softmax(np.c_[np.ones(SIZE), rows["age"]] @ coefficients.T, axis=1).mean(axis=0)
+    np.testing.assert_allclose(ppl.profiles(whole).xs("mean", axis=1, level=1).iloc[0], exact)

@@ -18,7 +18,6 @@ from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.dirichlet import DirichletUpdates, infinite_prior
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.transforms.simplex import Simplex
-from pplatent._data.digest import AbsentRows
 from pplatent._data.table import COMPONENT, OBS, Table
 from pplatent._data.tiles import Tiles
 from pplatent._families.mixture import findings
@@ -74,19 +73,12 @@ class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Classifying, Sw
 
     def sizes(self, parameters: Floats) -> Floats:
         """The components' shares of all rows (S, K), under each parameter vector (S, P)."""
-        return self._sizes(self.layout.split(parameters))
+        return self._sizes(self.layout.split(parameters), False)
 
-    def _sizes(self, draws: Draws) -> Floats:
+    def _sizes(self, draws: Draws, is_rough: bool = True) -> Floats:
         if self.logit is None:
             return draws["weights"]
-        return self.logit.sizes(draws[COEFFICIENTS], self._rows_at_hand)
-
-    @property
-    def _rows_at_hand(self) -> Table:
-        """The rows, or what there is to stand for them."""
-        if not isinstance(table := self.table, AbsentRows):
-            return table
-        return self.one_row if table.digest.sample is None else table.digest.stand_in
+        return self.logit.sizes(draws[COEFFICIENTS], is_rough)
 
     # The model
 

@@ -41,13 +41,16 @@ def residuals(family: MixtureBase, parameters: Floats) -> pd.DataFrame:
     table, (codes, sizes) = family.table, _cut(family)
     firsts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
     within_memory(f"The pairs of {len(owners):,} levels", 4 * len(owners) ** 2, "Merge rare ones.")
-    shares = family.latents(parameters, False)["membership"].values * table.weights[:, None]
+    weights = table.weights * table.informative
+    if (weights % 1).any():  # they are no counts of rows, so the rows count as Kish has it
+        weights = weights * weights.sum() / (weights @ weights)
+    shares = family.latents(parameters, False)["membership"].values * weights[:, None]
     observed, margins = np.zeros((len(owners),) * 2), np.zeros((family.count, len(owners)))
     both = np.zeros((family.count, len(sizes), len(sizes)))
     for span in batches(len(codes), len(owners) + family.count * len(sizes)):
         indicators = 1.0 * (codes[span][:, owners] == np.arange(len(owners)) - firsts[owners])
         seen = 1.0 * (codes[span] >= 0)
-        observed += (indicators.T * table.weights[span]) @ indicators
+        observed += (indicators.T * weights[span]) @ indicators
         margins += shares[span].T @ indicators
         both += (shares[span].T[:, None] * seen.T) @ seen
     margins /= np.add.reduceat(margins, firsts, axis=1)[:, owners] + 1e-300
@@ -68,10 +71,7 @@ def findings(family: MixtureBase, parameters: Vectors) -> list[Finding]:
     if n_levels > _MOST_LEVELS or not len(_independent_pairs(family)[0]):
         return []
     rows = evenly_thinned(np.flatnonzero(table.informative), _ROWS_EXAMINED)
-    weights = table.weights[rows]
-    if (weights % 1).any():  # they are no counts of rows, so the rows count as Kish has it
-        weights = weights * weights.sum() / (weights @ weights)
-    some = family.with_table(table.take(rows, weights))
+    some = family.with_table(table.take(rows, table.weights[rows]))
     found = residuals(some, evenly_thinned(parameters, _DRAWS_EXAMINED))
     if not len(clear := found[found["p_value"] < _FALSE_ALARM / len(found)]):
         return []

@@ -171,7 +171,7 @@ class MixtureFamily(MixtureBase, MeanField):
     @cached_property
     def _starts(self) -> PartitionStarts:
         own = self._on(
-            self._rows_at_hand if isinstance(self.table, AbsentRows) else self.distinct_rows
+            self.table.digest.stand_in if isinstance(self.table, AbsentRows) else self.distinct_rows
         )
         values = {name: value for e in own.emissions for name, value in e.pooled.items()}
         return PartitionStarts(
@@ -205,14 +205,14 @@ class MixtureFamily(MixtureBase, MeanField):
 
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> NDArray[Any]:
         """Each row has the covariates of a fitted one."""
-        covariates = None
-        if self.logit:
-            weights = self.table.weights * self.table.informative
-            covariates = self.table.take(
-                rng.permutation(resample(rng, weights, len(chosen)))
-            ).covariates
-        rows = self._simulated(parameters, chosen, covariates, rng)
+        rows = self._simulated(parameters, chosen, self._some_covariates(len(chosen), rng), rng)
         return labelled(rows, self.options["levels"])
+
+    def _some_covariates(self, size: int, rng: Generator) -> Floats | None:
+        if self.logit is None:
+            return None
+        rows = self.logit.fitted
+        return rows.values[rng.permutation(resample(rng, rows.weights, size))]
 
     def _simulated(
         self, parameters: Vectors, chosen: Ints, covariates: Floats | None, rng: Generator

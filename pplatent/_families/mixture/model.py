@@ -122,15 +122,18 @@ def mixture(
     pymc.Model
         With "weights", or with covariates "coefficients" (component, covariate), which sum to zero
         over the components. As the columns need, it has "means" and "covariances", which for
-        Student's t are scale matrices; one "df"; "rates" and "dispersion"; and "probabilities"
-        (component, category). Beside Gaussian columns, Student's t has "locations" and "scales".
+        Student's t are scale matrices; one "df"; "rates"; "dispersion", which is 1 / alpha; and
+        "probabilities" (component, category). Beside Gaussian columns, Student's t has "locations"
+        and "scales".
     """
     options: dict[str, Any] = {
         "n_components": whole_number("n_components", n_components),
         "covariance_type": one_of("covariance_type", covariance_type, COVARIANCE_DIMS),
     }
+    if isinstance(covariates, list | tuple) and not covariates:
+        covariates = None
     if is_dask(data):
-        if not (covariates is None or are_names(covariates)):
+        if not (covariates is None or are_names(covariates, getattr(data, "columns", ()))):
             raise TypeError("With Dask data, `covariates` must name some of its columns.")
         table, own = _read(telling_rows_of(data), likelihood, covariates, None)
     else:

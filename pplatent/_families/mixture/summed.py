@@ -107,8 +107,7 @@ class SummedMixture(_Summed, MixtureFamily):
         return not self.is_condensed or super().needs_mean_field
 
     def stand_ins(self, parameters: Vectors, size: int, rng: Generator) -> Table:
-        """Their covariates are independent, with the fitted ones' means and spreads."""
-        covariates = self.logit.design.imitation(size, rng) if self.logit else None
+        covariates = self._some_covariates(size, rng)
         values = self._simulated(
             parameters, rng.integers(len(parameters), size=size), covariates, rng
         )

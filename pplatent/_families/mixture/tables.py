@@ -109,7 +109,8 @@ def bivariate_residuals(result: xr.DataTree, data: Any = None) -> pd.DataFrame:
     pandas.DataFrame
         By pair, the worst first: Pearson's `chi_square`, its `df`, the `residual`, which is their
         ratio, and a `p_value`. That is too large on the fitted rows, since the fit has taken up
-        some of the dependence; a residual above about 4 deserves a look.
+        some of the dependence; a residual above about 4 deserves a look. Whole row weights count
+        rows; others are scaled to Kish's effective number.
     """
     family, parameters = stored_mixture(result, "bivariate_residuals")
     family = family if data is None else family.with_data(data)

@@ -248,6 +248,10 @@ def test_covariates_are_matched_by_label_and_bad_ones_are_refused(fitted):
         (frame, ages[::-1]),
         (frame.assign(age=ages), ["age"]),
         (frame, ages.to_numpy()),
+        (frame, list(ages)),
+        (frame.assign(age=ages), np.array(["age"])),
+        (frame.join(ages.rename(7)), 7),
+        (frame.join(ages.rename(7)), [7]),
     ):
         found = Target(ppl.mixture(data, 2, KINDS, covariates=given)).family.table.covariates
         np.testing.assert_array_equal(found, expected)
@@ -262,6 +266,11 @@ def test_covariates_are_matched_by_label_and_bad_ones_are_refused(fitted):
     for message, given in refused.items():
         with pytest.raises(ValueError, match=message):
             ppl.mixture(frame, 2, KINDS, covariates=given)
+    towns = pd.Series(list("abcd") * 100, name="town")
+    with pytest.raises(ValueError, match="level 'd' only in rows"):
+        ppl.mixture(frame, 2, KINDS, covariates=towns, row_weights=towns != "d")
+    with pytest.raises(ValueError, match=r"'e'.*effect is unknown"):
+        ppl.latents(fit(ppl.mixture(frame, 2, KINDS, covariates=towns)), frame.assign(town="e"))
     with pytest.raises(ValueError, match="must be a Normal"):
         ppl.mixture(frame, 2, KINDS, covariates=ages, priors={"coefficients": pm.Cauchy.dist(0, 1)})
     with pytest.raises(ValueError, match="'visits' holds -99"):

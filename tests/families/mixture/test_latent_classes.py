@@ -208,3 +208,33 @@ def test_gaussian_columns_may_stand_beside_heavy_tailed_ones():
 def test_text_in_a_gaussian_mixture_points_to_mixture():
     with pytest.raises(ValueError, match=r"'species'.*use `mixture`"):
         ppl.gaussian_mixture(ppl.datasets.penguins(), 3)
+
+
+def test_ratings_that_are_partly_text_are_refused():
+    frame = ppl.datasets.bfi()[["A1", "A2", "A3"]].dropna().astype(int).astype(object)
+    with pytest.raises(ValueError, match="'A1' holds '2' both as text"):
+        ppl.mixture(frame.replace({"A1": {1: "2"}}), 2, "categorical")
+    with pytest.raises(ValueError, match=r"'A1'.*'\.'"):
+        ppl.mixture(frame.replace({"A1": {1: "."}}).astype({"A1": str}), 2)
+
+
+def test_ratings_are_imputed_on_their_own_scale():
+    frame = ppl.datasets.bfi()[["A1", "A2", "A3"]].iloc[:400]
+    result = fit(ppl.mixture(frame, 1, "categorical"))
+    cells, seen = (
+        ppl.impute(result, [2, None, 6], ci_prob=0.5, **QUIET).isel(obs=0),
+        frame["A2"].dropna(),
+    )
+    np.testing.assert_allclose(cells["mean"], [2, seen.mean(), 6])
+    np.testing.assert_allclose(cells["sd"], [0, seen.std(ddof=0), 0])
+    np.testing.assert_array_equal(
+        [cells["lower"][1], cells["upper"][1]], seen.quantile([0.25, 0.75])
+    )
+
+
+def test_residuals_do_not_grow_with_the_scale_of_survey_weights():
+    weights = np.random.default_rng(0).uniform(0.5, 2, 600)
+    fits = (fit(ppl.mixture(answers(), 2, row_weights=size * weights)) for size in (1, 3000))
+    np.testing.assert_allclose(
+        *(ppl.bivariate_residuals(own)["residual"] for own in fits), 0.02, 0.01
+    )

@@ -4,7 +4,7 @@ The levels of all columns lie end to end along the dimension `category`.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -199,7 +199,6 @@ class CategoricalEmission(Emission):
         return Profile(np.repeat(self.columns, self._sizes), levels, draws["probabilities"])
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
-        """A binary column's summary is that of the indicator of its second level."""
         values, drawn, done = self.table.values, fitted.draws["probabilities"], 0
         expected = np.zeros((len(values), self._shape[1]))
         rows = np.flatnonzero(np.isnan(values).any(axis=1))
@@ -208,11 +207,21 @@ class CategoricalEmission(Emission):
             done += len(batch)
         missing = np.repeat(np.isnan(values), self._sizes, axis=1)
         chances = np.where(missing, expected / len(drawn), self._indicators(values))
-        second = np.where(self._sizes == 2, chances[:, self._firsts + 1], np.nan)
-        bounds = [np.heaviside(second - level, 0) for level in (1 - tail, tail)]
-        summary = np.stack([second, np.sqrt(np.abs(second * (1 - second))), *bounds])
         by_column = dict(enumerate(np.split(chances, self._firsts[1:], axis=1)))
-        return summary, level_summary(self.table.columns, self._levels, by_column)
+        summary = [_summary(by_column[d], own, tail) for d, own in enumerate(self._levels)]
+        return np.stack(summary, -1), level_summary(self.table.columns, self._levels, by_column)
 
     def least_sd(self, values: Draws) -> Floats:
         return np.full(len(self.columns), np.inf)
+
+
+def _summary(chances: Floats, levels: Sequence[Any], tail: float) -> Floats:
+    """The mean, sd and bounds (4, N) of levels that are numbers, or of two labels as 0 and 1."""
+    if any(isinstance(level, str) for level in levels):
+        if len(levels) > 2:
+            return np.full((4, len(chances)), np.nan)
+        levels = 0, 1
+    values, chances = np.sort(np.array(levels, float)), chances[:, np.argsort(levels)]
+    mean, below = chances @ values, chances[:, :-1].cumsum(axis=1)
+    bounds = (values[(below < level).sum(axis=1)] for level in (tail, 1 - tail))
+    return np.stack([mean, np.sqrt(np.vecdot(chances, (values - mean[:, None]) ** 2)), *bounds])

@@ -18,7 +18,7 @@ from scipy.special import softmax
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.priors.zero_sum import ZeroSumMvNormal
 from pplatent._blocks.transforms.zero_sum import ZeroSum
-from pplatent._data.covariates import COVARIATE, COVARIATES, Design
+from pplatent._data.covariates import COVARIATE, COVARIATES, Design, distinct_covariates
 from pplatent._data.digest import AbsentRows
 from pplatent._data.table import COMPONENT, Table
 from pplatent._data.tiles import TILE, Tiles
@@ -28,7 +28,7 @@ from pplatent._families.mixture.factors import Factors, LaplaceFactors, Named
 from pplatent._jit.structs import Struct
 from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Bools, Floats, Ints, aligned_zeros
-from pplatent._numerics.averaging import batches, evenly_thinned
+from pplatent._numerics.averaging import batches
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.conjugates import inverse
 from pplatent._numerics.layout import Layout
@@ -39,7 +39,18 @@ from pplatent._pymc.bridge import Tensor
 COEFFICIENTS = "coefficients"
 # The prior's sd for the log odds of any two components: at the centre, and for one scale of a term.
 _LOG_ODDS_SD = 2.5
-_ROWS_AVERAGED = 2000
+_ROWS_AVERAGED, _LEAST_SIZE = 500, 1e-3
+
+
+def evenly_by_weight(weights: Floats, size: int) -> Ints:
+    return np.searchsorted(weights.cumsum(), (np.arange(size) + 0.5) * weights.sum() / size)
+
+
+def mean_chances(coefficients: Floats, covariates: Floats, weights: Floats) -> Floats:
+    """(S, K), from the coefficients (S, K, Q) and the rows (N, Q)."""
+    spans = batches(len(coefficients), len(covariates) * coefficients.shape[1])
+    chances = (softmax(coefficients[span] @ covariates.T, axis=1) @ weights for span in spans)
+    return np.concatenate(list(chances)) / weights.sum()
 
 
 class MembershipLogit(Emission):
@@ -54,13 +65,31 @@ class MembershipLogit(Emission):
     def _shape(self) -> tuple[int, int]:
         return self.count, len(self.design.scale)
 
-    def sizes(self, coefficients: Floats, rows: Table) -> Floats:
-        """The components' probabilities (S, K), averaged over the rows."""
-        some = evenly_thinned(np.flatnonzero(rows.informative), _ROWS_AVERAGED)
-        covariates, weights = np.asarray(rows.covariates)[some], rows.weights[some]
-        parts = (coefficients[span] for span in batches(len(coefficients), len(some) * self.count))
-        chances = (softmax(part @ covariates.T, axis=1) @ weights for part in parts)
-        return np.concatenate(list(chances)) / weights.sum()
+    @cached_property
+    def fitted(self) -> Table:
+        """The distinct covariates of the fitted rows, or of the sample that stands for them."""
+        if not isinstance(table := self.whole, AbsentRows):
+            return distinct_covariates(table)
+        digest = table.digest
+        if digest.sample is None and digest.covariates is not None:
+            return digest.covariates
+        return distinct_covariates(digest.stand_in)
+
+    def sizes(self, coefficients: Floats, is_rough: bool = False) -> Floats:
+        """The components' probabilities (S, K), averaged over the rows.
+
+        Of many rows, all draws take a spread. Unless `is_rough`, the first draw then corrects that.
+        """
+        rows = self.fitted
+        if len(rows.values) <= _ROWS_AVERAGED:
+            return mean_chances(coefficients, rows.values, rows.weights)
+        some = rows.values[evenly_by_weight(rows.weights, _ROWS_AVERAGED)]
+        sizes = mean_chances(coefficients, some, np.ones(len(some)))
+        if is_rough:
+            return sizes
+        exact = mean_chances(coefficients[:1], rows.values, rows.weights)
+        sizes = (sizes + _LEAST_SIZE) * exact / (sizes[0] + _LEAST_SIZE)
+        return np.asarray(sizes / sizes.sum(axis=1, keepdims=True))
 
     # The model
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from scipy.special import softmax
 
-from pplatent._data.digest import AbsentRows
+from pplatent._families.mixture.emissions.logit import evenly_by_weight, mean_chances
 from pplatent._families.mixture.tables import bounds, stored_logit
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._plotting import canvas
@@ -21,8 +20,7 @@ def membership(
 ) -> Axes:
     """Plot each component's probability against a covariate, before a row's columns are seen.
 
-    Other covariates keep their fitted values, over which the probabilities are averaged. If the
-    rows were not in memory, they stand at their means.
+    Other covariates keep their fitted values, over which the probabilities are averaged.
 
     Parameters
     ----------
@@ -30,22 +28,18 @@ def membership(
         Its name; by default, the first. A number gets curves, and a category gets dots.
     """
     family, logit, coefficients = stored_logit(result, "plots.membership")
-    design, table, coefficients = logit.design, family.table, evenly_thinned(coefficients, _DRAWS)
+    design, fitted, coefficients = logit.design, logit.fitted, evenly_thinned(coefficients, _DRAWS)
     at = 0 if covariate is None else column_positions(np.array(design.columns), [covariate])[0]
-    own, levels = design.terms_of(at), design.levels[at]
-    centre, reach = design.centre[own.start], design.scale[own.start] * design.reach[own.start]
-    rows, weights, ends = design.typical, np.ones(1), (centre - reach, centre + reach)
-    if not isinstance(table, AbsentRows):
-        fitted, used = np.asarray(table.covariates), np.flatnonzero(table.informative)
-        ends = fitted[used, own.start].min(), fitted[used, own.start].max()
-        used = canvas.thinned(used, _ROWS)[0]
-        rows, weights = fitted[used], table.weights[used]
-        levels = levels or [0, 1] * bool(np.isin(fitted[:, own], (0, 1)).all())
+    own, rows, weights = design.terms_of(at), fitted.values.copy(), fitted.weights
+    levels = design.levels[at] or [0, 1] * bool(np.isin(rows[:, own], (0, 1)).all())
+    ends = rows[:, own.start].min(), rows[:, own.start].max()
+    if len(rows) > _ROWS:
+        rows, weights = rows[evenly_by_weight(weights, _ROWS)], np.ones(_ROWS)
     values = np.eye(len(levels))[:, 1:] if levels else np.linspace(*ends, _POINTS)[:, None]
     chances = np.empty((len(coefficients), len(values), family.count))
     for place, value in enumerate(values):
         rows[:, own] = value
-        chances[:, place] = softmax(coefficients @ rows.T, axis=1) @ weights / weights.sum()
+        chances[:, place] = mean_chances(coefficients, rows, weights)
 
     ax, (lower, upper) = canvas.axes(ax), bounds(chances, ci_prob)
     for k, colour in enumerate(map(tuple, canvas.palette(family.count))):
@@ -71,7 +65,7 @@ def membership(
     ax.legend(title="component", frameon=False, fontsize="small", title_fontsize="small")
     canvas.label_axes(ax, design.columns[at], "probability of the component")
     key = [f"With {canvas.percent(ci_prob)} intervals."] * (len(coefficients) > 1)
-    key += ["Averaged over the other covariates."] * (len(design.columns) > 1 and len(rows) > 1)
+    key += ["Averaged over the other covariates."] * (len(design.columns) > 1)
     if key:
         canvas.caption(ax, [" ".join(key)])
     return ax
