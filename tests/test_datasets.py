@@ -13,6 +13,7 @@ from pplatent import datasets
 REFERENCE = json.loads((Path(__file__).parent / "data" / "reference.json").read_text())
 SHAPES = {
     "bfi": (2800, 25),
+    "election": (1785, 13),
     "holzinger": (301, 9),
     "faithful": (272, 2),
     "galaxies": (82, 1),
@@ -28,7 +29,8 @@ SHAPES = {
 def test_tables_are_whole_and_numeric(name):
     table = getattr(datasets, name)()
     assert table.shape == SHAPES[name]
-    assert list(table.select_dtypes("number")) == [c for c in table if c != "species"]
+    labels = ("species", "gore_", "bush_")
+    assert list(table.select_dtypes("number")) == [c for c in table if not c.startswith(labels)]
 
 
 @pytest.mark.parametrize("name", datasets.__all__)
@@ -36,7 +38,7 @@ def test_changing_a_table_does_not_change_the_next(name):
     load = getattr(datasets, name)
     table = load()
     original = table.copy(deep=True)
-    table.iloc[0, 0] = -1
+    table.iloc[0, 0] = np.nan
     pd.testing.assert_frame_equal(load(), original)
 
 

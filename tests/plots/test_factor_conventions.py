@@ -69,5 +69,5 @@ def test_a_mixture_is_refused(name):
 
 @pytest.mark.parametrize("name", ["clusters", "density"])
 def test_the_mixtures_plots_refuse_a_factor_model(name):
-    with pytest.raises(ValueError, match="`gaussian_mixture`, not of `factor_analysis`"):
+    with pytest.raises(ValueError, match="`mixture`, not of `factor_analysis`"):
         getattr(ppl.plots, name)(sampled())

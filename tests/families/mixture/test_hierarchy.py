@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 import pplatent as ppl
 from pplatent._blocks.priors.hierarchical import Hierarchy
-from pplatent._families.mixture.variational import MixtureApproximation
+from pplatent._families.mixture.emissions.gaussian_factors import GaussianFactors
 from pplatent._numerics.tilted_wishart import tilted_wishart
 from tests.families.mixture import oracle
 from tests.families.mixture.test_gibbs import GAPS, refill
@@ -108,5 +108,5 @@ def test_variational_steps_climb_to_a_maximum_below_the_evidence(kind):
 
 
 def test_that_catches_an_update_without_the_learned_scale():
-    with planted(MixtureApproximation.update, "self._hyperprior.expect()", "pass"):
+    with planted(GaussianFactors.update, "self._hyperprior.expect()", "pass"):
         check_maximum("full")

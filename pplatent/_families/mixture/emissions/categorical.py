@@ -22,7 +22,7 @@ from pplatent._blocks.priors.dirichlets import Dirichlets
 from pplatent._blocks.transforms.simplex import Simplex
 from pplatent._data.mixed import CATEGORY, Levels, checked_codes, level_summary
 from pplatent._data.table import COMPONENT, Table
-from pplatent._data.tiles import Tiles
+from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture.emissions.categorical_kernels import (
     Categoricals,
     Fold,
@@ -136,6 +136,7 @@ class CategoricalEmission(Emission):
             tables=np.zeros(joint.shape),
             joint=joint,
             spare=np.zeros(joint.shape[1]),
+            places=np.zeros(TILE, np.int64),
         )
 
     def updates(

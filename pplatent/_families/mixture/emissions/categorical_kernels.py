@@ -50,6 +50,7 @@ class Categoricals(Struct):
     probabilities, logs, counts (K, L)   `fold` leaves the counts
     starts, offsets (G + 1)              as `grouped` gives them
     tables, joint (K, J)                 each joint state's log probability, and its count
+    places (TILE)                        where each row's drawn component begins in `joint`
     """
 
     tiles: Tiles
@@ -62,6 +63,7 @@ class Categoricals(Struct):
     tables: Floats
     joint: Floats
     spare: Floats
+    places: Ints
 
     @kernel
     def refresh(self) -> bool:
@@ -135,7 +137,20 @@ class Categoricals(Struct):
 
     @kernel
     def draw(self, rng: Generator, tile: int, k: int, copies: Floats) -> None:
-        self.expect(tile, k, copies)
+        """An unweighted row lies in one component, so all are counted when the last has come."""
+        if self.tiles.weighted:
+            self.expect(tile, k, copies)
+            return
+        codes, n_rows, places = self.tiles.values[tile], self.tiles.rows_in(tile), self.places
+        for n in range(n_rows):
+            own = k * self.joint.shape[1] if copies[n] > 0 else 0
+            places[n] = own + places[n] if k else 0
+        if k == len(self.joint) - 1:
+            flat, weights = self.joint.reshape(-1), self.tiles.weights[tile]
+            for g in range(len(codes)):
+                joint = flat[self.offsets[g] :]
+                for n in range(n_rows):
+                    joint[np.uint64(places[n]) + codes[g, n]] += weights[n]
 
     @kernel
     def gradient(self, counts: Floats, out: Floats) -> None:
