@@ -32,6 +32,21 @@ FAULTS = [
         'np.array(found["beta"])',
         "families/statespace/test_model.py::test_compiled_density_is_the_models[spherical]",
     ),
+    # Counts and covariates
+    Fault(
+        "A logit's proposal taken as symmetric",
+        "_families/mixture/emissions/logit_kernels.py",
+        "log_ratio -= (back / sd) ** 2 / 2",
+        "log_ratio -= 0.5",
+        "families/mixture/test_counts_and_covariates.py::test_geweke[ages1-0.0]",
+    ),
+    Fault(
+        "A dispersion drawn without the counts' own term",
+        "_families/mixture/emissions/count_kernels.py",
+        "prior + own + counts",
+        "prior + counts",
+        "families/mixture/test_counts_and_covariates.py::test_geweke[None-0.0]",
+    ),
     # Modes and evidence
     Fault(
         "A swap's ratio halved",

@@ -188,7 +188,7 @@ def _with_entropy(score: Score, result: xr.DataTree, is_bic: bool) -> Score:
         return score
     total = family.label_entropy(stored_parameters(result, family))
     most = family.table.total_weight * math.log(family.options["n_components"])
-    entropy = 1 - total / most if most else math.nan
+    entropy = 1 - total / most if most else 1.0
     return score._replace(entropy=entropy, icl=score.value + 2 * total if is_bic else math.nan)
 
 

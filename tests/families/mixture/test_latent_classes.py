@@ -149,7 +149,7 @@ def test_select_gives_the_entropy_and_icl_of_the_memberships():
         total = stats.entropy(ppl.latents(result, **QUIET)["membership"], axis=1).sum()
         assert table["icl"][count] == pytest.approx(result["fit"]["bic"] + 2 * total)
         assert table["entropy"][count] == pytest.approx(1 - total / (600 * np.log(count)))
-    assert table["icl"].is_monotonic_increasing and np.isnan(table["entropy"][1])
+    assert table["icl"].is_monotonic_increasing and table["entropy"][1] == 1
     with pytest.raises(ValueError, match="is for mixtures"):
         ppl.select(ppl.ppca, ppl.datasets.holzinger(), [1], criterion="icl")
 
