@@ -79,14 +79,16 @@ def checked_codes(table: Table, sizes: Ints) -> Table:
     A level that never occurs is merely rare, so in the table that is returned, for further checks,
     the discrete columns have some spread.
     """
-    discrete, codes = sizes > 0, np.nan_to_num(table.values)
-    if (bad := discrete & ((codes % 1 != 0) | (codes < 0) | (codes >= sizes)).any(axis=0)).any():
+    discrete, codes = sizes > 0, table.values
+    is_bad = (np.floor(codes) < codes) | (codes < 0) | (codes >= sizes)
+    if (bad := discrete & is_bad.any(axis=0)).any():
         raise ValueError(
             f"Column {quoted(table.columns[bad])} must hold the numbers of its levels, from 0. "
             "For other data, call the factory again."
         )
-    varied = np.arange(len(codes))[:, None] + 0 * table.values
-    return replace(table, values=np.where(discrete, varied, table.values))
+    varied = codes * ~discrete
+    np.add(varied, np.arange(len(codes))[:, None], out=varied, where=discrete)
+    return replace(table, values=varied)
 
 
 def level_summary(columns: NDArray[Any], levels: Levels, chances: dict[int, Floats]) -> xr.Dataset:
@@ -124,7 +126,7 @@ def _given_kinds(likelihood: Any, frame: pd.DataFrame, known: list[str]) -> list
 
 
 def _is_zero_or_one(column: pd.Series) -> bool:
-    return bool(column.astype(object).isin([0, 1]).all())
+    return bool(pd.Index(column.unique(), object).isin([0, 1]).all())
 
 
 def _inferred(column: pd.Series, all_binary: bool) -> str:
@@ -172,7 +174,7 @@ def _levels(column: pd.Series, kind: str) -> list[Any]:
     elif kind == BERNOULLI and _is_zero_or_one(column):
         return [False, True] if pd.api.types.infer_dtype(column) == "boolean" else [0, 1]
     else:
-        levels = sorted(set(map(_plain, column)), key=lambda x: (isinstance(x, str), x))
+        levels = sorted(set(map(_plain, column.unique())), key=lambda x: (isinstance(x, str), x))
     if len(levels) < 2:
         raise ValueError(f"{subject} is constant or wholly missing. Drop it.")
     if len(twice := (texts := pd.Index(map(str, levels)))[texts.duplicated()]):
