@@ -46,6 +46,10 @@ class Case:
     thin: dict[str, int] = field(default_factory=dict)
     density: str = "compiled family"
 
+    def accepts(self, table: np.ndarray) -> bool:
+        cells = np.ma.masked_invalid(table)
+        return not isinstance(self.simulator, Survey) or bool(cells[:, :2].std(axis=0).all())
+
     def quantities(self, draws: Draws, table: np.ndarray) -> Draws:
         return {LOG_LIKELIHOOD: self.simulator.log_likelihood(draws, table)} | self.invariants(
             draws

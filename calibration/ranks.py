@@ -31,8 +31,11 @@ def replicates(case: Case, sampler: str, numbers: Iterable[int]) -> pd.DataFrame
 def _replicate(case: Case, sampler: str, number: int) -> dict[tuple[str, str], float]:
     """Its seed follows from its arguments alone, so no two samplers meet the same table."""
     rng = np.random.default_rng([zlib.crc32(f"{case.name} {sampler}".encode()), number])
-    truth = case.simulator.parameters(rng, 1)
-    table = case.simulator.data(rng, truth)[0]
+    while True:  # A constant column is refused. To select on the data alone keeps ranks uniform.
+        truth = case.simulator.parameters(rng, 1)
+        table = case.simulator.data(rng, truth)[0]
+        if case.accepts(table):
+            break
     options = SAMPLERS[sampler] | ({"thin": case.thin[sampler]} if sampler in case.thin else {})
     result = ppl.sample(
         case.simulator.model(table),

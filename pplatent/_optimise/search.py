@@ -54,6 +54,7 @@ class Objective:
     margin          for a subsample that knows: nats below the best maximum on all rows -> how far
                     below the best that may put one here
     is_spurious     True for a maximum that may win only if there is no other
+    is_rugged       whether the best maximum may have so small a basin that two runs often miss it
     """
 
     ascent: Ascent
@@ -69,13 +70,14 @@ class Objective:
     algorithm: str = "accelerated EM"
     margin: Callable[[float], float] | None = None
     is_spurious: Callable[[Floats], bool] = lambda position: False
+    is_rugged: bool = False
 
     @property
     def climbs_in_a_kernel(self) -> bool:
         return isinstance(self.ascent.step, Function) and self.slope is None
 
     def affordable_climbs(self, rows_each: float) -> float:
-        most = _MOST_CLIMBS / (1 if self.climbs_in_a_kernel else 10)
+        most = _MOST_CLIMBS / (1 if self.climbs_in_a_kernel else 3 if self.is_rugged else 10)
         most *= min(_CHEAP_STEP / self.work, 1) ** _BUDGET_POWER
         return float(most / np.clip(rows_each, 1, _SAVING_ON_A_SAMPLE))
 

@@ -359,7 +359,8 @@ def _family_modes(
     objective = family.objective(Goal.UNCONSTRAINED)
     # A lower mode can be the broader one, by up to about a nat for each parameter.
     window = 10.0 + family.n_parameters
-    search = Search(objective, 10 * mode_tolerance(objective), 500, progress, window, _MOST_MODES)
+    tolerance, runs = 10 * mode_tolerance(objective), 4 if objective.is_rugged else 2
+    search = Search(objective, tolerance, 500, progress, window, _MOST_MODES, runs)
     search.run(n_init, rng)
     if not search.maxima:
         raise FloatingPointError(

@@ -162,6 +162,7 @@ class MixtureFamily(MixtureBase, MeanField):
             lambda top, rng: self._starts.moves(top, rng),
             slope=self._finisher(goal) if any(e.has_latents for e in self.emissions) else None,
             is_spurious=is_spurious,
+            is_rugged=True,
         )
 
     @property
@@ -238,8 +239,8 @@ class MixtureFamily(MixtureBase, MeanField):
         found = super().findings(parameters, used_prior) + identification.findings(self)
         if len(parameters) == 1 and (unsound := self._unsound(parameters[0], self._n_rows)):
             text = (
-                f"Component {quoted(unsound)} fits a few rows that chance has lined up, and no "
-                "start found a fit without one. Lower `n_components`, or use `sample`."
+                f"Component {quoted(unsound)} fits only a few rows, wild or lined up by chance, "
+                "and no start found a fit without one. Lower `n_components`, or use `sample`."
             )
             found.append(problem(text))
         if self.logit and not used_prior:

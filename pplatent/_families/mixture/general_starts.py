@@ -41,9 +41,21 @@ class PartitionStarts:
         return out
 
     def _k_means(self, weights: Floats, count: int, steps: int, rng: Generator) -> Ints:
-        """Labels after some of Lloyd's steps, from rows that are drawn by their weights."""
-        points = self.points
-        centres = points[resample(rng, weights + 1e-300, count)]
+        """Labels after some of Lloyd's steps, at times on only some of the coordinates.
+
+        Centres are rows, drawn by their weights, and at times by their squared distance from the
+        earlier centres too, which lets a few far rows have a component.
+        """
+        points, power = self.points, rng.integers(2)
+        if rng.random() < 0.5:
+            points = points[
+                :, rng.permutation(points.shape[1])[: rng.integers(points.shape[1]) + 1]
+            ]
+        centres, distances = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
+        for k in range(count):
+            centres[k] = points[resample(rng, weights * distances ** (power * (k > 0)) + 1e-300, 1)]
+            if power:
+                distances = np.minimum(distances, ((points - centres[k]) ** 2).sum(axis=1))
         centres = centres + 1e-3 * rng.standard_normal(centres.shape)  # equal rows may be drawn
         for _ in range(steps + 1):
             labels: Ints = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)

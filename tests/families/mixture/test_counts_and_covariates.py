@@ -294,3 +294,12 @@ def test_select_holds_covariates_out_with_their_rows(fitted):
     given = {"likelihood": KINDS, "covariates": ["age"], "fit_options": {"n_init": 3}, **QUIET}
     rows = labelled(table).assign(age=truth.ages)
     assert ppl.select(ppl.mixture, rows, [1, 2], criterion="heldout", **given).index[0] == 2
+
+
+def test_every_seed_gives_a_few_far_counts_their_own_component():
+    rng = np.random.default_rng(0)
+    counts = np.r_[np.zeros((150, 2)), rng.poisson([40, 200], (100, 2)), [[40, 4000]] * 2]
+    counts[150:200, 0] *= 2
+    for seed in range(6):
+        result = ppl.sample(ppl.mixture(counts, 3, "poisson"), **UNCHECKED | {"random_seed": seed})
+        assert draws_of(result)["rates"].max(axis=(1, 2)).mean() == pytest.approx(4000, rel=0.01)

@@ -184,7 +184,7 @@ def test_classes_that_are_not_identified_are_found(n_items, count, covariate, la
     assert [f"in {lacking} direction" in text for text in texts] == [True] * bool(lacking)
 
 
-@pytest.mark.parametrize("size", [10, 1000])
+@pytest.mark.parametrize("size", [3, 10, 1000])
 def test_wild_rows_leave_students_t_its_three_species(size):
     penguins, rng = ppl.datasets.penguins().dropna(), np.random.default_rng(0)
     cells, wild = penguins.drop(columns="species").to_numpy(copy=True), rng.choice(342, 7, False)

@@ -45,6 +45,7 @@ _DF_RANGE = 1e-2, 1e6
 # The Gaussians that stand for a missing cell's Student's t.
 _NODES = 24
 _BISECTIONS = 50
+_WILD_VARIANCE = 25.0
 
 
 @kernel
@@ -358,6 +359,20 @@ class StudentTEmission(GaussianEmission):
         """By ranks, so that a wild cell draws no start to itself."""
         ranks = pd.DataFrame(self.table.values).rank(pct=True).to_numpy()
         return np.nan_to_num((ranks - 0.5) * math.sqrt(12))
+
+    def unsound(self, values: Draws, rows: Floats) -> list[int]:
+        """Also a wide component of a few rows: it gathers the wild ones that the tails are for."""
+        found, scales = super().unsound(values, rows), values[self.names[1]]
+        if self.shape.covariance_type == "tied" or self.count == 1:
+            return found
+        variances = (
+            scales.diagonal(0, -2, -1) if self.shape.dense else scales.reshape(len(rows), -1)
+        )
+        is_few = rows < 5 * (len(self.columns) + 1 if self.shape.dense else 2)
+        if is_few.all():
+            return found
+        is_wide = (variances > _WILD_VARIANCE * variances[~is_few].max(axis=0)).any(axis=1)
+        return sorted({*found, *np.flatnonzero(is_few & is_wide).tolist()})
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
         return fitted.summarise(self, self.count * _NODES, tail), xr.Dataset()
