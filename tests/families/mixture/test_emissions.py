@@ -79,7 +79,7 @@ def fitted():
 
 @pytest.mark.parametrize("method", ["gibbs", "nuts", "langevin", "metropolis", "sir"])
 def test_every_sampler_agrees_with_the_default(method, fitted):
-    thin = {"nuts": 1, "metropolis": 60}.get(method, 10)
+    thin = {"nuts": 4, "metropolis": 60}.get(method, 10)  # `df` has a long tail
     assert_agree(sample(fitted[2], method, tune=1000, draws=500, thin=thin), fitted[3])
 
 
