@@ -29,7 +29,7 @@ from pplatent._targets.spaces import mode_tolerance
 from pplatent._targets.starts import with_values
 from pplatent._targets.target import Target
 
-_MOST_MODES = 6
+_MOST_MODES = 16
 # How far from PyMC's initial point each opposite pair of starts may lie.
 _REACHES = 2.0, 2.0, 2.0, 4.0
 _FURTHER_ROUNDS, _REPEATS_IN_A_ROUND = 4, 3
