@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pplatent import datasets, distributions, energy, montecarlo, plots
     from pplatent._data.lattices import dequantize
+    from pplatent._families.factor.indices.fit_indices import fit_indices
+    from pplatent._families.factor.measurement.model import confirmatory_factor
     from pplatent._families.factor.model import factor_analysis, ppca
     from pplatent._families.factor.pca import pca
     from pplatent._families.factor.table import factor_table
@@ -58,6 +60,7 @@ __all__ = [
     "bivariate_residuals",
     "coclustering",
     "compare_samplers",
+    "confirmatory_factor",
     "datasets",
     "dequantize",
     "diagnose",
@@ -73,6 +76,7 @@ __all__ = [
     "factor_analysis",
     "factor_table",
     "fit",
+    "fit_indices",
     "fit_stream",
     "forecast",
     "gaussian_mixture",
@@ -107,6 +111,8 @@ __all__ = [
 # Names load on first use, because numba and matplotlib take seconds to import.
 _HOMES = {
     "_families.factor.model": ["factor_analysis", "ppca"],
+    "_families.factor.measurement.model": ["confirmatory_factor"],
+    "_families.factor.indices.fit_indices": ["fit_indices"],
     "_families.factor.pca": ["pca"],
     "_families.ica.model": ["ica"],
     "_families.mixture.kmeans": ["kmeans"],

@@ -42,10 +42,10 @@ def read_mixed(
     columns = [frame.iloc[:, d].dropna() for d in range(frame.shape[1])]
     # A pixel that is never on belongs with the others; among measurements it is a constant.
     all_binary = all(_is_zero_or_one(c) for c in columns if c.dtype.kind in "iuf")
-    given = _given_kinds(likelihood, frame, [*continuous, BERNOULLI, CATEGORICAL])
+    given = given_kinds(likelihood, frame, [*continuous, BERNOULLI, CATEGORICAL])
     kinds = [kind or _inferred(own, all_binary) for own, kind in zip(columns, given, strict=True)]
     each = zip(columns, kinds, strict=True)
-    levels = [[] if kind in continuous else _levels(column, kind) for column, kind in each]
+    levels = [[] if kind in continuous else levels_of(column, kind) for column, kind in each]
     return coded(frame, levels, row_weights), levels, kinds
 
 
@@ -63,13 +63,13 @@ def labelled(values: Floats, levels: Levels) -> NDArray[Any]:
     return rows
 
 
-def as_categories(table: Table, levels: Levels) -> pd.DataFrame:
+def as_categories(table: Table, levels: Levels, ordered: bool = False) -> pd.DataFrame:
     """A frame that `read_mixed` reads back with the same levels, whichever rows it has."""
     frame = pd.DataFrame(table.values, columns=table.columns)
     for d, own in enumerate(levels):
         if own:
             codes = np.nan_to_num(table.values[:, d], nan=-1).astype(int)
-            frame.isetitem(d, pd.Categorical.from_codes(codes, own))
+            frame.isetitem(d, pd.Categorical.from_codes(codes, own, ordered))
     return frame
 
 
@@ -91,6 +91,18 @@ def checked_codes(table: Table, sizes: Ints) -> Table:
     return replace(table, values=varied)
 
 
+def level_moments(chances: Floats, levels: Sequence[Any], tail: float) -> Floats:
+    """The mean, sd and bounds (4, N) of levels that are numbers, or of two labels as 0 and 1."""
+    if any(isinstance(level, str) for level in levels):
+        if len(levels) > 2:
+            return np.full((4, len(chances)), np.nan)
+        levels = 0, 1
+    values, chances = np.sort(np.array(levels, float)), chances[:, np.argsort(levels)]
+    mean, below = chances @ values, chances[:, :-1].cumsum(axis=1)
+    bounds = (values[(below < level).sum(axis=1)] for level in (tail, 1 - tail))
+    return np.stack([mean, np.sqrt(np.vecdot(chances, (values - mean[:, None]) ** 2)), *bounds])
+
+
 def level_summary(columns: NDArray[Any], levels: Levels, chances: dict[int, Floats]) -> xr.Dataset:
     """From the probabilities (N, levels) of some columns, by their positions."""
     pairs = [(columns[d], str(level)) for d in chances for level in levels[d]]
@@ -108,7 +120,7 @@ def level_summary(columns: NDArray[Any], levels: Levels, chances: dict[int, Floa
     return xr.Dataset(variables, coords)
 
 
-def _given_kinds(likelihood: Any, frame: pd.DataFrame, known: list[str]) -> list[str | None]:
+def given_kinds(likelihood: Any, frame: pd.DataFrame, known: list[str]) -> list[str | None]:
     if likelihood is None:
         return [None] * frame.shape[1]
     if not isinstance(likelihood, Mapping):
@@ -167,7 +179,7 @@ def _plain(level: Any) -> Any:
     return level if isinstance(level, bool | int | float) else str(level)
 
 
-def _levels(column: pd.Series, kind: str) -> list[Any]:
+def levels_of(column: pd.Series, kind: str) -> list[Any]:
     subject = f"Column {quoted([column.name])}"
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = list(dict.fromkeys(map(_plain, column.cat.categories)))

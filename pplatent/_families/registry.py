@@ -13,6 +13,8 @@ FAMILIES = {
     "mixture": "mixture.general.MixtureFamily",
     "ppca": "factor.family.PPCAFamily",
     "factor_analysis": "factor.family.FactorAnalysisFamily",
+    "item_factor_analysis": "factor.measurement.family.ItemFactorFamily",
+    "confirmatory_factor": "factor.measurement.family.ConfirmatoryFamily",
     "ica": "ica.noise_free.NoiseFreeICAFamily",
     "noisy_ica": "ica.noisy.NoisyICAFamily",
     "state_space": "statespace.general.GeneralFamily",

@@ -108,6 +108,8 @@ class Chains(ABC):
             return cost + _NUTS_OVERHEAD + 20 * size
         if isinstance(sampler, TemperingSampler):
             return cost * sampler.overhead(self.target, found)
+        if self.target.sweep_cost and sampler.name in ("auto", "gibbs") and found is None:
+            return self.target.sweep_cost
         if sampler.name == "gibbs":  # for some families, a sweep costs far more than a gradient
             return max(cost, self.target.marginal.pass_cost if self.target.marginal else 0)
         names = tuple(self.target.space.layout.shapes)

@@ -27,6 +27,8 @@ _BUDGET, _PASSES, _FIRST_ROUNDS = 1.72e11, 6e4, 3
 # The default sampler's first round keeps to this share of it.
 FIRST_ROUNDS_WORK = _BUDGET / 8
 _COST_OF_JUDGING = 2500
+# Where the likelihood is far dearer than a sweep, the budget goes by this many of those.
+_SWEEPS_FOR_A_PASS = 4
 
 
 class _Round(NamedTuple):
@@ -124,7 +126,8 @@ class Rounds:
         """What a family's pass costs is known well, and what any other model's does is not."""
         target = self.chains.target
         others = 0 if target.family else _FIRST_ROUNDS * first_rounds_work
-        return (self.effort or 0) * max(_BUDGET, _PASSES * target.evaluation_cost, others)
+        one_pass = min(target.evaluation_cost, _SWEEPS_FOR_A_PASS * (target.sweep_cost or math.inf))
+        return (self.effort or 0) * max(_BUDGET, _PASSES * one_pass, others)
 
     @property
     def _judging_cost(self) -> float:

@@ -51,6 +51,8 @@ class SweepTraits:
     kind                  what results call their updates
     returns_likelihood    whether a sweep returns the new log-likelihood, or else any finite number
     overrelaxes_latents   whether over-relaxation applies to the latents too
+    cost                  a sweep's multiplications, if far fewer than the likelihood's. The default
+                          sampler then runs sweeps alone, and what they return may be an estimate.
     """
 
     why_unavailable: str | None = None
@@ -58,6 +60,7 @@ class SweepTraits:
     kind: str = "conjugate"
     returns_likelihood: bool = False
     overrelaxes_latents: bool = False
+    cost: float | None = None
 
 
 class Sweeping(Capability):
@@ -150,6 +153,11 @@ class Estimated(Capability):
     def why_estimated(self) -> str | None:
         """None if `likelihood` is exact. Sweeps are exact in either case."""
         return None
+
+    @property
+    def row_density_cost(self) -> float:
+        """The multiplications in all rows' densities at one draw, if those take integration."""
+        return 0.0
 
     def partly_collapsed(self) -> tuple[Transition, Function]:
         """A whole sweep, and a likelihood that is exact given the discrete latents it drew."""

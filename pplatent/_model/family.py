@@ -106,6 +106,7 @@ class Family(ABC):
 
     def with_data(self, data: Any) -> Self:
         """The family on a user's new data, for queries."""
+        self.check_rows()
         coding = self.coding
         return self.with_table(
             coding.read(data) if coding else read_new_rows(data, self.table.columns)
@@ -138,6 +139,18 @@ class Family(ABC):
     @property
     def has_explicit_latents(self) -> bool:
         return bool(self.options.get("explicit_latents"))
+
+    @property
+    def has_rows(self) -> bool:
+        """False if the table's rows were made up, to have the moments of a user's matrix."""
+        return not self.options.get("from_matrix")
+
+    def check_rows(self) -> None:
+        if not self.has_rows:
+            raise ValueError(
+                "This model was given a covariance or correlation matrix, so it knows neither the "
+                "rows nor their means. Give the factory the table itself."
+            )
 
     @property
     def latent_size(self) -> int:
@@ -188,6 +201,7 @@ class Family(ABC):
 
     def factory_input(self, weights: Floats) -> tuple[Any, dict[str, Any]]:
         """The `data` that a fold fits, and those of the factory's arguments that go by row."""
+        self.check_rows()
         table, kept = self.table, weights > 0
         by_row = {} if table.row_weights is None else {"row_weights": weights[kept]}
         return pd.DataFrame(table.values[kept], columns=table.columns), by_row

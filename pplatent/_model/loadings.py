@@ -1,9 +1,10 @@
 """What a family owes to the plots of loadings."""
 
 from abc import abstractmethod
-from typing import Protocol
+from typing import Any, Protocol
 
 import xarray as xr
+from numpy.typing import NDArray
 
 from pplatent._data.table import Table
 from pplatent._model.capabilities import Capability
@@ -11,13 +12,19 @@ from pplatent._numerics.arrays import Floats, Ints
 
 
 class StoredLoadings(Protocol):
-    """A result's draws of `count` factors' loadings, which are copied only where asked for."""
+    """A result's draws of `count` factors' loadings, which are copied only where asked for.
+
+    `names` are the factors', and `remarks` say which rotation or group this is.
+    """
 
     table: Table
     count: int
-    rotation: str
+    names: NDArray[Any]
+    remarks: list[str]
     is_sampled: bool
-    is_oblique: bool
+
+    @property
+    def is_oblique(self) -> bool: ...
 
     def some_draws(self, most: int) -> Ints:
         """The positions of evenly spaced draws."""
@@ -31,4 +38,4 @@ class StoredLoadings(Protocol):
 
 class WithLoadings(Capability):
     @abstractmethod
-    def stored_loadings(self, result: xr.DataTree) -> StoredLoadings: ...
+    def stored_loadings(self, result: xr.DataTree, group: Any = None) -> StoredLoadings: ...

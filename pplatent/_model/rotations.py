@@ -19,6 +19,15 @@ OBLIQUE = ("promax", "oblimin")
 _MOST_ROUNDS = 30
 
 
+def noise_of(draws: Draws) -> Floats:
+    """The noise variances, which a model of ordinal columns alone fixes at 1."""
+    return (
+        draws["noise_variance"]
+        if "noise_variance" in draws
+        else np.ones(draws["loadings"].shape[:2])
+    )
+
+
 def signal_ratios(loadings: Floats, noise: Floats) -> Floats:
     """The eigenvalues of W' Psi^-1 W, in rising order, for draws (S, ...)."""
     scaled = loadings / np.sqrt(noise).reshape(len(loadings), -1, 1)
@@ -86,7 +95,7 @@ class Rotations:
         if reference is not None:
             target = weights * reference["loadings"].mean(axis=0)
             return turns @ self._closest((mean.T @ target)[None])
-        return turns @ self._orientation(mean, draws["noise_variance"].mean(axis=0))
+        return turns @ self._orientation(mean, noise_of(draws).mean(axis=0))
 
     def _closest(self, overlaps: Floats) -> Floats:
         """The members R of the group that maximise tr(R' overlap), for overlaps (S, K, K)."""
@@ -134,10 +143,10 @@ class Rotations:
         """Each draw's own `pattern` and `factor_correlation`, in the order of `loadings`."""
         if self.criterion not in OBLIQUE:
             return {}
-        loadings = draws["loadings"]
+        loadings, noise = draws["loadings"], noise_of(draws)
         skews = np.empty((len(loadings), self.count, self.count))
         for span in batches(len(loadings), loadings[0].size):
-            standardised = self._standardised(loadings[span], draws["noise_variance"][span])
+            standardised = self._standardised(loadings[span], noise[span])
             normalised = self._normalised(standardised)
             if self.criterion == "promax":
                 skews[span] = rotations.promax(standardised, normalised)

@@ -22,7 +22,9 @@ class Symmetry(Protocol):
     """Transformations that leave the likelihood as it is. A batch of them is an array (S, ...)."""
 
     name: ClassVar[str]
-    dims: ClassVar[tuple[str, ...]]
+
+    @property
+    def dims(self) -> tuple[str, ...]: ...
 
     @property
     def extent(self) -> str:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Floats, Ints
 
 _MOST_SWEEPS = 200
 _MOST_STEPS = 2000
@@ -103,3 +103,9 @@ def _quartimin(loadings: Floats, axes: Floats) -> tuple[Floats, Floats]:
     return (squares * others).sum(axis=(1, 2)) / 4, slope - axes * (axes * slope).sum(
         1, keepdims=True
     )
+
+
+def by_strongest_factor(loadings: Floats) -> Ints:
+    """An order of the rows (D, K): by the factor on which each loads most, and then by how much."""
+    sizes = np.abs(loadings)
+    return np.lexsort([-sizes.max(axis=1), sizes.argmax(axis=1)])

@@ -54,15 +54,17 @@ def chosen_columns(
     return columns, [f"Showing the {most:,} of {len(strengths):,} columns that load most."]
 
 
-def chosen_components(components: Any, count: int, most: int) -> list[int]:
-    """The first `most` by default."""
+def chosen_components(components: Any, count: int, most: int, names: Any = ()) -> list[int]:
+    """Their numbers, from those or from their `names`; the first `most` by default."""
     if components is None:
         return list(range(min(count, most)))
-    chosen = listed(components)
+    numbers = {name: k for k, name in enumerate(np.asarray(names).tolist())}
+    chosen = [numbers.get(k, k) if isinstance(k, str | Integral) else k for k in listed(components)]
     valid = all(isinstance(k, Integral) and 0 <= int(k) < count for k in chosen)
     if not (valid and chosen and len(set(chosen)) == len(chosen)):
+        named = f", or names from {quoted(names)}" * (list(numbers) != list(range(len(numbers))))
         raise ValueError(
-            f"`components` must be different whole numbers from 0 to {count - 1}, not "
+            f"`components` must be different whole numbers from 0 to {count - 1}{named}, not "
             f"{components!r}."
         )
     return [int(k) for k in chosen]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import number_between
 from pplatent._families.registry import names_of_those
 from pplatent._model.loadings import WithLoadings
+from pplatent._numerics.rotations import by_strongest_factor
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import chosen_columns, chosen_components, refusal
 from pplatent._plotting.panels import Shown, interval_panels
@@ -24,7 +25,8 @@ def loadings(
     result: xr.DataTree,
     features: Iterable[Any] | None = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
+    group: Any = None,
     ci_prob: float = 0.89,
     sort: bool = False,
     max_features: int = 40,
@@ -32,17 +34,19 @@ def loadings(
 ) -> NDArray[Any]:
     """Plot each column's standardised loading with its interval, in a panel for each factor.
 
-    For an oblique rotation it is the pattern. Returns an array of Axes.
+    For correlated factors it is the pattern. Returns an array of Axes.
 
     Parameters
     ----------
     result
-        Of `sample` or `fit` on `factor_analysis`, `ppca` or `dynamic_factor`. At most 4,000 draws
-        are used. A dynamic factor is scaled to a stationary variance of 1.
+        Of `sample` or `fit` on a factor model, `ppca` or `dynamic_factor`. At most 4,000 draws are
+        used. A dynamic factor is scaled to a stationary variance of 1.
     features, max_features
         The names of the columns to show; by default all, or the `max_features` that load most.
     components
-        The factors to show; by default, the first six.
+        The factors to show, by name or number; by default, the first six.
+    group
+        Which of a confirmatory model's groups to show; by default, the first.
     ci_prob
         The probability of the equal-tailed intervals. A point fit has none.
     sort
@@ -50,7 +54,9 @@ def loadings(
     ax
         One Axes for each panel.
     """
-    shown = _summarise(result, features, components, _MOST_PANELS, ci_prob, sort, max_features)
+    shown = _summarise(
+        result, features, components, _MOST_PANELS, ci_prob, sort, max_features, group
+    )
     return interval_panels(shown, ci_prob, ax, "factor", standardised=True)
 
 
@@ -58,7 +64,8 @@ def loadings_heatmap(
     result: xr.DataTree,
     features: Iterable[Any] | None = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
+    group: Any = None,
     ci_prob: float = 0.89,
     sort: bool = False,
     max_features: int = 40,
@@ -70,19 +77,22 @@ def loadings_heatmap(
     their numbers printed, in grey where the interval includes zero.
     """
     shown = _summarise(
-        result, features, components, _MOST_HEATMAP_FACTORS, ci_prob, sort, max_features
+        result, features, components, _MOST_HEATMAP_FACTORS, ci_prob, sort, max_features, group
     )
     size, count = shown.mean.shape
     ax = canvas.axes(ax, max(2.6, 1.4 + 0.21 * size), min(4.6 + 0.35 * count, 9))
     image = ax.imshow(shown.mean, canvas.DIVERGING, vmin=-1, vmax=1, aspect="auto", gid="loadings")
     unsure = np.zeros((size, count), bool) if shown.bounds is None else shown.bounds.prod(0) <= 0
+    unsure &= shown.mean != 0
     if count <= _MOST_WITH_NUMBERS:
         for (row, at), value in np.ndenumerate(shown.mean):
+            if value == 0:  # fixed
+                continue
             colour = "#9aa1ab" if unsure[row, at] else "white" if abs(value) > 0.6 else canvas.INK
             ax.text(at, row, f"{value:z.2f}", ha="center", va="center", color=colour, size=8)
         if unsure.any():
             shown.remarks.append(f"Grey: the {canvas.percent(ci_prob)} interval includes zero.")
-    canvas.label_ticks(ax.xaxis, shown.components)
+    canvas.label_ticks(ax.xaxis, shown.labels or shown.components)
     canvas.label_ticks(ax.yaxis, shown.names)
     ax.spines[:].set_visible(False)
     ax.set_xlabel("factor")
@@ -99,13 +109,14 @@ def _summarise(
     ci_prob: float,
     sort: bool,
     max_features: int,
+    group: Any,
 ) -> Shown:
     tail, family = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, stored_family(result)
     if not isinstance(family, WithLoadings):
         raise refusal(names_of_those(lambda kind: issubclass(kind, WithLoadings)), family)
-    factors = family.stored_loadings(result)
+    factors = family.stored_loadings(result, group)
     chosen, names = (
-        chosen_components(components, factors.count, most_components),
+        chosen_components(components, factors.count, most_components, factors.names),
         factors.table.columns,
     )
     columns, remarks = chosen_columns(names, factors.strengths()[:, chosen], features, max_features)
@@ -114,8 +125,7 @@ def _summarise(
     draws = factors.standardised(factors.some_draws(_MOST_DRAWS), columns, factors.is_oblique)
     draws = draws[..., chosen]
     if sort:
-        sizes = np.abs(draws.mean(axis=0))
-        order = np.lexsort([-sizes.max(axis=1), sizes.argmax(axis=1)])
+        order = by_strongest_factor(draws.mean(axis=0))
         columns, draws = columns[order], draws[:, order]
     return Shown(
         names[columns],
@@ -123,5 +133,6 @@ def _summarise(
         draws.mean(axis=0),
         np.quantile(draws, [tail, 1 - tail], axis=0) if factors.is_sampled else None,
         f"standardised {'pattern' if factors.is_oblique else 'loading'}",
-        [f"Rotation: {factors.rotation}."] * (factors.count > 1) + remarks,
+        factors.remarks + remarks,
+        factors.names[chosen].tolist(),
     )

@@ -10,7 +10,10 @@ from pplatent._plotting import canvas
 
 
 class Shown(NamedTuple):
-    """`mean` is (C, K); `bounds` is (2, C, K), or None for a point fit."""
+    """`mean` is (C, K); `bounds` is (2, C, K), or None for a point fit.
+
+    `labels` are the components' names, if they have any.
+    """
 
     names: NDArray[Any]
     components: list[int]
@@ -18,6 +21,7 @@ class Shown(NamedTuple):
     bounds: Floats | None
     quantity: str
     remarks: list[str]
+    labels: list[Any] | None = None
 
 
 def interval_panels(
@@ -42,7 +46,9 @@ def interval_panels(
         panel.set(xlim=(-reach, reach), ylim=(len(places) - 0.4, -0.6))
         if standardised:
             panel.set_xticks([-1, 0, 1])
-        panel.set_title(f"{noun} {k}", size="medium")
+        label = shown.labels[at] if shown.labels else k
+        title = canvas.short(label) if isinstance(label, str) else f"{noun} {label}"
+        panel.set_title(title, size="medium", parse_math=False, usetex=False)
         canvas.label_ticks(panel.yaxis, shown.names)
         panel.tick_params(labelleft=at == 0)
         panel.grid(axis="y", color=canvas.PALE, linewidth=0.4)

@@ -82,6 +82,7 @@ def _point(
     at: Any, parameters: Any, data: Any
 ) -> tuple[Family, dict[str, Floats], LatentPosterior]:
     family, values, is_private, remedy = _known(at)
+    family.check_rows()
     family = family if data is None else family.with_data(data)
     posterior_at = ExactLatents.of(family).latent_posterior()
     if not is_private and data is None:

@@ -171,9 +171,10 @@ def _examine(examined: Examined, warn: bool) -> tuple[Report, xr.Dataset]:
             is_mean_field = result.attrs.get("approximate") and "resampled" not in result.attrs
             own = MeanField.of(family).mean_field_findings(parameters) if is_mean_field else None
             found += family.findings(parameters, used_prior) if own is None else own
-        found += _row_findings(family, used_prior)
-        found += table_findings(family, "fit" not in result.children)
-        found += rounding_findings(family, parameters)
+        if family.has_rows:
+            found += _row_findings(family, used_prior)
+            found += table_findings(family, "fit" not in result.children)
+            found += rounding_findings(family, parameters)
     problems = [finding.text for finding in found if finding.is_problem]
     notes = [finding.text for finding in found if not finding.is_problem]
     for text in problems if warn else []:
@@ -206,7 +207,8 @@ def _chain_findings(
     if fitted is not None and Symmetric.of(fitted.family).symmetry is not None:
         parts = Symmetric.of(fitted.family).parts_name
         disagreement = f" If it persists, the data may not support this many {parts}."
-        rivalry = f" Try another `n_{parts}`, or priors that rule one explanation out."
+        other = f"another `n_{parts}`" if parts != "factors" else "other `factors`"
+        rivalry = f" Try {other}, or priors that rule one explanation out."
         if not result.attrs["aligned"]:
             labels = ' If they differ only in their labels, the method "gibbs" moves between them.'
             disagreement, rivalry = labels, rivalry + labels

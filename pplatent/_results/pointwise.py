@@ -9,7 +9,7 @@ from pplatent._data.reading import plain_labels
 from pplatent._findings import Finding, note, problem
 from pplatent._jit.clock import compiling
 from pplatent._model.capabilities import Estimated
-from pplatent._model.family import OBSERVED
+from pplatent._model.family import OBSERVED, Family
 from pplatent._model.series import TimeSeries
 from pplatent._pymc.bridge import without_initvals
 from pplatent._results.building import SAMPLE_DIMS
@@ -17,6 +17,8 @@ from pplatent._results.stored import posterior_of, stored_family, stored_paramet
 from pplatent._results.summary import SUMMARY
 
 MOST_STORED_VALUES = 25_000_000
+# Multiplications that take a few seconds.
+_MOST_WORK = 2e10
 
 
 def log_likelihood(
@@ -33,7 +35,7 @@ def log_likelihood(
     """
     copy = result.copy()
     others = result["log_likelihood"].to_dataset() if "log_likelihood" in result.children else {}
-    rows = _family_rows(result, progressbar, random_seed)
+    rows = _family_rows(result, stored_family(result), progressbar, random_seed)
     copy["log_likelihood"] = rows.assign({k: v for k, v in others.items() if k != OBSERVED})
     return copy
 
@@ -49,11 +51,18 @@ def attach(result: xr.DataTree, model: pm.Model, wanted: bool | None) -> list[Fi
     others = [name for name in observed if not (has_family and name == OBSERVED)]
     n_points = sum(observed[name].size for name in others)
     n_points += len(observed[OBSERVED]) if has_family else 0
-    if wanted is None and n_points * sizes["chain"] * sizes["draw"] > MOST_STORED_VALUES:
+    n_draws = sizes["chain"] * sizes["draw"]
+    if wanted is None and n_points * n_draws > MOST_STORED_VALUES:
         how = "log_likelihood(result)" if has_family else "pm.compute_log_likelihood(result)"
         limit = f"{MOST_STORED_VALUES:,} values"
         return [note(f"The pointwise log-likelihood is over {limit}; for LOO, add it with {how}.")]
-    group = _family_rows(result, False) if has_family else xr.Dataset()
+    family = stored_family(result) if has_family else None
+    if wanted is None and family and not family.has_rows:
+        return []
+    if wanted is None and Estimated.of(family).row_density_cost * n_draws > _MOST_WORK:
+        text = "The pointwise log-likelihood is slow to integrate; for LOO, add it with"
+        return [note(f"{text} log_likelihood(result).")]
+    group = _family_rows(result, family, False) if family else xr.Dataset()
     if others:
         with compiling, without_initvals(model):
             computed = pm.compute_log_likelihood(
@@ -72,8 +81,11 @@ def attach(result: xr.DataTree, model: pm.Model, wanted: bool | None) -> list[Fi
     return []
 
 
-def _family_rows(result: xr.DataTree, progressbar: bool, random_seed: Seed = None) -> xr.Dataset:
-    family, posterior = stored_family(result), posterior_of(result)
+def _family_rows(
+    result: xr.DataTree, family: Family, progressbar: bool, random_seed: Seed = None
+) -> xr.Dataset:
+    family.check_rows()
+    posterior = posterior_of(result)
     Estimated.of(family).reseed(random_seed)
     table, parameters = family.table, stored_parameters(result, family)
     kept = np.flatnonzero(table.informative)

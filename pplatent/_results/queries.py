@@ -33,6 +33,7 @@ def subject_of(
 ) -> tuple[Family, Vectors]:
     """The family on the rows in question, and its parameters in every draw."""
     family = stored_family(result)
+    family.check_rows()
     parameters = read(result, family)
     if data is not None:
         return family.with_data(data), parameters
@@ -200,6 +201,7 @@ def simulate(
     fitted one. Unless an initial state was given, they set out from where that one did.
     """
     family, size = stored_family(result), whole_number("size", size)
+    family.check_rows()
     rows = {OBS: np.arange(1), FEATURE: family.table.columns}
     coords = family.simulated_coords if isinstance(family, TimeSeries) else rows
     each = math.prod(map(len, coords.values()))

@@ -21,7 +21,7 @@ from pplatent._targets.reading import read_model
 SIZES = ("n_components", "n_states")
 MOST_CANDIDATES = 1000
 # These come with the rows, so a list of them is never a list of choices.
-_DATA = ("row_weights", "exog", "covariates")
+_DATA = ("row_weights", "exog", "covariates", "groups")
 _LAYERS = "hidden"
 
 

@@ -123,6 +123,11 @@ class Target:
         overhead = _OVERHEAD * (4 if own else 1)  # joining the two densities takes its time
         return own + overhead + space.graph_cost + PYTHON_COST * space.needs_python
 
+    @property
+    def sweep_cost(self) -> float | None:
+        """That of a sweep, if sweeps serve the whole model and are far cheaper than its density."""
+        return self.sweep_traits.cost if self.uses_family_density else None
+
     def _family_space(self, mode: Floats | None) -> FamilySpace:
         assert self.marginal is not None
         own = self.marginal.parameterisation

@@ -72,17 +72,18 @@ def galaxies() -> pd.DataFrame:
     return _read("galaxies")
 
 
-def holzinger() -> pd.DataFrame:
+def holzinger(schools: bool = False) -> pd.DataFrame:
     """Scores of 301 pupils in nine mental tests.
 
     ``x1`` to ``x3`` test visual ability, ``x4`` to ``x6`` verbal ability, and ``x7`` to ``x9``
-    speed.
+    speed. With `schools`, a last column has each pupil's school, Pasteur or Grant-White.
 
     Credit: Holzinger and Swineford (1939). This copy comes from the R package ``lavaan``.
 
     Terms: that package is under GPL-2 or later; the data's own terms are not established.
     """
-    return _read("holzinger")
+    table = _read("holzinger")
+    return table if schools else table.drop(columns="school")
 
 
 def bfi() -> pd.DataFrame:

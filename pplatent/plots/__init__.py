@@ -1,11 +1,13 @@
 """Plots of a result, of what `pca` found, or of the table from `compare_samplers` or `select`.
 
 Each takes an optional `ax` and returns the matplotlib Axes. Those with panels return an array of
-them: `loadings`, `marginals`, `mixing`, `modes`, `profiles`, `sources`, `states`, `forecast`,
-`decomposition`, `residuals` and `reconstructions`.
+them: `loadings`, `information`, `marginals`, `mixing`, `modes`, `profiles`, `sources`, `states`,
+`forecast`, `decomposition`, `residuals` and `reconstructions`.
 """
 
 from pplatent._families.factor.plots.correlations import residual_correlations
+from pplatent._families.factor.plots.information import information
+from pplatent._families.factor.plots.paths import path_diagram
 from pplatent._families.factor.plots.scores import biplot, scores
 from pplatent._families.factor.plots.scree import scree
 from pplatent._families.ica.plots.sources import mixing, sources
@@ -37,6 +39,7 @@ __all__ = [
     "density",
     "efficiency",
     "forecast",
+    "information",
     "latent_map",
     "loadings",
     "loadings_heatmap",
@@ -45,6 +48,7 @@ __all__ = [
     "mixing",
     "modes",
     "objective",
+    "path_diagram",
     "profiles",
     "reconstructions",
     "residual_correlations",

@@ -22,7 +22,7 @@ from pplatent._blocks.priors.hierarchical import (
 from pplatent._blocks.priors.hyperprior import Hyperprior
 from pplatent._blocks.priors.inverse_wishart import InverseWishart
 from pplatent._blocks.priors.matrix_t import MatrixT
-from pplatent._blocks.priors.patterns import Covariance
+from pplatent._blocks.priors.patterns import Covariance, PartlyFixed
 from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
 from pplatent._blocks.priors.relevance import Relevance
 from pplatent._blocks.updates import add_covariance_score
@@ -161,6 +161,8 @@ class GIG(NamedTuple):
             arrays[0] += pattern.variance_powers
             arrays = [np.diag(part * np.diag(pattern.free)) for part in arrays]
             arrays[3][0, 0] += pattern.log_constant
+        elif isinstance(pattern, PartlyFixed):
+            arrays = [part * pattern.free for part in arrays]
         return cls(*arrays)
 
 
@@ -209,8 +211,14 @@ def _variances(parameter: Parameter, numbers: Numbers, goal: Goal | None) -> Den
     """The reciprocal Wald has a spike near zero, so MAP takes it on the log scale."""
     power, scale, rate, constant = map(np.ravel, GIG.of(parameter, numbers))
     if goal is Goal.POSTERIOR and "sigma" in numbers:
-        power, constant = power + 1, constant + np.log(2 * rate)
+        power, constant = power + (rate > 0), constant + np.log(np.where(rate, 2 * rate, 1))
     return GIGDensity(power, scale, rate), constant.sum()
+
+
+def _uniform(parameter: Parameter, numbers: Numbers, goal: Goal | None) -> Density:
+    """Of correlations, over all of (-1, 1)."""
+    flat = NormalDensity(*np.zeros((2, math.prod(parameter.shape))))
+    return flat, -math.prod(parameter.free_shape) * math.log(2)
 
 
 def dirichlet_density(a: Floats, sums: Floats) -> Density:
@@ -253,6 +261,7 @@ _LEARNED = Kind({"df": 0, "floor": 1, "hyper_df": 0, "hyper_scale": 1}, _inverse
 KINDS: dict[Any, Kind] = {
     pm.Dirichlet: Kind({"a": 1}, _dirichlet),
     pm.Normal: Kind({"mu": 0, "sigma": 0}, _normal),
+    pm.Uniform: Kind({"lower": 0, "upper": 0}, _uniform),
     pm.MvNormal: Kind({"mu": 1, "cov": 2}, _mv_normal),
     pm.InverseGamma: Kind({"alpha": 0, "beta": 0}, _variances),
     pm.Gamma: Kind({"alpha": 0, "beta": 0}, _variances),

@@ -118,9 +118,7 @@ class Covariance(Pattern):
     @cached_property
     def log_constant(self) -> float:
         """One over the volume of each whole block's correlation matrices, and fixed variances."""
-        sizes = (len(block) for block in self.blocks if self.is_whole(block))
-        k = np.array([k for size in sizes for k in range(1, size)])
-        volume = (k * (k * math.log(2) + betaln((k + 1) / 2, (k + 1) / 2))).sum()
+        volume = sum(log_correlation_volume(len(b)) for b in self.blocks if self.is_whole(b))
         known = ~np.diag(self.free) & (self.variance_powers != 0)
         return float(self.variance_powers[known] @ np.log(np.diag(self.fixed)[known]) - volume)
 
@@ -195,6 +193,12 @@ class Covariance(Pattern):
         return pt.as_tensor(self.completed(np.ones(len(self.fixed)) if known is None else known))
 
 
+def log_correlation_volume(size: int) -> float:
+    """That of all correlation matrices of this size (Lewandowski, Kurowicka and Joe, 2009)."""
+    k = np.arange(1, size)
+    return float((k * (k * math.log(2) + betaln((k + 1) / 2, (k + 1) / 2))).sum())
+
+
 def draws_for_a_share(size: int) -> int:
     """How many matrices of this size an estimate of a prior's mass can afford."""
     return int(np.clip(4e5 / size**2, 50, 2e4))
@@ -233,7 +237,7 @@ class PatternRV(SymbolicRandomVariable):
         candidates = bridge.change_dist_size(inner, (pattern.n_candidates(),), expand=True)
         inputs = [rng, inner.type(), candidates.type()]
         after, draw = pattern.draw(inputs[2], rng)
-        cores = [",".join("ij"[: len(shape)]) for shape in (pattern.inner_shape, draw.type.shape)]
+        cores = [",".join("ijk"[: len(shape)]) for shape in (pattern.inner_shape, draw.type.shape)]
         op = cls(
             inputs,
             [after, pt.specify_shape(draw, pattern.fixed.shape)],

@@ -44,6 +44,8 @@ def read_hyperparameters(
         found[argument] = np.array(np.broadcast_to(value, shape), np.float64, order="C")
         if fault := _fault(argument, found[argument], parameter.shape):
             raise ValueError(f"In the prior for {name!r}, `{argument}` must be {fault}.")
+    if kind is pm.Uniform and ((found["lower"] != -1) | (found["upper"] != 1)).any():
+        return None
     if kind is pm.Gamma:  # its Op holds the scale
         found["beta"] = np.array(1 / found["beta"])
     return found
@@ -59,7 +61,7 @@ def _fault(argument: str, value: Floats, shape: tuple[int, ...]) -> str | None:
         unit = value / root[..., None] / root[..., None, :]
         definite = np.allclose(unit, unit.mT) and (np.linalg.eigvalsh(unit) > 0).all()
         return None if definite else "symmetric and positive definite"
-    signed = argument in ("mu", "floor", "hyper_scale")
+    signed = argument in ("mu", "lower", "upper", "floor", "hyper_scale")
     return None if signed or (value > 0).all() else "positive"
 
 

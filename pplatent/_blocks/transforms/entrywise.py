@@ -13,7 +13,7 @@ from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Bools, Floats, Ints, flat
 from pplatent._pymc.bridge import Tensor
 
-PLAIN, EXPONENTIAL, FOURTH_POWER, SOFTPLUS = range(4)
+PLAIN, EXPONENTIAL, FOURTH_POWER, SOFTPLUS, TANH = range(5)
 
 
 class Entrywise(Struct):
@@ -24,9 +24,11 @@ class Entrywise(Struct):
     FOURTH_POWER   x = unit t^4, for t > 0. A variance that may be zero has a long tail in logs and
                    a steep wall on the other side, while its fourth root is almost Gaussian.
     SOFTPLUS       x = unit log(1 + exp(t))
+    TANH           x = tanh(t)
 
-    So log |dx / df| = constant + power log x, plus log(1 - exp(-x / unit)) for SOFTPLUS. `fixed`
-    holds the entries that have no coordinate, and `slopes` holds dx / df at the last `constrain`.
+    So log |dx / df| = constant + power log x, plus log(1 - exp(-x / unit)) for SOFTPLUS and
+    log(1 - x^2) for TANH. `fixed` holds the entries that have no coordinate, and `slopes` holds
+    dx / df at the last `constrain`.
     """
 
     fixed: Floats
@@ -54,7 +56,7 @@ class Entrywise(Struct):
         places = np.flatnonzero(np.isnan(fixed)) if len(fixed) else np.arange(math.prod(shape))
         kinds = np.full(shape, kinds, np.int64).ravel()[places]
         centre, step, unit = (flat(part, shape)[places] for part in (centre, step, unit))
-        powers = np.array([0.0, 1.0, 0.75, 0.0])[kinds]
+        powers = np.array([0.0, 1.0, 0.75, 0.0, 0.0])[kinds]
         constant = np.log(step).sum() + (1 - powers) @ np.log(unit)
         constant += np.count_nonzero(kinds == FOURTH_POWER) * math.log(4)
         return cls(fixed, places, kinds, centre, step, unit, constant, powers, step.copy())
@@ -74,6 +76,9 @@ class Entrywise(Struct):
                     return -math.inf
                 out[place] = self.unit[f] * t**4
                 self.slopes[f] = 4.0 * self.step[f] * out[place] / t
+            elif kind == TANH:
+                out[place] = math.tanh(t)
+                self.slopes[f] = self.step[f] / math.cosh(t) ** 2
             else:
                 ratio = max(t, 0.0) + math.log1p(math.exp(-abs(t)))
                 out[place] = self.unit[f] * ratio
@@ -90,6 +95,8 @@ class Entrywise(Struct):
                 t = math.sqrt(math.sqrt(t))
             elif kind == SOFTPLUS:
                 t += math.log(-math.expm1(-t))
+            elif kind == TANH:
+                t = math.atanh(t)
             out[f] = (t - self.centre[f]) / self.step[f]
         return 0.0
 
@@ -109,6 +116,8 @@ class Entrywise(Struct):
             if self.kinds[f] == SOFTPLUS:
                 total += math.log(-math.expm1(-x / unit))
                 slope = 1.0 / (unit * math.expm1(x / unit))
+            elif self.kinds[f] == TANH:
+                total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x)
             else:
                 total += self.powers[f] * math.log(x)
                 slope = self.powers[f] / x
@@ -136,7 +145,7 @@ class Standardised(Scaled):
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return self._gathered(pt.zeros_like(value) + np.log(self.unit))
 
-    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Struct:
         return Entrywise.of(shape, PLAIN, self.centre, self.unit)
 
 
@@ -180,6 +189,37 @@ class SoftVariance(LogVariance):
 
     def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
         return Entrywise.of(shape, SOFTPLUS, self.centre, self.unit[1], self.unit[0])
+
+
+class FreeVariances(SoftVariance):
+    """The same for the free entries of an array, of which the others are fixed."""
+
+    name = "free-variances"
+    ndim_supp = 1
+
+    def __init__(self, pattern: Pattern, unit: Floats, centre: Floats | float = 0.0) -> None:
+        super().__init__(unit, centre)
+        self.pattern, self._places = pattern, np.nonzero(pattern.free)
+
+    def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (int(self.pattern.free.sum()),)
+
+    def _embedded(self, value: Tensor) -> Tensor:
+        return pt.zeros(self.pattern.free.shape)[self._places].set(value)
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return super().forward(value)[self._places]
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        whole = super().backward(self._embedded(value))
+        return pt.where(self.pattern.free, whole, np.nan_to_num(self.pattern.fixed))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return super().log_jac_det(self._embedded(value))[self._places].sum()
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        knee, step = self.unit
+        return Entrywise.of(shape, SOFTPLUS, self.centre, step, knee, self.pattern.fixed)
 
 
 class FreeEntries(Scaled):

@@ -11,39 +11,24 @@ from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._blocks.priors.matrix_t import MatrixT
 from pplatent._blocks.priors.reciprocal_wald import ReciprocalWald
 from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
-from pplatent._data.table import COMPONENT, FEATURE, OBS
+from pplatent._data.table import COMPONENT, FEATURE
 from pplatent._families.factor.axes import Axes
+from pplatent._families.factor.common import DEFAULT_ROTATIONS, SCORES, Exploratory
 from pplatent._families.factor.prior import default_hyperparameters
 from pplatent._families.factor.residual import without_gaps_in_residual
 from pplatent._families.factor.rows import Rows
-from pplatent._model.capabilities import Degenerate, Sparse
-from pplatent._model.family import OBSERVED, Draws, GraphReading
-from pplatent._model.marginal import MarginalFamily
-from pplatent._model.rotations import Rotations, signal_ratios
-from pplatent._model.symmetry import ROTATION, SIGN, Alignment, Symmetric, Symmetry
+from pplatent._model.capabilities import Sparse
+from pplatent._model.family import OBSERVED, GraphReading
+from pplatent._model.rotations import signal_ratios
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
 
-SCORES = "scores"
-_DEFAULT_ROTATIONS = {True: "principal", False: "varimax"}  # by whether the noise is isotropic
-_RIDING_ALONG = "rotation", "kaiser", "sparse"
+_RIDING_ALONG = "rotation", "kaiser", "sparse", "from_matrix"
 
 
-class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
-    latent_name = SCORES
-    latent_dims = (OBS, COMPONENT)
-    derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {
-        "pattern": (FEATURE, COMPONENT),
-        "factor_correlation": (COMPONENT, COMPONENT + "_"),
-    }
-    latent_axes = ("pattern",)
-    isotropic: ClassVar[bool]
+class FactorDefinition(Exploratory, Sparse):
     distribution: ClassVar[Any]
-
-    @property
-    def count(self) -> int:
-        return int(self.options["n_components"])
 
     @property
     def width(self) -> int:
@@ -51,13 +36,13 @@ class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
         return 1 if self.isotropic else len(self.table.columns)
 
     @cached_property
-    def _unit(self) -> Floats:
+    def unit(self) -> Floats:  # type: ignore[override]
         sd = self.table.summary.sd
         return np.full_like(sd, sd.max()) if self.isotropic else sd
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows.shortened(self.table, self.table.summary.mean, self._unit)
+        return Rows.shortened(self.table, self.table.summary.mean, self.unit)
 
     @cached_property
     def axes(self) -> Axes:
@@ -80,7 +65,7 @@ class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
             "explicit_latents": bool(latent),
         }
         options |= {
-            "rotation": _DEFAULT_ROTATIONS[cls.isotropic],
+            "rotation": DEFAULT_ROTATIONS[cls.isotropic],
             "kaiser": not cls.isotropic,
         }
         inputs = {"intercept": intercept, "loadings": loadings, "noise_variance": noise}
@@ -88,11 +73,7 @@ class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
 
     def check(self) -> None:
         size, count = len(self.table.columns), self.count
-        if count >= size:
-            raise ValueError(
-                f"`n_components` must be below the number of columns, {size}, not {count}: the "
-                "noise needs a direction of its own."
-            )
+        self._check_count()
         purpose = f"a model with n_components={count}"
         self.table.check_fittable(count + 2, purpose, allow_constant=self.isotropic)
         gaps = bool(self.table.gaps_by_row.any())
@@ -113,7 +94,7 @@ class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        unit, mean = self._unit, self.table.summary.mean
+        unit, mean = self.unit, self.table.summary.mean
         vector, matrix = unit.shape, (len(unit), self.count)
         noise_dims, noise = ((), ()) if self.isotropic else ((FEATURE,), vector)
         scaled = Standardised(unit[:, None], joint=True)
@@ -149,38 +130,6 @@ class FactorDefinition(MarginalFamily, Symmetric, Sparse, Degenerate):
     @property
     def is_sparse(self) -> bool:
         return bool(self.options.get("sparse"))
-
-    @property
-    def learns_scales(self) -> bool:
-        """Whether the loadings' prior is the matrix t, and not a normal."""
-        return "nu" in self.prior["loadings"]
-
-    @property
-    def noise_level(self) -> float:
-        """The largest ratio of signal to noise that noise alone would seem to give a factor."""
-        return float((1 + np.sqrt(len(self._unit) / self.table.total_weight)) ** 2 - 1)
-
-    @property
-    def symmetry(self) -> Rotations:
-        criterion = self.options["rotation"], self.options["kaiser"]
-        floor = self.noise_level if self.is_sparse else 0.0
-        return Rotations(self.count, self._unit, self.isotropic, *criterion, spare_below=floor)
-
-    @property
-    def default_rotation(self) -> str:
-        return _DEFAULT_ROTATIONS[self.isotropic]
-
-    def prior_respects(self, symmetry: Symmetry) -> bool:
-        if self.learns_scales:
-            return True
-        mean, sigma = self.prior["loadings"]["mu"], self.prior["loadings"]["sigma"]
-        signs_only = symmetry.extent == SIGN
-        return not mean.any() and (signs_only or bool((sigma == sigma[:, :1]).all()))
-
-    def derived(self, draws: Draws, alignment: Alignment | None) -> Draws:
-        if alignment and alignment.symmetry.extent == ROTATION:
-            return self.symmetry.oblique(draws)
-        return self.symmetry.oblique_beside(draws)
 
     def effective_sizes(self, parameters: Floats) -> Ints:
         _, loadings, noise = self.layout.split(parameters).values()

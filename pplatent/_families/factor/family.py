@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from pplatent._blocks.parameter import Goal
 from pplatent._blocks.priors.relevance import Relevance
-from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._families.factor import findings
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.distribution import PPCA, FactorAnalysis
@@ -55,7 +54,7 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
 
     def _relevance(self, statistics: Statistics, polar: bool = False) -> Relevance:
         return Relevance.of(
-            statistics.scores.coefficients, self._unit, self.prior["loadings"], polar
+            statistics.scores.coefficients, self.unit, self.prior["loadings"], polar
         )
 
     # Inference
@@ -65,15 +64,6 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
         rows, count = self._rows, self.count
         by_group = len(rows.counts) * count * (rows.values.shape[1] + count) * count
         return float(3 * (rows.values.size + 40 * len(rows.values)) * count + by_group + 3000)
-
-    @property
-    def has_flat_directions(self) -> bool:
-        return self.count > 1 and self.prior_is_symmetric
-
-    def identified_loadings(self, mode: Floats | None) -> IdentifiedLoadings:
-        shape = self.layout.shapes["loadings"]
-        around = np.eye(shape[0], shape[1]) if mode is None else self.layout.split(mode)["loadings"]
-        return IdentifiedLoadings(self._unit, around)
 
     def _statistics(self) -> Statistics:
         return Statistics.of(Scores.of(self._rows, self.count, self.isotropic))
@@ -89,7 +79,7 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
         return Function.bind(Gradient.run, Gradient(statistics, self._pass(statistics), flat))
 
     def objective(self, goal: Goal) -> Objective:
-        statistics, unit = self._statistics(), self._unit
+        statistics, unit = self._statistics(), self.unit
         prior, penalty = self._prior(goal), self.penalty(goal)
         relevance = self._relevance(statistics, self.parameters["loadings"].polar_mode)
         floor, closed_form = 0.0, self.isotropic and not self._rows.has_gaps.any()
@@ -132,7 +122,7 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
 
     def _starts(self, rng: Generator) -> Iterator[Floats]:
         """Probabilistic PCA's closed form, then anchored factors and random ones in turn."""
-        axes, unit = self.axes, self._unit
+        axes, unit = self.axes, self.unit
         # A factor of exactly zero would stay so, and has no identified coordinates.
         loadings = np.where(axes.loadings.any(axis=0), axes.loadings, 1e-7 * axes.directions)
         noise = np.full(self.width, max(axes.residual, 1e-15))
@@ -154,7 +144,7 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
             yield start(loadings, noise)
 
     def _moves_from(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
-        rows, unit = self._rows, self._unit
+        rows, unit = self._rows, self.unit
         if self.isotropic or len(unit) > MOST_COLUMNS:
             return
         intercept, loadings, noise = self.layout.split(parameters).values()
@@ -255,11 +245,12 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
         found += findings.barely_observed(self) if self.table.gaps_by_row.any() else []
         if self.isotropic and (caution := self.table.unequal_scales("probabilistic PCA")):
             found.append(note(caution))
+        found += findings.few_levels(self)
         check = findings.exact_dependence if used_prior else findings.heywood_cases
         return found + check(self, draws)
 
-    def stored_loadings(self, result: xr.DataTree) -> Factors:
-        return Factors(result, self)
+    def stored_loadings(self, result: xr.DataTree, group: Any = None) -> Factors:
+        return Factors(result, self, group)
 
 
 class PPCAFamily(FactorFamily):

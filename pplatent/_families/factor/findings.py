@@ -4,15 +4,17 @@ import numpy as np
 
 from pplatent._arguments import quoted
 from pplatent._data.digest import Part
-from pplatent._families.factor.definition import FactorDefinition
+from pplatent._families.factor.common import FactorModel
 from pplatent._findings import Finding, note, problem
 from pplatent._model.family import Draws
 from pplatent._model.rotations import signal_ratios
+from pplatent._numerics.averaging import evenly_thinned
 
 _HEYWOOD_UNIQUENESS = 1e-4
+_FEW_LEVELS, _ROWS_EXAMINED = 7, 2000
 
 
-def too_many_factors(family: FactorDefinition) -> list[Finding]:
+def too_many_factors(family: FactorModel) -> list[Finding]:
     """Ledermann's bound: the covariance matrix needs as many entries as there are unknowns."""
     size, count = len(family.table.columns), family.count
     most = max(k for k in range(size) if (size - k) ** 2 >= size + k)
@@ -27,7 +29,27 @@ def too_many_factors(family: FactorDefinition) -> list[Finding]:
     ]
 
 
-def barely_observed(family: FactorDefinition) -> list[Finding]:
+def few_levels(family: FactorModel) -> list[Finding]:
+    table = family.table
+    if family.isotropic or isinstance(table, Part) or not family.has_rows:
+        return []
+    cells = np.sort(
+        table.values[evenly_thinned(np.flatnonzero(table.informative), _ROWS_EXAMINED)], 0
+    )
+    counts = 1 + (np.diff(cells, axis=0) > 0).sum(axis=0)
+    few = (counts <= min(_FEW_LEVELS, len(cells) / 3)) & ~(cells % 1 > 0).any(axis=0)
+    if not (few := few & ~family.structure.is_ordinal).any():
+        return []
+    return [
+        note(
+            f"Column {quoted(table.columns[few])} holds a few whole numbers, and is modelled as "
+            'continuous. If they are ratings, pass likelihood="ordinal", or a dict of that for '
+            "some columns: loadings are then not attenuated, and imputations stay on the scale."
+        )
+    ]
+
+
+def barely_observed(family: FactorModel) -> list[Finding]:
     table = family.table
     counts = (np.isfinite(table.values) & table.informative[:, None]).sum(axis=0)
     if isinstance(table, Part):  # a sample may have missed a rare column's cells
@@ -42,7 +64,7 @@ def barely_observed(family: FactorDefinition) -> list[Finding]:
     ]
 
 
-def heywood_cases(family: FactorDefinition, draws: Draws) -> list[Finding]:
+def heywood_cases(family: FactorModel, draws: Draws) -> list[Finding]:
     noise = np.median(draws["noise_variance"], axis=0)
     cases = noise < _HEYWOOD_UNIQUENESS * family.table.summary.sd**2
     if family.isotropic or not cases.any():
@@ -67,7 +89,7 @@ def heywood_cases(family: FactorDefinition, draws: Draws) -> list[Finding]:
     ]
 
 
-def weak_factors(family: FactorDefinition, draws: Draws) -> list[Finding]:
+def weak_factors(family: FactorModel, draws: Draws) -> list[Finding]:
     ratios = np.median(signal_ratios(draws["loadings"], draws["noise_variance"]), axis=0)
     if not (weak := int((ratios < family.noise_level).sum())):
         return []
@@ -79,14 +101,15 @@ def weak_factors(family: FactorDefinition, draws: Draws) -> list[Finding]:
     ]
 
 
-def exact_dependence(family: FactorDefinition, draws: Draws) -> list[Finding]:
+def exact_dependence(family: FactorModel, draws: Draws) -> list[Finding]:
     """Only residuals of zero leave a noise variance at the default prior's cut-off."""
     table, given = family.table, family.given_prior.get("noise_variance", {})
     if "sigma" not in given:
         return []
     cells = table.summary.weight.sum(keepdims=True) if family.isotropic else table.summary.weight
     noise = np.median(draws["noise_variance"], axis=0)
-    if not (exact := noise * cells < 8 * given["beta"]).any():
+    exact = np.atleast_2d(noise * cells < 8 * given["beta"]).any(axis=0)
+    if not (exact := exact & ~family.structure.is_ordinal).any():
         return []
     if family.isotropic:
         cause, remedy = f"The data lie exactly in {family.count} dimensions or fewer", "Use `pca`"

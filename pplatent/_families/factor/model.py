@@ -3,9 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
 import pymc as pm
 
-from pplatent._arguments import one_of, whole_number
+from pplatent._arguments import one_of, quoted, whole_number
+from pplatent._data.covariances import rows_behind
+from pplatent._data.mixed import GAUSSIAN
+from pplatent._data.reading import TextError, as_frame, is_dask
+from pplatent._families.factor.measurement.family import ItemFactorFamily
+from pplatent._families.factor.measurement.reading import kinds_of, read_items, with_ordinal_advice
 from pplatent._families.factor.summed import SummedFactorAnalysis, SummedPPCA
 from pplatent._model.building import build_model, check_sparse
 from pplatent._model.rotations import OBLIQUE, ROTATIONS
@@ -18,6 +25,8 @@ def factor_analysis(
     n_components: int,
     rotation: Rotation = "varimax",
     *,
+    likelihood: str | Mapping[Any, str] | None = None,
+    n_rows: int | None = None,
     kaiser: bool = True,
     sparse: bool = False,
     priors: Mapping[str, Any] | None = None,
@@ -39,6 +48,13 @@ def factor_analysis(
         which add the oblique `pattern` and `factor_correlation` to varimax `loadings`; "principal"
         for principal axes; or "none", the unrotated solution in which loadings' / noise @ loadings
         is diagonal. Criteria are applied to the standardised loadings.
+    likelihood
+        "gaussian" or "ordinal", or a dict of those for some columns; or "student_t" for a table
+        with wild rows. By default booleans and ordered categoricals are ordinal, by a probit link,
+        and other columns are Gaussian.
+    n_rows
+        Give it if `data` is a sample covariance or correlation matrix, as `DataFrame.cov` makes
+        one: the number of rows behind it.
     kaiser
         Whether to give each column's loadings the same length while rotating.
     sparse
@@ -55,11 +71,30 @@ def factor_analysis(
     -------
     pymc.Model
         With the free variables "intercept" (D), "loadings" (D, K) and "noise_variance" (D), and
-        the observed variable "x".
+        the observed variable "x". An ordinal column has "thresholds" in place of an intercept, and
+        a noise variance of 1. Student's t adds "df".
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)
-    return build_model(SummedFactorAnalysis.family_for(data, row_weights, options), priors)
+    data, row_weights = _rows(data, n_rows, row_weights, options)
+    frame = as_frame(_types_of(data) if is_dask(data) else data)
+    kinds = kinds_of(frame, likelihood, n_rows is not None)
+    if set(kinds) <= {GAUSSIAN}:
+        try:
+            return build_model(SummedFactorAnalysis.family_for(data, row_weights, options), priors)
+        except TextError as error:
+            raise with_ordinal_advice(error) from None
+    if sparse or explicit_latents or is_dask(data):
+        asked = (
+            "Dask data" if is_dask(data) else f"`{'sparse' if sparse else 'explicit_latents'}=True`"
+        )
+        others = quoted(frame.columns[np.array(kinds) != GAUSSIAN])
+        raise ValueError(
+            f"{asked} needs Gaussian columns, and {others} is not. Do without it, or pass "
+            'likelihood="gaussian".'
+        )
+    table, own = read_items(frame, kinds, row_weights)
+    return build_model(ItemFactorFamily(table, options | own), priors)
 
 
 def ppca(
@@ -67,6 +102,7 @@ def ppca(
     n_components: int,
     rotation: Rotation = "principal",
     *,
+    n_rows: int | None = None,
     kaiser: bool = False,
     sparse: bool = False,
     priors: Mapping[str, Any] | None = None,
@@ -78,12 +114,31 @@ def ppca(
     All columns share one scale, in which rotations work too; standardise them first if their units
     differ. Constant columns are allowed.
 
-    The arguments and variables are those of `factor_analysis`, except that "noise_variance" is one
-    number and the factors lie along the principal axes by default.
+    The arguments and variables are those of `factor_analysis`, except that every column is
+    Gaussian, "noise_variance" is one number, and the factors lie along the principal axes by
+    default.
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)
+    data, row_weights = _rows(data, n_rows, row_weights, options)
     return build_model(SummedPPCA.family_for(data, row_weights, options), priors)
+
+
+def _rows(data: Any, n_rows: Any, row_weights: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    """Those that stand for a matrix, if `n_rows` is given, which `options` then record."""
+    if n_rows is None:
+        return data, row_weights
+    if options["explicit_latents"]:
+        raise ValueError("`explicit_latents=True` needs the rows, and not their matrix.")
+    options["from_matrix"] = True
+    return rows_behind(as_frame(data), n_rows, row_weights)
+
+
+def _types_of(data: Any) -> Any:
+    """A Dask table's columns, without reading a row."""
+    if hasattr(data, "columns"):
+        return pd.DataFrame(columns=data.columns).astype(data.dtypes)
+    return np.zeros((0, *data.shape[1:2]), data.dtype)
 
 
 def _options(n_components: Any, rotation: Any, kaiser: Any, explicit: Any) -> dict[str, Any]:

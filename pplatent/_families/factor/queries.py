@@ -9,6 +9,7 @@ from pplatent._families.factor.scores import Scores
 from pplatent._jit.lanes import LANES, load, spread, store
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
+from pplatent._model.rotations import noise_of
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
@@ -22,7 +23,7 @@ class WithBases:
 
     def __init__(self, vectors: Vectors, layout: Layout) -> None:
         self._vectors, self._layout = vectors, layout
-        self._count, self.is_oblique = layout.shapes["loadings"][1], vectors.shape[1] > layout.size
+        self._count, self.is_oblique = layout.shapes["loadings"][-1], vectors.shape[1] > layout.size
         self.shape = len(vectors), layout.size + self._count**2
 
     def __len__(self) -> int:
@@ -32,7 +33,8 @@ class WithBases:
         parameters, patterns = np.split(self._vectors[span], [self._layout.size], axis=1)
         bases = np.tile(np.eye(self._count), (len(parameters), 1, 1))
         if self.is_oblique:
-            _, loadings, noise = self._layout.split(parameters).values()
+            values = self._layout.split(parameters)
+            loadings, noise = values["loadings"], noise_of(values)
             sd = np.sqrt((loadings**2).sum(axis=-1) + noise.reshape(len(noise), -1))[..., None]
             bases = np.linalg.pinv(patterns.reshape(loadings.shape) / sd) @ (loadings / sd)
         return np.hstack([parameters, bases.reshape(len(bases), -1)])

@@ -164,7 +164,7 @@ class SummedFactors(Summed, FactorFamily):
         if self.is_condensed:
             return self.local._rows
         summary = self.table.summary
-        return Rows.counted(summary.mean, self._unit, self.table.total_weight, summary.weight)
+        return Rows.counted(summary.mean, self.unit, self.table.total_weight, summary.weight)
 
     def _pass(self, statistics: Statistics) -> Function:
         if self.is_condensed:

@@ -1,7 +1,7 @@
 """A factor model's results as psychologists tabulate them."""
 
 import html
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,43 +9,63 @@ import pandas as pd
 import xarray as xr
 
 from pplatent._arguments import number_between
-from pplatent._families.factor.family import FactorFamily
+from pplatent._families.factor.common import factor_model_of
+from pplatent._families.factor.indices.reliability import reliabilities
+from pplatent._families.factor.measurement.structure import GROUP, PAIR
+from pplatent._families.factor.stored import Factors
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import batches
-from pplatent._results.stored import flat_draws, posterior_of, stored_family, stored_parameters
+from pplatent._numerics.rotations import by_strongest_factor
 
 _STATISTICS = ["mean", "lower", "upper"]
 _MOST_ROWS_SHOWN = 60
 _TITLES = {
     "loadings": "Standardised loadings",
     "variance": "Variance explained",
+    "reliability": "Reliability of sum scores",
     "factor_correlation": "Factor correlations",
+    "noise_correlation": "Noise correlations",
+    "groups": "Factor means and variances",
 }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FactorTable:
-    """Three DataFrames, whose columns have a second level: "mean", "lower" and "upper".
+    """DataFrames whose columns have a second level: "mean", "lower" and "upper".
+
+    Each is None where the model has no such thing. With groups, the rows' first level is the group.
 
     Attributes
     ----------
     loadings
-        By column of the data: the standardised loading on each factor (the pattern, if the rotation
-        is oblique), "communality" and "uniqueness".
+        By column of the data: the standardised loading on each factor (the pattern, if the factors
+        correlate), "communality" and "uniqueness".
     variance
         By factor: "ss_loadings", its "proportion" of the total variance, and the "cumulative" one.
-    factor_correlation
-        For an oblique rotation; otherwise None.
+    reliability
+        "omega" and "alpha" of the sum of each factor's columns, and of the "total" of all.
+    factor_correlation, noise_correlation
+        By factor, and by pair of columns.
+    groups
+        By factor: "factor_mean" and "factor_variance", where `equal` lets groups differ in them.
     """
 
+    caption: str
+    cutoff: float
     loadings: pd.DataFrame
     variance: pd.DataFrame
-    factor_correlation: pd.DataFrame | None
-    caption: str
+    reliability: pd.DataFrame | None = None
+    factor_correlation: pd.DataFrame | None = None
+    noise_correlation: pd.DataFrame | None = None
+    groups: pd.DataFrame | None = None
 
     def _sections(self) -> list[tuple[str, pd.DataFrame]]:
-        frames = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return [(_TITLES[name], _compact(f)) for name, f in frames if isinstance(f, pd.DataFrame)]
+        frames = {name: getattr(self, name) for name in _TITLES}
+        shown = {name: _compact(frame) for name, frame in frames.items() if frame is not None}
+        is_small = np.abs(self.loadings.to_numpy()[:, ::3]) <= self.cutoff
+        is_small[:, -2:] = False
+        shown["loadings"] = shown["loadings"].mask(is_small, "")
+        return [(_TITLES[name], frame) for name, frame in shown.items()]
 
     def __repr__(self) -> str:
         parts = (f"{t}\n{f.to_string(max_rows=_MOST_ROWS_SHOWN)}" for t, f in self._sections())
@@ -58,27 +78,51 @@ class FactorTable:
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def factor_table(result: xr.DataTree, *, ci_prob: float = 0.89) -> FactorTable:
-    """Standardised loadings, communalities, uniquenesses and variance explained, with intervals.
+def factor_table(
+    result: xr.DataTree, *, ci_prob: float = 0.89, sort: bool = False, cutoff: float = 0.0
+) -> FactorTable:
+    """Standardised loadings, communalities, variance explained and reliabilities, with intervals.
 
     Each draw is standardised by its own implied standard deviations. For `ppca`, whose columns
     share one scale, variance explained is in the data's units. A point fit has no intervals.
+
+    `sort` groups the rows by the factor on which they load most. Loadings no larger than `cutoff`
+    are left blank in print, and stay in the DataFrame.
     """
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
-    family = stored_family(result)
-    if not isinstance(family, FactorFamily):
-        raise ValueError("`factor_table` needs a result of `factor_analysis` or `ppca`.")
-    posterior, count = posterior_of(result, family), family.count
-    draws = stored_parameters(result, family).by_name
-    oblique = "pattern" in posterior
-    draws |= flat_draws(posterior, list(family.derived_dims)) if oblique else {}
-    n_draws, size = len(draws["loadings"]), len(family.table.columns)
-    noise = np.broadcast_to(draws["noise_variance"].reshape(n_draws, -1), (n_draws, size))
+    cutoff, family = (
+        number_between("cutoff", cutoff, 0, 1, True),
+        factor_model_of(result, "`factor_table`"),
+    )
+    labels = family.coords.get(GROUP)
+    views = [Factors(result, family, label) for label in ([None] if labels is None else labels)]
+    parts = [_frames(factors, tail) for factors in views]
+    if sort:
+        order = by_strongest_factor(
+            np.mean([own["loadings"].to_numpy()[:, :-6:3] for own in parts], axis=0)
+        )
+        parts = [own | {"loadings": own["loadings"].iloc[order]} for own in parts]
+    frames = parts[0]
+    if labels is not None:
+        frames = {
+            n: pd.concat([own[n] for own in parts], keys=labels, names=[GROUP]) for n in frames
+        }
+    caption = (
+        f"Means and {100 * ci_prob:g}% intervals" if views[0].is_sampled else "Point estimates"
+    )
+    if rotation := views[0].rotation.replace("as sampled", "as the priors set it"):
+        caption += f"; rotation: {rotation}"
+    caption += f". Loadings up to {cutoff:g} are left blank" * (cutoff > 0)
+    return FactorTable(f"{caption}.", cutoff, **frames)
 
+
+def _frames(factors: Factors, tail: float) -> dict[str, pd.DataFrame]:
+    family, solution, correlation = factors.family, factors.solution, factors.correlation
+    (n_draws, size, count), noise = factors.pattern.shape, solution.noise_variance
     by_column, explained, total = [], np.zeros((n_draws, count)), np.zeros((n_draws, 1))
     for span in batches(size, n_draws * count):
-        pattern = draws["pattern" if oblique else "loadings"][:, span]
-        shares = pattern * (pattern @ draws["factor_correlation"] if oblique else pattern)
+        pattern = factors.pattern[:, span]
+        shares = pattern * (pattern if correlation is None else pattern @ correlation)
         variance = shares.sum(axis=-1, keepdims=True) + noise[:, span, None]
         unique = noise[:, span, None] / variance
         by_column.append(
@@ -88,22 +132,30 @@ def factor_table(result: xr.DataTree, *, ci_prob: float = 0.89) -> FactorTable:
         explained += (shares / scale).sum(axis=1)
         total += (variance / scale).sum(axis=1)
 
-    factors = [f"factor {k}" for k in range(count)]
-    columns = pd.Index(family.table.columns, name="feature")
+    def frame(draws: Floats, index: Any, quantities: list[Any]) -> pd.DataFrame:
+        return _frame(_interval(draws, tail), index, quantities)
+
+    names, columns = factors.titles, pd.Index(family.table.columns, name="feature")
     by_factor = np.dstack([explained, explained / total, explained.cumsum(axis=1) / total])
-    correlation = None
-    if oblique:
-        correlation = _frame(_interval(draws["factor_correlation"], tail), factors, factors)
-    whole = family.symmetry.extent  # the earliest results say only whether they were aligned
-    rotated = result.attrs["aligned"] and result.attrs.get("aligned_over", whole) == whole
-    rotation = family.options["rotation"] if rotated or oblique else "as the priors set it"
-    kind = "Point estimates" if n_draws == 1 else f"Means and {100 * ci_prob:g}% intervals"
-    return FactorTable(
-        _frame(np.concatenate(by_column), columns, [*factors, "communality", "uniqueness"]),
-        _frame(_interval(by_factor, tail), factors, ["ss_loadings", "proportion", "cumulative"]),
-        correlation,
-        f"{kind}; rotation: {rotation}.",
-    )
+    frames = {
+        "loadings": _frame(
+            np.concatenate(by_column), columns, [*names, "communality", "uniqueness"]
+        ),
+        "variance": frame(by_factor, names, ["ss_loadings", "proportion", "cumulative"]),
+    }
+    if not family.isotropic:
+        sums = [*names, "total"][: count + (count > 1)]
+        frames["reliability"] = frame(
+            reliabilities(factors)[:, : len(sums)], sums, ["omega", "alpha"]
+        )
+    if correlation is not None and (count > 1 or not family.structure.is_confirmatory):
+        frames["factor_correlation"] = frame(correlation, names, names)
+    if PAIR in family.coords:
+        own = solution.noise_correlation[..., None]
+        frames["noise_correlation"] = frame(own, family.coords[PAIR], ["correlation"])
+    if free := [name for name in ("factor_mean", "factor_variance") if name in family.parameters]:
+        frames["groups"] = frame(np.dstack([getattr(solution, name) for name in free]), names, free)
+    return frames
 
 
 def _interval(draws: Floats, tail: float) -> Floats:
@@ -112,14 +164,16 @@ def _interval(draws: Floats, tail: float) -> Floats:
     return np.stack([draws.mean(axis=0), *bounds], axis=-1)
 
 
-def _frame(values: Floats, index: Any, quantities: list[str]) -> pd.DataFrame:
+def _frame(values: Floats, index: Any, quantities: list[Any]) -> pd.DataFrame:
     columns = pd.MultiIndex.from_product([quantities, _STATISTICS])
     return pd.DataFrame(values.reshape(len(values), -1), index, columns)
 
 
 def _compact(frame: pd.DataFrame) -> pd.DataFrame:
     def cell(mean: float, lower: float, upper: float) -> str:
-        return f"{mean:z.2f}" if np.isnan(lower) else f"{mean:z.2f} [{lower:z.2f}, {upper:z.2f}]"
+        is_known = np.isnan(lower) or lower == upper
+        return f"{mean:z.2f}" if is_known else f"{mean:z.2f} [{lower:z.2f}, {upper:z.2f}]"
 
     cells = [[cell(*three) for three in row.reshape(-1, 3)] for row in frame.to_numpy()]
-    return pd.DataFrame(cells, frame.index.rename(None), frame.columns.get_level_values(0)[::3])
+    index = frame.index.set_names([None] * frame.index.nlevels)
+    return pd.DataFrame(cells, index, frame.columns.get_level_values(0)[::3])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -109,5 +110,7 @@ class DynamicFactorFamily(StateSpaceFamily, WithLoadings):
         around = np.eye(shape[0], shape[1]) if mode is None else self.layout.split(mode)["loadings"]
         return IdentifiedLoadings(self.scales.column, around)
 
-    def stored_loadings(self, result: xr.DataTree) -> DynamicFactors:
+    def stored_loadings(self, result: xr.DataTree, group: Any = None) -> DynamicFactors:
+        if group is not None:
+            raise ValueError("`group` is for `confirmatory_factor`. Leave it out.")
         return DynamicFactors(result, self)

@@ -21,7 +21,11 @@ class DynamicFactors:
         self.table, self.count = family.table, family.structure.n_states
         self.is_sampled, self._draws = len(parameters) > 1, parameters.by_name
         rotated = result.attrs["aligned_over"] == ROTATION
-        self.rotation = family.options["rotation"] if rotated else "as sampled"
+        rotation = family.options["rotation"] if rotated else "as sampled"
+        self.names, self.remarks = (
+            np.arange(self.count),
+            [f"Rotation: {rotation}."] * (self.count > 1),
+        )
 
     def some_draws(self, most: int) -> Ints:
         return evenly_thinned(np.arange(len(self._draws["loadings"])), most)

@@ -67,13 +67,18 @@ class AutoSampler(Sampler):
         return self if is_like_a_gaussian else Nuts()
 
     def plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
-        most_passes = self.most_work and self.most_work / target.evaluation_cost
+        most_passes = self.most_work and self.most_work / (
+            target.sweep_cost or target.evaluation_cost
+        )
         pool_warmup = partial(Tuner.pool_warmup, most_passes=most_passes)
         return replace(self._plan(target, names, search), pool_warmup=pool_warmup)
 
     def _plan(self, target: Target, names: tuple[str, ...], search: ModeSearch) -> Plan:
         assert target.marginal is not None
-        auto_move, cost = target.sweep_traits.auto_move, target.marginal.pass_cost
+        auto_move, cost = (
+            target.sweep_traits.auto_move,
+            target.sweep_cost or target.marginal.pass_cost,
+        )
         if auto_move is AutoMove.HAMILTONIAN or not target.uses_family_density:
             return _hamiltonian(target, names, search, cost)
         if auto_move is AutoMove.SWEEPS or search.laplace is None:
@@ -100,7 +105,7 @@ def _sweeps(target: Target, names: tuple[str, ...], search: ModeSearch, cost: fl
 
     def alternative(sweep: Move) -> AtMode | None:
         with lock:  # the first chain to ask computes the Hessian for all
-            if (mode := _sound_mode(target, search)) is None:
+            if target.sweep_cost or (mode := _sound_mode(target, search)) is None:
                 return None
             return AtMode(state(target, names, gradient=True), mode, sweep, cost)
 

@@ -35,7 +35,8 @@ class OverrelaxedSweeps(Candidate):
         self._update = Overrelaxation(0.0)
         self.sweep = ConjugateSweep.of(target, names, self._update)
         self.transition, self._settings = self.sweep.transition, dict[str, float]()
-        self._cheap_repeats = int(_CHEAP_WORK / max(pass_cost, target.evaluation_cost / 2))
+        cost = target.sweep_cost or max(pass_cost, target.evaluation_cost / 2)
+        self._cheap_repeats = int(_CHEAP_WORK / cost)
         self._has_momentum = target.sweep_traits.overrelaxes_latents
         self._is_sparse = Sparse.of(target.family).is_sparse
 

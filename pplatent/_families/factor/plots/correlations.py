@@ -22,6 +22,7 @@ def residual_correlations(
     result: xr.DataTree,
     features: Iterable[Any] | None = None,
     *,
+    group: Any = None,
     ci_prob: float = 0.89,
     draws: int = 500,
     max_features: int = 40,
@@ -35,14 +36,18 @@ def residual_correlations(
     Parameters
     ----------
     result
-        Of `sample` or `fit` on `factor_analysis` or `ppca`.
-    features, max_features
+        Of `sample` or `fit` on a factor model or `ppca`. An ordinal column counts as its levels'
+        numbers.
+    features, max_features, group
         As for `loadings`. Constant columns are left out.
     draws
         The most tables to draw; a large table gets fewer. They are the same in every call.
     """
-    tail, factors = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, stored_factors(result)
-    table = factors.table
+    tail, factors = (
+        (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2,
+        stored_factors(result, group),
+    )
+    table = factors.group_table
     columns, remarks = chosen_columns(table.columns, factors.strengths(), features, max_features)
     constant = (table.summary.lowest == table.summary.highest)[columns]
     if constant.any():
@@ -54,9 +59,11 @@ def residual_correlations(
     size, replicates = len(columns), Replicates(factors, columns, draws)
     within_memory("The replicates", 3 * len(replicates) * size**2, "Lower `max_features`.")
     actual = _correlations(observed(table, columns))
-    standardised = factors.standardised(factors.some_draws(_MOST_DRAWS), columns)
-    implied = np.tensordot(standardised, standardised, ([0, 2], [0, 2])) / len(standardised)
     predicted = [_correlations(replicate) for replicate in replicates]
+    implied = np.ma.masked_invalid(predicted).mean(axis=0).filled(np.nan)
+    if replicates.is_plain:
+        standardised = factors.standardised(factors.some_draws(_MOST_DRAWS), columns)
+        implied = np.tensordot(standardised, standardised, ([0, 2], [0, 2])) / len(standardised)
     lower, upper = np.quantile(predicted, [tail, 1 - tail], axis=0)
 
     below = np.tri(size, k=-1, dtype=bool)
@@ -72,7 +79,7 @@ def residual_correlations(
         f"{canvas.percent(ci_prob)} interval of {len(replicates):,} predicted tables.",
         f"Chance alone would put up to about {2 * tail * known.sum():,.0f} there.",
     ]
-    canvas.caption(ax, key + remarks)
+    canvas.caption(ax, key + remarks + factors.remarks * (table is not factors.table))
     return ax
 
 

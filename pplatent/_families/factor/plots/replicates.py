@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._arguments import whole_number, within_memory
+from pplatent._data.mixed import GAUSSIAN
 from pplatent._data.table import Table
 from pplatent._families.factor.stored import Factors
 from pplatent._numerics.arrays import Floats, Ints
@@ -40,17 +41,20 @@ class Replicates:
     """Each has the data's missing cells, and as many independent rows as the weights add up to.
 
     A long run of rows with one missing pattern is drawn as its mean and Bartlett's root of its
-    scatter, so the cost does not grow with its length.
+    scatter, so the cost does not grow with its length. That holds if the model `is_plain`:
+    Gaussian, with independent noise.
     """
 
     def __init__(self, factors: Factors, columns: Ints, most: int) -> None:
-        most, whole = whole_number("draws", most, _FEWEST_REPLICATES), factors.table
+        most, whole = whole_number("draws", most, _FEWEST_REPLICATES), factors.group_table
+        structure = factors.family.structure
+        self.is_plain = set(structure.kinds) == {GAUSSIAN} and not len(structure.pairs)
         table = Table(whole.values[:, columns], whole.columns[columns], None, whole.row_weights)
         order, ends = table.by_pattern(table.informative)
         firsts = np.concatenate([[0], ends[:-1]])
         counts = np.add.reduceat(table.weights[order], firsts)
         self._width = len(columns) + factors.count
-        long = counts > self._width + 1
+        long = (counts > self._width + 1) & self.is_plain
         self._long_counts = counts[long]
         # Rounding the running total keeps the number of rows when weights are fractional.
         lengths = np.diff(np.round(np.cumsum(counts[~long])), prepend=0).astype(int)
@@ -70,10 +74,22 @@ class Replicates:
     def __iter__(self) -> Iterator[Sample]:
         rng, count = np.random.default_rng(0), self._factors.count
         for draw in self._draws:
+            if not self.is_plain:
+                rows = self._factors.solution.at(draw).drawn(len(self._seen), rng)
+                rows = (rows - self._factors.table.summary.mean)[:, self._columns]
+                yield Sample(rows * self._seen, self._seen, np.ones(len(rows)))
+                continue
             (loadings,), (noise,) = self._factors.at(np.array([draw]), self._columns)
             white, constants = self._white(rng)
             values = white[:, :count] @ loadings.T + white[:, count:] * np.sqrt(noise)
             yield Sample(values * self._seen, self._seen, constants)
+
+    def independent(self, sd: Floats) -> Iterator[Sample]:
+        """As many tables of independent Gaussian columns."""
+        rng = np.random.default_rng(1)
+        for _ in self._draws:
+            white, constants = self._white(rng)
+            yield Sample(white[:, -len(sd) :] * sd * self._seen, self._seen, constants)
 
     def _white(self, rng: Generator) -> tuple[Floats, Floats]:
         width, constants = self._width, np.ones(len(self._seen))

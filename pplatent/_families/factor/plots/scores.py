@@ -25,7 +25,7 @@ def scores(
     result: xr.DataTree | PCA,
     data: Any = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     groups: Any = None,
     max_rows: int = 3000,
     ax: Axes | None = None,
@@ -38,7 +38,7 @@ def scores(
     Parameters
     ----------
     result
-        What `pca` returned, or a result of `sample` or `fit` on `factor_analysis` or `ppca`. The
+        What `pca` returned, or a result of `sample` or `fit` on a factor model or `ppca`. The
         scores are those of `latents`, from at most 500 draws.
     data
         The rows to show, which `pca` needs; by default, the fitted ones.
@@ -60,7 +60,7 @@ def biplot(
     result: xr.DataTree | PCA,
     data: Any = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     groups: Any = None,
     features: Iterable[Any] | None = None,
     max_features: int = 15,
@@ -117,11 +117,12 @@ def _cloud(
                 "Terms that you added depend on 'scores', so they do not follow from the loadings "
                 "alone. Plot that variable's own draws, or pass rows as `data`."
             )
-        table = source.table if data is None else read_new_rows(data, source.table.columns)
+        table = source.table if data is None else source.family.with_data(data).table
         count = source.count
-        if source.is_oblique:
+        source.family.check_rows()
+        if source.is_oblique and source.rotation:
             said.append(f"The factors are those of the {source.rotation} pattern, and correlate.")
-    if len(chosen := chosen_components(components, count, 2)) > 2:
+    if len(chosen := chosen_components(components, count, 2, getattr(source, "names", ()))) > 2:
         raise ValueError(f"`components` must be one or two numbers, not {components!r}.")
     labels = None if groups is None else read_groups(groups, table)
     if not len(shown := np.flatnonzero(table.informative)):
@@ -137,7 +138,7 @@ def _cloud(
         draws = source.vectors(_MOST_DRAWS)
         found = source.family.with_table(table.take(shown)).latents(draws, False)
         points, sds = found["scores"].values, found["scores_sd"].values[:, chosen]
-        names = [f"factor {k}" for k in chosen]
+        names = [canvas.short(source.titles[k]) for k in chosen]
     labels = None if labels is None else labels.iloc[shown]
     weights = table.weights[shown]
     return source, Cloud(chosen, names, points[:, chosen], sds, weights, labels, said + thinning)

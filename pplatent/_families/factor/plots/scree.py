@@ -1,5 +1,7 @@
 """Eigenvalues by rank: of a principal component analysis, or of the data against a model."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse.linalg
 import xarray as xr
@@ -14,11 +16,13 @@ from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
 
 _LARGEST_FOR_LAPACK = 1500
+_PARALLEL_LEVEL = 0.95
 
 
 def scree(
     result: xr.DataTree | PCA,
     *,
+    group: Any = None,
     max_components: int | None = None,
     ci_prob: float = 0.89,
     draws: int = 200,
@@ -30,17 +34,22 @@ def scree(
     `ppca` and `pca`. A model's plot adds their posterior predictive band: an open dot above it
     suggests another factor. Missing cells count as their column's mean, in predicted tables too.
 
+    It also adds Horn's parallel analysis: the 95th percentile of each eigenvalue in tables of
+    independent Gaussian columns. The dots above that line count the factors worth keeping.
+
     Parameters
     ----------
     result
-        What `pca` returned, or a result of `sample` or `fit` on `factor_analysis` or `ppca`.
+        What `pca` returned, or a result of `sample` or `fit` on a factor model or `ppca`.
+    group
+        As for `loadings`.
     max_components
         How many eigenvalues to show; by default 25, or twice the components if that is more.
     ci_prob, draws
         The band's probability, and the most tables to draw for it; a large table gets fewer.
     """
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
-    source = result if isinstance(result, PCA) else stored_factors(result)
+    source = result if isinstance(result, PCA) else stored_factors(result, group)
     kept = len(source.components) if isinstance(source, PCA) else source.count
     most = max(25, 2 * kept) if max_components is None else max_components
     most = whole_number("max_components", most)
@@ -50,7 +59,7 @@ def scree(
         key = [f"Filled: the {kept:,} kept, with {share:.1%} of the variance."]
         ax = canvas.axes(ax, 4.2)
     else:
-        table, standardise = source.table, not source.family.isotropic
+        table, standardise = source.group_table, not source.family.isotropic
         columns, matrix = np.arange(len(table.columns)), ["covariance", "correlation"][standardise]
         total = min(len(columns), int(table.informative.sum()))
         replicates, most = Replicates(source, columns, draws), min(most, total)
@@ -59,12 +68,22 @@ def scree(
         key = [
             f"Filled: one for each factor. The band is from {len(replicates):,} predicted tables."
         ]
+        chance = [
+            _eigenvalues(own, standardise, most) for own in replicates.independent(table.summary.sd)
+        ]
+        line = np.quantile(chance, _PARALLEL_LEVEL, axis=0)
+        count = int(np.argmin(np.r_[values > line, False]))
+        key.append(f"Parallel analysis suggests {count}{' or more' * (count == most)}.")
+        key += source.remarks * (table is not source.table)
         if table.gaps_by_row[table.informative].any():
             key.append("Missing cells count as their column's mean, in those tables too.")
         ax = canvas.axes(ax, 4.2)
         lower, upper = np.quantile(predicted, [tail, 1 - tail], axis=0)
         band = ax.bar(np.arange(most), upper - lower, 0.8, lower, color=canvas.ACCENT, alpha=0.35)
         band.set_label(f"{canvas.percent(ci_prob)} predictive band")
+        ax.plot(
+            line, "--", color=canvas.ALARM, linewidth=1, label="parallel analysis", gid="parallel"
+        )
     _draw(ax, values, kept)
     if not isinstance(source, PCA):
         ax.legend(frameon=False, fontsize="small")

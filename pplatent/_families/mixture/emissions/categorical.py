@@ -4,7 +4,7 @@ The levels of all columns lie end to end along the dimension `category`.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from pplatent._blocks.likelihoods import observed_cells
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.priors.dirichlets import Dirichlets
 from pplatent._blocks.transforms.simplex import Simplex
-from pplatent._data.mixed import CATEGORY, Levels, checked_codes, level_summary
+from pplatent._data.mixed import CATEGORY, Levels, checked_codes, level_moments, level_summary
 from pplatent._data.table import COMPONENT, Table
 from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture.emissions.categorical_kernels import (
@@ -209,20 +209,8 @@ class CategoricalEmission(Emission):
         missing = np.repeat(np.isnan(values), self._sizes, axis=1)
         chances = np.where(missing, expected / len(drawn), self._indicators(values))
         by_column = dict(enumerate(np.split(chances, self._firsts[1:], axis=1)))
-        summary = [_summary(by_column[d], own, tail) for d, own in enumerate(self._levels)]
+        summary = [level_moments(by_column[d], own, tail) for d, own in enumerate(self._levels)]
         return np.stack(summary, -1), level_summary(self.table.columns, self._levels, by_column)
 
     def least_sd(self, values: Draws) -> Floats:
         return np.full(len(self.columns), np.inf)
-
-
-def _summary(chances: Floats, levels: Sequence[Any], tail: float) -> Floats:
-    """The mean, sd and bounds (4, N) of levels that are numbers, or of two labels as 0 and 1."""
-    if any(isinstance(level, str) for level in levels):
-        if len(levels) > 2:
-            return np.full((4, len(chances)), np.nan)
-        levels = 0, 1
-    values, chances = np.sort(np.array(levels, float)), chances[:, np.argsort(levels)]
-    mean, below = chances @ values, chances[:, :-1].cumsum(axis=1)
-    bounds = (values[(below < level).sum(axis=1)] for level in (tail, 1 - tail))
-    return np.stack([mean, np.sqrt(np.vecdot(chances, (values - mean[:, None]) ** 2)), *bounds])

@@ -1,8 +1,4 @@
-"""Continuous columns that are jointly Student's t given the component, with one shared `df`.
-
-A row is Gaussian with its component's scale matrix over u, where u ~ Gamma(df / 2, df / 2). Given p
-observed cells at the squared distance d, u is Gamma((df + p) / 2, (df + d) / 2).
-"""
+"""Continuous columns that are jointly Student's t given the component, with one shared `df`."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -34,29 +30,21 @@ from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.layout import Layout
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.student import (
+    DF_PRIOR,
+    MOST_DF,
+    NODES,
+    TYPICAL_DF,
+    as_gaussians,
+    log_less_digamma,
+)
 from pplatent._numerics.univariate import curvature, slice_update
 from pplatent._pymc.bridge import Tensor
 
-# Juarez and Steel's (2010) prior: a gamma with this shape and rate.
-_DF_PRIOR = 2.0, 0.1
-_TYPICAL_DF = 10.0
-# A fit keeps `df` in this range. Beyond it the density is Gaussian to within rounding.
-_DF_RANGE = 1e-2, 1e6
-# The Gaussians that stand for a missing cell's Student's t.
-_NODES = 24
+# A fit keeps `df` in this range.
+_DF_RANGE = 1e-2, MOST_DF
 _BISECTIONS = 50
 _WILD_VARIANCE = 25.0
-
-
-@kernel
-def _log_less_digamma(x: float) -> float:
-    """log x - digamma(x), by the recurrence and then the asymptotic series."""
-    shifted, total = x, 0.0
-    while shifted < 15.0:
-        shifted, total = shifted + 1.0, total + 1.0 / shifted
-    r = 1.0 / shifted**2
-    series = r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
-    return total + math.log(x / shifted) + 0.5 / shifted + series
 
 
 class StudentTs(Struct):
@@ -93,7 +81,7 @@ class StudentTs(Struct):
         for p in range(len(self.constants)):
             growth = math.lgamma(half + 0.5 * p) - math.lgamma(half)
             self.constants[p] = growth - 0.5 * p * math.log(half)
-            self.offsets[p] = _log_less_digamma(half + 0.5 * p)
+            self.offsets[p] = log_less_digamma(half + 0.5 * p)
         return self.gaussians.refresh()
 
     @kernel
@@ -174,7 +162,7 @@ class StudentTs(Struct):
         n_rows = 0.0
         for count in counts:
             n_rows += count
-        return 0.5 * (n_rows * _log_less_digamma(0.5 * df) - self.spread[0])
+        return 0.5 * (n_rows * log_less_digamma(0.5 * df) - self.spread[0])
 
     @kernel
     def gradient(self, counts: Floats, out: Floats) -> None:
@@ -188,24 +176,11 @@ class StudentTs(Struct):
 
     @kernel
     def describe_gaps(self, k: int, gaps: Ints, n: int, share: float, out: Floats) -> None:
-        """By the trapezoid rule in z = log(u / E u), whose density is exp(shape (z - exp z))."""
-        gaussians, first = self.gaussians, k * _NODES
-        shape = 0.5 * (self.df[0] + self.observed[n])
-        mean = 2.0 * shape / (self.df[0] + self.distances[k, n])
-        low, high = (
-            -4.0 / math.sqrt(shape) - 9.0 / shape,
-            math.log1p(4.5 / math.sqrt(shape) + 6.0 / shape),
-        )
+        gaussians, shape = self.gaussians, 0.5 * (self.df[0] + self.observed[n])
+        mean_u = 2.0 * shape / (self.df[0] + self.distances[k, n])
         for a, d in enumerate(gaps):
-            mass = 0.0
-            for q in range(_NODES):
-                z, node = low + (high - low) * q / (_NODES - 1), out[a, first + q]
-                node[0] = math.exp(shape * (z - math.expm1(z)))
-                node[1] = gaussians.means[k, d] + gaussians.deviations[k, d, n]
-                node[2] = gaussians.vector[a] / (mean * math.exp(z))
-                mass += node[0]
-            for q in range(_NODES):
-                out[a, first + q, 0] *= share / mass
+            mean = gaussians.means[k, d] + gaussians.deviations[k, d, n]
+            as_gaussians(shape, share, mean, gaussians.vector[a] / mean_u, out[a, k * NODES :])
 
 
 class _DfUpdates(Struct):
@@ -256,12 +231,12 @@ class StudentTEmission(GaussianEmission):
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        df = Parameter((), (), pm.Gamma, LogVariance(np.sqrt(_TYPICAL_DF)))
+        df = Parameter((), (), pm.Gamma, LogVariance(np.sqrt(TYPICAL_DF)))
         return super().parameters | {"df": df}
 
     @property
     def default_prior(self) -> Hyperparameters:
-        alpha, beta = map(np.array, _DF_PRIOR)
+        alpha, beta = map(np.array, DF_PRIOR)
         return super().default_prior | {"df": {"alpha": alpha, "beta": beta}}
 
     def log_density(self, cells: Tensor, values: Mapping[str, Tensor]) -> Tensor:
@@ -349,11 +324,11 @@ class StudentTEmission(GaussianEmission):
 
     @property
     def pooled(self) -> dict[str, Floats]:
-        return super().pooled | {"df": np.array(_TYPICAL_DF)}
+        return super().pooled | {"df": np.array(TYPICAL_DF)}
 
     @property
     def units(self) -> dict[str, Floats]:
-        return super().units | {"df": np.array(_TYPICAL_DF)}
+        return super().units | {"df": np.array(TYPICAL_DF)}
 
     def points(self) -> Floats:
         """By ranks, so that a wild cell draws no start to itself."""
@@ -375,4 +350,4 @@ class StudentTEmission(GaussianEmission):
         return sorted({*found, *np.flatnonzero(is_few & is_wide).tolist()})
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
-        return fitted.summarise(self, self.count * _NODES, tail), xr.Dataset()
+        return fitted.summarise(self, self.count * NODES, tail), xr.Dataset()

@@ -1,0 +1,1 @@
+"""Fit indices and reliabilities, as papers report them."""

@@ -1,0 +1,1 @@
+"""Measurement models: confirmatory factors, groups, ordinal items and Student's t."""
