@@ -14,10 +14,14 @@ FALSE_ALARM_RATE = 0.001
 
 
 def flatten(posterior: Mapping[str, ArrayLike], names: list[str]) -> xr.Dataset:
-    """Variables of shape (chain, draw, ...) as one, ``value``: (chain, draw, parameter)."""
+    """Variables of shape (chain, draw, ...) as one, ``value``: (chain, draw, parameter).
+
+    Entries that a model fixes at 0 or 1 are left out.
+    """
     arrays = [np.asarray(posterior[name]) for name in names]
     values = np.concatenate([a.reshape(*a.shape[:2], -1) for a in arrays], axis=-1)
-    return xr.Dataset({"value": (("chain", "draw", "parameter"), values)})
+    is_fixed = (values == 0).all(axis=(0, 1)) | (np.abs(values - 1) < 1e-12).all(axis=(0, 1))
+    return xr.Dataset({"value": (("chain", "draw", "parameter"), values[..., ~is_fixed])})
 
 
 def smallest_ess(draws: xr.Dataset, method: str = "bulk") -> float:

@@ -1,13 +1,14 @@
 """A tiny problem for each family, the quantities that are ranked in it, and the samplers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from calibration.simulators import BinaryDecoder, Draws, Structural
+from tests.families.factor import measured
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
 from tests.families.mixture import oracle as mixture
@@ -47,8 +48,8 @@ class Case:
     density: str = "compiled family"
 
     def accepts(self, table: np.ndarray) -> bool:
-        cells = np.ma.masked_invalid(table)
-        return not isinstance(self.simulator, Survey) or bool(cells[:, :2].std(axis=0).all())
+        """A simulator of discrete columns says which tables its factory would take."""
+        return not hasattr(self.simulator, "accepts") or bool(self.simulator.accepts(table))
 
     def quantities(self, draws: Draws, table: np.ndarray) -> Draws:
         return {LOG_LIKELIHOOD: self.simulator.log_likelihood(draws, table)} | self.invariants(
@@ -201,6 +202,10 @@ _ALL = [
             {"metropolis": 600, "independence": 1500, "langevin": 200, "sir": 15},
         )
         for kind in factor.KINDS
+    ),
+    *(
+        Case(name, replace(truth, has_default_forms=True), truth.invariants)
+        for name, truth in measured.TRUTHS.items()
     ),
     _ica("ica", ["logistic"] * 2, _gaps(6, 2), noise=False),
     _ica("noisy_ica", ["flat_top", "bimodal"], _gaps(6, 3, (0, 1)), noise=True),

@@ -5,6 +5,7 @@ Run it as ``python -m benchmarks.real.census``. ``--thin 1`` gives runs of fixed
 
 import argparse
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -18,11 +19,14 @@ import pplatent as ppl
 from benchmarks.measure import Row, markdown
 from benchmarks.real.census_cases import Case, cases
 from pplatent._jit.clock import Stopwatch
+from pplatent._model.capabilities import Estimated
 from pplatent._results.stored import stored_family, stored_parameters
 
 # The words by which a problem shows that it is the chains', and not the model's or the table's.
 _ABOUT_THE_CHAINS = "R-hat", " ESS ", "divergence", "rival mode", "stuck", "budget", "hardly move"
 _PAIRS = 20
+# Past this many multiplications, the sweeps' estimate of the log density stands in for it.
+_DEAR = 1e6
 _SHORT_TABLE = 1000
 
 
@@ -32,6 +36,8 @@ def quantities(result: xr.DataTree) -> np.ndarray:
     if not hasattr(family, "likelihood"):  # a neural model has only its joint density
         return result["sample_stats"]["lp"].values[None]
     draws = stored_parameters(result, family)[:]
+    if Estimated.of(family).row_density_cost > _DEAR:
+        return result["sample_stats"]["lp"].values[None]
     found = [family.log_likelihoods(draws)]
     if hasattr(family, "membership"):
         rows = np.random.default_rng(0).integers(len(family.table.values), size=2 * _PAIRS)
@@ -96,12 +102,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--development", action="store_true", help="the tables used for tuning")
     parser.add_argument("--part", type=int, nargs=2, default=(0, 1), help="I N: every Nth from I")
+    parser.add_argument("--only", default="", metavar="REGEX", help="only models named like it")
     given = parser.parse_args()
     warnings.simplefilter("ignore", ppl.DiagnosticWarning)
     options, rows = {"thin": given.thin} if given.thin else {}, list[Row]()
 
     def runs() -> Iterator[Row]:
-        for case in cases(given.development)[given.part[0] :: given.part[1]]:
+        chosen = [case for case in cases(given.development) if re.search(given.only, case.label)]
+        for case in chosen[given.part[0] :: given.part[1]]:
             for row in measured(case, given.seeds, **options):
                 rows.append(row)
                 yield row

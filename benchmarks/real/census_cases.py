@@ -32,6 +32,8 @@ def cases(development: bool = False) -> list[Case]:
         *(_neural(name, values) for name, _, values in sorted(rows, key=lambda r: r[2].size)[:2]),
         *_classics(),
         *_of_other_columns(development),
+        *_of_ratings(tables.ratings(development)),
+        *_of_groups(tables.grouped_tables(development)),
     ]
 
 
@@ -99,6 +101,44 @@ def _of_other_columns(development: bool) -> Iterator[Case]:
         covariates = list(values.select_dtypes("number"))
         case = _case(name, ppl.mixture, values, 2 + place % 4, covariates=covariates)
         yield case._replace(label=f"{case.label}, covariates")
+
+
+def _hypothesis(values: pd.DataFrame, count: int) -> dict[int, list[str]]:
+    """Each column goes to the varimax factor of a PCA that it loads most on, if that gets three."""
+    model = ppl.ppca(standardised(values), count, "varimax")
+    fitted = ppl.fit(
+        model, "map", random_seed=0, progressbar=False, compute_convergence_checks=False
+    )
+    strongest = np.abs(fitted["posterior"]["loadings"].values[0, 0]).argmax(axis=1)
+    factors = {k: list(values.columns[strongest == k]) for k in range(count)}
+    return factors if min(map(len, factors.values())) >= 3 else _hypothesis(values, count - 1)
+
+
+def _confirmed(values: pd.DataFrame, count: int, **named: Any) -> pm.Model:
+    factors = _hypothesis(values.select_dtypes("number"), count)
+    return ppl.confirmatory_factor(values, factors, **named)
+
+
+def _of_ratings(collection: list[tables.Named]) -> Iterator[Case]:
+    for place, (name, _, values) in enumerate(collection):
+        if place % 2:
+            make = partial(_confirmed, values, 3, likelihood="ordinal")
+            yield Case(name, len(values), "confirmatory_factor, ordinal", make)
+        else:
+            case = _case(name, ppl.factor_analysis, values, 1 + place % 3, likelihood="ordinal")
+            yield case._replace(label=f"{case.label}, ordinal")
+
+
+def _of_groups(collection: list[tables.Named]) -> Iterator[Case]:
+    for place, (name, _, values) in enumerate(collection):
+        label, named = [
+            ("one group", {}),
+            ("metric", {"groups": "group", "equal": ["loadings"]}),
+            ("student_t", {"likelihood": "student_t"}),
+            ("scalar", {"groups": "group", "equal": ["loadings", "intercept"]}),
+        ][place % 4]
+        make = partial(_confirmed, values, 3, **named)
+        yield Case(name, len(values), f"confirmatory_factor, {label}", make)
 
 
 def _of_series(collection: list[tables.Named]) -> Iterator[Case]:

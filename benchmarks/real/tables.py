@@ -17,6 +17,7 @@ TABLES = {"ordinary": 12, "correlated": 8, "nearly noise-free": 8, "wide": 6}
 SERIES = {"one series": 8, "several series": 4}
 LONG_TABLES, SURVEYS = {"long": 8}, {"survey": 8}
 COUNTS, MIXED, PREDICTED = {"counts": 6}, {"mixed": 6}, {"predicted": 6}
+RATINGS, GROUPED = {"ratings": 10}, {"grouped": 8}
 _SHORT, _LONG = (30, 500), (501, 5000)
 _CLOCKS = {"time", "year", "date"}
 
@@ -47,6 +48,14 @@ def mixed_tables(development: bool = False) -> list[Named]:
 
 def predicted_surveys(development: bool = False) -> list[Named]:
     return _first(_predicted, PREDICTED, development, (100, 2000))
+
+
+def ratings(development: bool = False) -> list[Named]:
+    return _first(_ratings, RATINGS, development, (100, 3000))
+
+
+def grouped_tables(development: bool = False) -> list[Named]:
+    return _first(_grouped, GROUPED, development, (100, 3000))
 
 
 def _first(
@@ -133,6 +142,33 @@ def _survey(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
     """Up to 12 columns of two to five levels, with their gaps, if there are six or more."""
     kept = [name for name in frame if 2 <= frame[name].nunique() <= 5][:12]
     return ("survey", frame[kept].astype("category")) if len(kept) >= 6 else None
+
+
+def _ratings(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    """Six to 15 columns of two to seven whole numbers, none of which decides another."""
+    numbers = frame.select_dtypes(["number", "bool"]).astype(float)
+    kept = [
+        name
+        for name, column in numbers.items()
+        if 2 <= column.nunique() <= 7
+        and column.count() >= 0.8 * len(column)
+        and not (column % 1).any()
+    ]
+    values = numbers[kept[:15]]
+    is_suited = len(kept) >= 6 and np.linalg.eigvalsh(values.corr().fillna(0))[0] > 0.05
+    return ("ratings", values) if is_suited else None
+
+
+def _grouped(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    """Six to twelve measurements, and last a column of two or three groups of 40 rows or more."""
+    labels = [n for n, c in frame.items() if 2 <= c.nunique() <= 3 and c.value_counts().min() >= 40]
+    columns = list(_measurements(frame).columns[:12])
+    if not labels or len(columns) < 6 or _table(frame[columns]) is None:
+        return None
+    values = frame[columns].replace([np.inf, -np.inf], np.nan).astype(float)
+    return "grouped", values.assign(group=frame[labels[0]].astype("category")).dropna(
+        subset="group"
+    )
 
 
 def _counts(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:

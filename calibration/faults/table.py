@@ -7,8 +7,8 @@ FAULTS = [
     Fault(
         "No Jacobian for the log of the noise",
         "_blocks/transforms/entrywise.py",
-        "[0.0, 1.0, 0.75, 0.0]",
-        "[0.0, 0.0, 0.75, 0.0]",
+        "[0.0, 1.0, 0.75,",
+        "[0.0, 0.0, 0.75,",
         "families/factor/test_model.py::test_compiled_density_is_the_models[ppca-0]",
     ),
     Fault(
@@ -46,6 +46,28 @@ FAULTS = [
         "prior + own + counts",
         "prior + counts",
         "families/mixture/test_counts_and_covariates.py::test_geweke[None-0.0]",
+    ),
+    # Measurement models
+    Fault(
+        "No Jacobian for the gaps between thresholds",
+        "_families/factor/measurement/items.py",
+        "value += point[i]",
+        "value += 0.0",
+        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[ordinal]",
+    ),
+    Fault(
+        "A rescaling's Jacobian without the loadings",
+        "_families/factor/measurement/expansion.py",
+        "power -= self._change",
+        "power -= 0 * self._change",
+        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[ordinal-groups]",
+    ),
+    Fault(
+        "A row's proposal taken as symmetric",
+        "_families/factor/measurement/sweep.py",
+        "gain = after - before + backward - forward",
+        "gain = after - before",
+        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[ordinal-noise]",
     ),
     # Modes and evidence
     Fault(

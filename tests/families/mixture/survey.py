@@ -45,6 +45,9 @@ class Survey:
             options["covariates"] = pd.DataFrame({"age": self.ages})
         return ppl.mixture(labelled(table), 2, KINDS, priors=priors, **options)
 
+    def accepts(self, table):
+        return np.ma.masked_invalid(table)[:, :2].std(axis=0).all()
+
     def parameters(self, rng, size):
         drawn = {
             "rates": rng.gamma(3, MEAN_RATES / 3, (size, 2, 2)),

@@ -19,8 +19,8 @@ from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.probit import FAR
 
 _REACH, _MOST_BLOCKS = 7.5, 128
-# Floors, and the cells in a product, such that no number becomes subnormal.
-_LEAST_CHANCE, _LEAST_SHARE, _CELLS_AT_ONCE = 1e-30, 1e-100, 6
+# So few probabilities, none below the floor, can be multiplied. More are added as logarithms.
+_MOST_MULTIPLIED, _LEAST_CHANCE = 6, 1e-40
 
 
 class GridRows(Struct):
@@ -47,7 +47,7 @@ class Grid(Struct):
     No row's posterior is narrower than (1 + sum slopes^2)^(-1/2). At that spacing the relative
     error is at most about 2 exp(-2 pi^2), or 5e-9.
 
-    chances, counts (blocks, levels + 1, LANES)   p(level | z), and the weight of its rows at each z
+    chances, counts (blocks, levels + 1, LANES)   p(level | z) or its log, and its rows' weight at z
     nodes, prior, row (blocks, LANES)             z, its weight, and one row's posterior
     masses (N)                                    each row's probability, less what `value` holds
     """
@@ -65,7 +65,7 @@ class Grid(Struct):
     @classmethod
     def of(cls, structure: Structure, rows: GridRows) -> "Grid":
         tables = _MOST_BLOCKS, structure.firsts[-1] + structure.size + 1, LANES
-        shapes = tables, tables, *[(_MOST_BLOCKS, LANES)] * 3, (len(rows.weights) + LANES,)
+        shapes = tables, tables, *[(_MOST_BLOCKS + 1, LANES)] * 3, (len(rows.weights) + LANES,)
         return cls(Reduced.of(structure), rows, 0, *(aligned_zeros(*shape) for shape in shapes))
 
     @kernel
@@ -90,31 +90,46 @@ class Grid(Struct):
                 self.nodes[b, lane] = spacing * (b * LANES + lane + 0.5) - _REACH
             z = load(self.nodes, (b, 0))
             store(self.prior, (b, 0), spacing / math.sqrt(math.tau) * lanes.exp(-0.5 * z * z))
-            store(self.chances, (b, self.chances.shape[1] - 1, 0), spread(1.0))
+            of_a_gap = spread(1.0 if len(firsts) - 1 <= _MOST_MULTIPLIED else 0.0)
+            store(self.chances, (b, self.chances.shape[1] - 1, 0), of_a_gap)
             linalg.fill(self.counts[b], 0.0)
             for d in range(len(firsts) - 1):
                 for t in range(firsts[d], firsts[d + 1] + 1):
                     exponent, factor = self._level_terms(g, d, t, b)[:2]
-                    chance = factor * lanes.exp(exponent) + _LEAST_CHANCE
+                    if len(firsts) - 1 <= _MOST_MULTIPLIED:
+                        chance = factor * lanes.exp(exponent) + _LEAST_CHANCE
+                    else:
+                        chance = exponent + lanes.log(factor)
                     store(self.chances, (b, t + d, 0), chance)
 
     @kernel
     def _weigh(self, levels: Ints) -> tuple[float, float]:
         """Set `row`. Returns its sum, and the log of the factor that was taken out of it."""
-        chances, row, source, mass, taken = self.chances, self.row, self.prior, 1.0, 0.0
-        for first in range(0, len(levels), _CELLS_AT_ONCE):
-            running, scale = spread(0.0), 1.0
-            if first:
-                scale, taken = 1.0 / mass, taken + math.log(mass)
+        chances, row, running = self.chances, self.row, spread(0.0)
+        if len(levels) <= _MOST_MULTIPLIED:
             for b in range(self.n_blocks):
-                product = load(source, (b, 0)) * scale
-                product = where_less(product, _LEAST_SHARE, _LEAST_SHARE, product)
-                for d in range(first, min(first + _CELLS_AT_ONCE, len(levels))):
-                    product *= load(chances, (b, levels[d], 0))
+                product = load(self.prior, (b, 0))
+                for level in levels:
+                    product *= load(chances, (b, level, 0))
                 store(row, (b, 0), product)
                 running += product
-            mass, source = total(running), row
-        return mass, taken
+            return total(running), 0.0
+        highest = spread(-math.inf)
+        for b in range(self.n_blocks):
+            value = spread(0.0)
+            for level in levels:
+                value += load(chances, (b, level, 0))
+            store(row, (b, 0), value)
+            highest = where_less(highest, value, value, highest)
+        store(row, (_MOST_BLOCKS, 0), highest)
+        taken = -math.inf
+        for value_in_a_lane in row[_MOST_BLOCKS]:
+            taken = max(taken, value_in_a_lane)
+        for b in range(self.n_blocks):
+            product = load(self.prior, (b, 0)) * lanes.exp(load(row, (b, 0)) - taken)
+            store(row, (b, 0), product)
+            running += product
+        return total(running), taken
 
     @kernel
     def _sum_scores(self, g: int) -> None:
