@@ -20,7 +20,7 @@ from benchmarks.workloads.measurement import TRAITS
 KEPT = Path("output/questionnaire.pickle")
 VARIABLES = ["loadings", "thresholds", "factor_correlation"]
 # A short warm-up favours the baseline.
-BASELINE: dict[str, Any] = {"draws": 1000, "tune": 300, "chains": 4, "cores": 1, "seed": 1}
+BASELINE: dict[str, Any] = {"draws": 3500, "tune": 300, "chains": 4, "cores": 1, "seed": 1}
 
 
 def rows() -> Iterator[Row]:

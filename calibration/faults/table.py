@@ -69,6 +69,13 @@ FAULTS = [
         "gain = after - before",
         "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[ordinal-noise]",
     ),
+    Fault(
+        "A turned item's thresholds left out of the Jacobian",
+        "_families/factor/measurement/interweaving.py",
+        "-2 - n_cuts",
+        "-2",
+        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[steep]",
+    ),
     # Modes and evidence
     Fault(
         "A swap's ratio halved",

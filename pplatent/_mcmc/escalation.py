@@ -70,13 +70,23 @@ class Escalation:
 
     @property
     def _can_explore(self) -> bool:
-        return self.chains.explores and can_explore(self.chains.target, self.chains.search)
+        chains = self.chains
+        return chains.explores and can_explore(chains.target, chains.search) and not self._is_rough
+
+    @property
+    def _is_rough(self) -> bool:
+        """Whether "auto" should keep to sweeps, which are exact where the density is not."""
+        target = self.chains.target
+        if not (self.is_auto and target.sweep_cost and target.family):
+            return False
+        values = target.space.to_values(self.chains.search.centre)
+        return Estimated.of(target.family).is_rough_at(target.family.layout.join(values))
 
     @property
     def _can_temper(self) -> bool:
         target = self.chains.target
         obstacle = improper_priors(target.model) or Estimated.of(target.family).why_estimated
-        return self.chains.explores and not obstacle
+        return self.chains.explores and not obstacle and not self._is_rough
 
     def _crosses(self, course: Course) -> bool:
         return self.is_auto or isinstance(course.sampler, TemperingSampler)

@@ -159,6 +159,14 @@ class Estimated(Capability):
         """The multiplications in all rows' densities at one draw, if those take integration."""
         return 0.0
 
+    def is_rough_at(self, parameters: Floats) -> bool:
+        """Whether a likelihood that is integrated numerically may be too far out there to use."""
+        return False
+
+    def integration_findings(self, parameters: Vectors, is_relied_on: bool) -> list[Finding]:
+        """How far out it is at the draws (S, P), which rest on it unless sweeps alone made them."""
+        return []
+
     def partly_collapsed(self) -> tuple[Transition, Function]:
         """A whole sweep, and a likelihood that is exact given the discrete latents it drew."""
         raise NotImplementedError

@@ -34,6 +34,27 @@ def fill_normal(rng: Generator, scale: float, out: Floats) -> None:
 
 
 @kernel
+def truncated_normal(rng: Generator, lower: float, upper: float) -> float:
+    """By rejection from a normal, a uniform or an exponential, as the bounds suit (Robert, 1995)."""
+    sign = -1.0 if lower + upper < 0 else 1.0
+    near, far = min(sign * lower, sign * upper), max(sign * lower, sign * upper)
+    peak = max(near, 0.0)
+    while near < far:
+        if far * far - peak * peak < 2.0:
+            x = near + (far - near) * rng.random()
+            chance = math.exp(0.5 * (peak * peak - x * x))
+        elif near < 0.3:
+            x, chance = abs(normal(rng)) if near >= 0 else normal(rng), 1.0
+        else:
+            rate = 0.5 * (near + math.sqrt(near * near + 4.0))
+            x = near + rng.standard_exponential() / rate
+            chance = math.exp(-0.5 * (x - rate) ** 2)
+        if near <= x <= far and (chance == 1.0 or rng.random() < chance):
+            return sign * x
+    return lower
+
+
+@kernel
 def gamma(rng: Generator, shape: float) -> float:
     """Gamma(shape, rate 1)."""
     return max(rng.standard_gamma(shape), _SMALLEST_GAMMA)

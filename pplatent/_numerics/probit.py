@@ -37,9 +37,10 @@ _COEFFICIENTS = tuple(
 def _mills_ratio(x: Any) -> Any:
     """P(Z > x) / phi(x), for x >= 0."""
     t = _KNEE / (_KNEE + x)
-    v, value = 2.0 * t - 1.0, spread(0.0)
-    for coefficient in _COEFFICIENTS:
-        value = value * v + coefficient
+    v, value, c = 2.0 * t - 1.0, spread(0.0), _COEFFICIENTS
+    cube = v * v * v
+    for i in range(0, len(c), 3):  # three terms at a time shorten the chain of dependent steps
+        value = value * cube + ((c[i] * v + c[i + 1]) * v + c[i + 2])
     return t * value
 
 

@@ -14,7 +14,7 @@ from pplatent._data.digest import AbsentRows
 from pplatent._data.table import Table
 from pplatent._findings import Finding, note, problem
 from pplatent._findings import warn as raise_warning
-from pplatent._model.capabilities import MeanField
+from pplatent._model.capabilities import Estimated, MeanField
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
 from pplatent._model.symmetry import Symmetric
@@ -171,6 +171,9 @@ def _examine(examined: Examined, warn: bool) -> tuple[Report, xr.Dataset]:
             is_mean_field = result.attrs.get("approximate") and "resampled" not in result.attrs
             own = MeanField.of(family).mean_field_findings(parameters) if is_mean_field else None
             found += family.findings(parameters, used_prior) if own is None else own
+        sampler = result.attrs.get("sampler", "")
+        is_swept = sampler.startswith("compiled Gibbs") and "jumps" not in sampler
+        found += Estimated.of(family).integration_findings(parameters, not is_swept)
         if family.has_rows:
             found += _row_findings(family, used_prior)
             found += table_findings(family, "fit" not in result.children)

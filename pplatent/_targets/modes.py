@@ -339,7 +339,8 @@ class ModeSearch:
         """The share of the draws (S, P) that lie in each mode's basin; NaN if none has a rival."""
         if len(self.modes) < 2 or self.shares[1] < _LEAST_MODE_MASS:
             return np.full(len(self.modes), np.nan)
-        traced = evenly_thinned(positions, _DRAWS_TRACED)[:, : len(self.centre)]
+        most = _DRAWS_TRACED // (4 if self.target.sweep_cost else 1)  # where climbs are dear
+        traced = evenly_thinned(positions, most)[:, : len(self.centre)]
         counts = np.zeros(len(self.modes))
         for position in traced[np.isfinite(traced).all(axis=1)]:
             top = self._space.climb(position)

@@ -29,6 +29,7 @@ class Truth:
     is_student: bool = False
     is_exploratory: bool = False
     gaps: tuple = ((0, 1), (3, 0))
+    spread: float = 0.9
     spread_of_zeros: float = 0.0
     has_default_forms: bool = False
     groups: np.ndarray = field(init=False)
@@ -36,7 +37,7 @@ class Truth:
     def __post_init__(self):
         self.listed = np.array(self.listed, bool)
         self.size, self.count = self.listed.shape
-        self._sigma = np.where(self.listed, 0.9, self.spread_of_zeros)
+        self._sigma = np.where(self.listed, self.spread, self.spread_of_zeros)
         self.groups = np.arange(self.n_rows) % self.n_groups
         self.is_ordinal = np.array(self.levels) > 0
         self.owners = np.repeat(np.arange(self.size), np.maximum(np.array(self.levels) - 1, 0))
@@ -47,7 +48,7 @@ class Truth:
             frame[d] = pd.Categorical(frame[d], np.arange(float(self.levels[d])), ordered=True)
         every = {
             "intercept": pm.Normal.dist(0.5, 1),
-            "loadings": pm.Normal.dist(0, self._sigma if self.spread_of_zeros else 0.9),
+            "loadings": pm.Normal.dist(0, self._sigma if self.spread_of_zeros else self.spread),
             "thresholds": pm.Normal.dist(0, 1),
             "noise_variance": pm.InverseGamma.dist(4, 3),
             "factor_mean": pm.Normal.dist(0, 0.7),
@@ -207,7 +208,7 @@ class Truth:
         return list(self.invariants(parameters).values())
 
     def row_densities(self, parameters, table):
-        """Exactly, for one draw: the continuous cells' density, times the rectangle's given them."""
+        """For one draw: the continuous cells' density, times the rectangle's given them."""
         found = np.zeros(len(table))
         for n, row in enumerate(table):
             (mean,), (covariance,), cuts = self.moments(parameters, self.groups[n])

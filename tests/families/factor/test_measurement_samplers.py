@@ -7,8 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from scipy import stats
 
 import pplatent as ppl
+from pplatent._numerics import draws
 from tests.families.factor.measured import SCALAR, TRUTHS, Truth, blocks
 from tests.harness.agreement import assert_agree, chain_moments
 from tests.harness.geweke import LIMIT, geweke_scores
@@ -18,6 +20,7 @@ SWEPT = {name: truth for name, truth in TRUTHS.items() if any(truth.is_ordinal)}
     "configural": Truth((3, 2, 0, 3), blocks(2, 2), 12, n_groups=2),
     "strict": Truth((3, 0, 3), blocks(3), 12, n_groups=2, equal=(*SCALAR, "noise_variance")),
     "near-zeros": Truth((3, 4, 3, 3), blocks(2, 2), 12, (), 2, SCALAR, spread_of_zeros=0.4),
+    "steep": Truth((2, 0, 3, 2), blocks(2, 2), 10, n_groups=1, spread=3.0),
     "default-forms": replace(TRUTHS["ordinal-mixed"], has_default_forms=True),
     "noise-chain": Truth((3, 0, 3, 2, 0), blocks(5), pairs=[(0, 1), (1, 2)]),
 }
@@ -34,7 +37,7 @@ def worst_score(truth, **options):
 
 @pytest.mark.parametrize("name", SWEPT)
 def test_the_sweep_keeps_the_joint_distribution(name):
-    assert worst_score(SWEPT[name], overrelax=-0.8 * (len(name) % 2), steps=10_000) < LIMIT
+    assert worst_score(SWEPT[name], overrelax=-0.8 * (len(name) % 2), steps=20_000) < LIMIT
 
 
 def test_a_sweep_for_another_model_would_fail():
@@ -42,7 +45,16 @@ def test_a_sweep_for_another_model_would_fail():
         def data(self, rng, parameters):
             return super().data(rng, parameters | {"loadings": 0.7 * parameters["loadings"]})
 
-    assert worst_score(Noisier((2, 3, 4), blocks(3), is_exploratory=True), steps=10_000) > LIMIT
+    assert worst_score(Noisier((2, 3, 4), blocks(3), is_exploratory=True), steps=20_000) > LIMIT
+
+
+@pytest.mark.parametrize(
+    "bounds", [(-1e8, 1e8), (-0.2, 0.4), (-3, 0.1), (0.1, 4), (-9, -8.9), (5, 1e8)]
+)
+def test_a_truncated_normal_is_scipys(bounds):
+    rng = np.random.default_rng(0)
+    drawn = [draws.truncated_normal(rng, *map(float, bounds)) for _ in range(3000)]
+    assert stats.kstest(drawn, stats.truncnorm(*bounds).cdf).pvalue > 1e-3
 
 
 def invariants(truth, posterior, names):

@@ -23,6 +23,7 @@ from pplatent._families.factor.measurement.distribution import rows_for, workspa
 from pplatent._families.factor.measurement.grid import GridRows
 from pplatent._families.factor.measurement.passes import Pass
 from pplatent._families.factor.measurement.queries import RowQueries
+from pplatent._families.factor.measurement.reduced import Reduced
 from pplatent._families.factor.measurement.rows import Tiles, groups_of, shortened
 from pplatent._families.factor.measurement.signs import Signs
 from pplatent._families.factor.measurement.solution import simulated
@@ -47,9 +48,11 @@ from pplatent._optimise.search import Objective
 from pplatent._progress import Progress
 
 # In multiplications: an ordinal cell at one node, and one cell in a sweep.
-_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 12, 60
+_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 100
 _WORK_FOR_STARTS, _WORK_FOR_A_QUERY, _FEWEST_DRAWS, _MOST_DRAWS = 5e7, 5e9, 100, 1000
 _MOST_REPEATED_CELLS = 2e7
+# An item this steep cuts a row's posterior off more sharply than the nodes can follow.
+_STEEP = 2.5
 
 
 class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings):
@@ -164,7 +167,7 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         return self.row_log_density().map(parameters, size)[1] - finer.map(parameters, size)[1]
 
     def row_log_density_error(self, parameters: Vectors) -> Floats | None:
-        if self.structure.has_grid or not self.structure.is_ordinal.any():
+        if not self._has_nodes:
             return None
         return np.abs(self.integration_errors(parameters[len(parameters) // 2]))
 
@@ -240,12 +243,34 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         return labelled(rows, self.structure.levels)
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
-        found = findings.of_model(self, parameters, used_prior)
-        if self.structure.has_grid or not self.structure.is_ordinal.any():
-            return found
-        some = self.table.take(evenly_thinned(np.flatnonzero(self.table.informative), 256))
-        errors = self.with_table(some).integration_errors(parameters[len(parameters) // 2])
-        return found + findings.of_integration(self, errors, len(parameters) == 1)
+        return findings.of_model(self, parameters, used_prior)
+
+    def _steepness(self, parameters: Floats) -> Floats:
+        """(S): the largest ratio of an ordinal column's signal to its own noise, in sds."""
+        reduced, found = Reduced.of(self.structure), []
+        for vector in parameters:
+            reduced.read(np.array(vector))
+            found.append(
+                np.linalg.norm(reduced.slopes[:, self.structure.is_ordinal], axis=-1).max()
+            )
+        return np.array(found)
+
+    @property
+    def _has_nodes(self) -> bool:
+        return bool(self.structure.is_ordinal.any()) and not self.structure.has_grid
+
+    def is_rough_at(self, parameters: Floats) -> bool:
+        return self._has_nodes and bool(self._steepness(parameters[None]) > _STEEP)
+
+    def integration_findings(self, parameters: Vectors, is_relied_on: bool) -> list[Finding]:
+        """They are measured at one of the steeper draws, on some of the rows."""
+        if not self._has_nodes:
+            return []
+        draws, table = evenly_thinned(parameters, 50), self.table
+        draw = draws[self._steepness(draws).argsort()[int(0.8 * len(draws))]]
+        some = table.take(evenly_thinned(np.flatnonzero(table.informative), 256))
+        errors = self.with_table(some).integration_errors(draw)
+        return findings.of_integration(self, errors, is_relied_on, self.is_rough_at(draw))
 
     def stored_loadings(self, result: xr.DataTree, group: Any = None) -> Factors:
         return Factors(result, self, group)

@@ -21,6 +21,8 @@ _NO_NOISE, _NO_ORDINAL_NOISE, _SINGULAR = 1e-4, 5e-3, 1e-3
 _NEARLY_ONE_FACTOR = 0.9
 # Errors of integration in one row's log density: worth a note, and enough to move a fit.
 _NOTABLE_ERROR, _MATERIAL_ERROR = 1e-4, 0.1
+# Where errors change steeply with the parameters, so many nats in all can move it too.
+_MATERIAL_IN_ALL = 1.0
 
 
 def of_model(family: MeasurementDefinition, parameters: Vectors, used_prior: bool) -> list[Finding]:
@@ -109,7 +111,9 @@ def _stray_codes(family: MeasurementDefinition) -> list[Finding]:
     return [problem(text)] if found else []
 
 
-def of_integration(family: MeasurementDefinition, errors: Floats, is_point: bool) -> list[Finding]:
+def of_integration(
+    family: MeasurementDefinition, errors: Floats, is_relied_on: bool, is_rough: bool
+) -> list[Finding]:
     """`errors` are those of some rows' log densities."""
     each, rule = float(np.sqrt(np.mean(errors**2))), rule_for(family.structure.width)
     if each < _NOTABLE_ERROR:
@@ -119,9 +123,15 @@ def of_integration(family: MeasurementDefinition, errors: Floats, is_point: bool
     total = np.sqrt(n_rows * errors.var() + n_rows**2 * bias)
     text = (
         f"The likelihood comes from {rule.name} with {rule.nodes.shape[1]} nodes. Its log is out "
-        f"by about {each:.1g} for a row, and {total:.2g} in all. Fits, LOO and the marginal "
-        "samplers use it, and Gibbs sampling does not."
+        f"by about {each:.1g} for a row, and {total:.2g} in all."
     )
-    if each < _MATERIAL_ERROR or not is_point:
+    if not is_relied_on:
+        return [note(f"{text} LOO uses it, but these draws do not depend on it.")]
+    if each < _MATERIAL_ERROR and not (is_rough and total > _MATERIAL_IN_ALL):
         return [note(text)]
-    return [problem(f"{text} That may move this fit: use `sample`.")]
+    return [
+        problem(
+            f"{text} Items that are almost free of noise cause that, and it may move these "
+            'estimates. Use sample(model, "gibbs") with conjugate priors, which needs no integral.'
+        )
+    ]

@@ -9,7 +9,8 @@ from numpy.random import Generator
 
 from pplatent._families.factor.measurement.cells import Conditional
 from pplatent._families.factor.measurement.expansion import Expansion
-from pplatent._families.factor.measurement.items import Items, NoiseCorrelations
+from pplatent._families.factor.measurement.interweaving import Interweaving
+from pplatent._families.factor.measurement.items import Items, NoiseCorrelations, next_correlation
 from pplatent._families.factor.measurement.reduced import Reduced
 from pplatent._families.factor.measurement.rows import Tiles
 from pplatent._families.factor.measurement.structure import Structure
@@ -24,19 +25,18 @@ from pplatent._numerics.overrelaxation import Overrelaxation
 
 # Updates from each row's mode, where another move has changed the parameters.
 _UPDATES_TO_FORGET = 24
-# Rejections rise steeply with over-relaxation, so the proposals take only this share of it.
-_ROWS_SHARE, _ITEMS_SHARE = 0.5, 0.0
 
 
 class Sweep(Struct):
     """The columns' parameters, the factors' distribution, and last each row's factors.
 
-    factors (T, Q, LANES)   kept from sweep to sweep, as `Columns` reads them
+    factors (T, Q, LANES)   as `Columns` reads them; `interweaving` keeps their z between sweeps
     z, proposal, noise      (Q, LANES)
-    known                   the parameters that `factors` go with
+    known                   the parameters that those go with
     """
 
     conditional: Conditional
+    interweaving: Interweaving
     items: Items
     correlations: NoiseCorrelations
     expansion: Expansion
@@ -65,8 +65,10 @@ class Sweep(Struct):
         factors = aligned_zeros(len(tiles.cells), structure.width, LANES)
         given = reduced, tiles, factors
         items = Items.of(structure, given, prior, prior_precision, is_moving, steps)
+        conditional = Conditional.of(reduced, tiles)
         return cls(
-            Conditional.of(reduced, tiles),
+            conditional,
+            Interweaving.of(structure, conditional, prior, names),
             items,
             NoiseCorrelations.of(structure, items.columns, "noise_correlation" in names),
             Expansion.of(structure, prior, names, is_free),
@@ -128,9 +130,10 @@ class Sweep(Struct):
             self.expansion.moments[g],
         )
         count, weights = len(moments) - 1, load(self.conditional.tiles.weights, (tile, 0))
-        lane_linalg.copy(self.z, f)
+        z = self.interweaving.whites[tile]
+        lane_linalg.copy(z, f)
         for k in range(count):
-            own = reduced.centre[g, k] + lane_linalg.combination(reduced.root[g, k], self.z)
+            own = reduced.centre[g, k] + lane_linalg.combination(reduced.root[g, k], z)
             store(f, (k, 0), own)
             for j in range(k + 1):
                 moments[k, j] += total(weights * own * load(f, (j, 0)))
@@ -142,18 +145,17 @@ class Sweep(Struct):
     @kernel
     def _update_factors(self, rng: Generator, afresh: bool) -> float:
         own, tiles, estimate = self.conditional, self.conditional.tiles, spread(0.0)
-        linalg.fill(self.expansion.moments, 0.0)
         for g in range(len(tiles.starts) - 1):
             for tile in range(tiles.starts[g], tiles.starts[g + 1]):
                 own.take(g, tile)
                 if afresh:
                     own.climb(self.z)
                     for _ in range(_UPDATES_TO_FORGET):
-                        self._update_rows(rng, 0.0)
+                        self._update_rows(rng, next_correlation(rng, self.update))
                 else:
                     self._whiten(g, self.factors[tile])
-                    estimate += self._update_rows(rng, _ROWS_SHARE * self.update.correlation)
-                self._colour(g, tile)
+                    estimate += self._update_rows(rng, next_correlation(rng, self.update))
+                lane_linalg.copy(self.z, self.interweaving.whites[tile])
         return float(total(estimate))
 
     @kernel
@@ -164,7 +166,13 @@ class Sweep(Struct):
             if not reduced.read(parameters):
                 return math.nan
             self._update_factors(rng, True)
-        self.items.update(rng, parameters, _ITEMS_SHARE * self.update.correlation)
+        self.interweaving.update(rng, parameters)
+        linalg.fill(self.expansion.moments, 0.0)
+        starts = self.conditional.tiles.starts
+        for g in range(len(starts) - 1):
+            for tile in range(starts[g], starts[g + 1]):
+                self._colour(g, tile)
+        self.items.update(rng, parameters, self.update)
         self.correlations.update(rng, parameters)
         self.expansion.update(rng, parameters)
         linalg.copy(parameters, self.known)
