@@ -34,6 +34,16 @@ FAMILIES = {
     ),
     "ppca": (ppl.ppca, ONE, SCORES),
     "factor_analysis": (ppl.factor_analysis, ONE, SCORES),
+    "factor_analysis, ordinal": (
+        partial(ppl.factor_analysis, likelihood={"a": "ordinal"}),
+        ONE,
+        SCORES,
+    ),
+    "confirmatory_factor": (
+        partial(ppl.confirmatory_factor, factors={"f": list(ROWS)}),
+        {"likelihood": "gaussian"},
+        SCORES,
+    ),
     "ica": (ppl.ica, {"n_components": 3}, SOURCES),
     "ica, noise=True": (partial(ppl.ica, noise=True), ONE, SOURCES),
     "state_space": (partial(ppl.state_space, obs_cov="diag"), {"n_states": 1}, STATES),
@@ -55,6 +65,7 @@ class Case:
     def __init__(self, name):
         self.factory, self.size, (self.latents, self.latent_dims) = FAMILIES[name]
         own = {"structural": ROWS[["a"]], "mixture": ROWS.assign(a=1.0 * (ROWS["a"] > 0))}
+        own["factor_analysis, ordinal"] = own["mixture"]
         self.rows = own.get(name, ROWS)
         self.gapped = self.rows.copy()
         self.gapped.iloc[4, 0] = np.nan
@@ -98,7 +109,7 @@ def rounded(case):
 METHODS = ["auto", "gibbs", "metropolis", "langevin", "sir", "nuts", "tempering"]
 CALLS = {
     "Missing cells": lambda c: c.make(c.gapped),
-    "Text columns": lambda c: c.make(c.rows.assign(a=["low", "high"] * 15)),
+    "Text columns": lambda c: c.make(c.rows.assign(a=["low", "high", "middling"] * 10)),
     "Dask data": lambda c: c.make(dd.from_pandas(c.rows, 2)),
     "row_weights=": lambda c: c.make(c.rows, row_weights=[1, 2] * 15),
     "exog=": lambda c: c.make(c.rows, exog=np.cos(np.arange(30))),
@@ -130,6 +141,7 @@ CALLS = {
     "coclustering": lambda c: ppl.coclustering(c.result)["together"],
     "profiles": lambda c: ppl.profiles(c.result),
     "factor_table": lambda c: ppl.factor_table(c.result).loadings,
+    "fit_indices": lambda c: ppl.fit_indices(c.result, **QUIET),
     "forecast": lambda c: c.cells(ppl.forecast, 2),
     "residuals": lambda c: c.cells(ppl.residuals),
     "state_draws": lambda c: ppl.state_draws(c.result, 2, **QUIET),
@@ -139,8 +151,8 @@ CALLS = {
 # What a refusal must name, where that is not the call itself or its argument.
 REFUSALS = {
     "Missing cells": "missing cells.*noise=True",
-    "Text columns": "'a'.*to_numeric",
-    "Dask data": "compute.*Dask",
+    "Text columns": "'a'.*(to_numeric|ordered)",
+    "Dask data": "compute.*Dask|Dask data needs",
     'fit(model, "em")': "'em'.*\"vb\"",
     'fit(model, "map")': "'map'.*\"vb\"",
     "select, by BIC": "heldout",

@@ -35,7 +35,7 @@ def fill_normal(rng: Generator, scale: float, out: Floats) -> None:
 
 @kernel
 def truncated_normal(rng: Generator, lower: float, upper: float) -> float:
-    """By rejection from a normal, a uniform or an exponential, as the bounds suit (Robert, 1995)."""
+    """By rejection from a normal, a uniform or an exponential (Robert, 1995)."""
     sign = -1.0 if lower + upper < 0 else 1.0
     near, far = min(sign * lower, sign * upper), max(sign * lower, sign * upper)
     peak = max(near, 0.0)

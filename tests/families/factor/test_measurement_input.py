@@ -1,0 +1,227 @@
+"""Tables and arguments as users give them, and results as they keep them."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import pplatent as ppl
+from pplatent._targets.target import Target
+from tests.families.factor.measured import SCALAR, Truth, blocks
+from tests.harness.running import QUIET, UNCHECKED, draws_of, fit, pymc_sample, reopened, sample
+
+PUPILS = ppl.datasets.holzinger(schools=True)
+TWO = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
+WORDS = ["never", "often", "always"]
+RATED = PUPILS.assign(x1=pd.qcut(PUPILS["x1"], 3, WORDS), x4=PUPILS["x4"] > 3)
+GAPPED = RATED.astype({"x4": "boolean"}).mask(np.eye(301, 10, dtype=bool) & (np.arange(10) < 9))
+
+
+def confirm(data=PUPILS, factors=TWO, **given):
+    return ppl.confirmatory_factor(data, factors, **given)
+
+
+def with_zeros_at(sigma):
+    return {"loadings": pm.Normal.dist(0, np.where(blocks(3, 3), 1.0, sigma))}
+
+
+REFUSED = {
+    "one column": lambda: confirm(factors=TWO | {"lone": ["x7"]}),
+    "6 parameters for 5 moments": lambda: confirm(factors={"f": ["x1", "x2"]}),
+    "not identified.*'noise_correlation'": lambda: confirm(
+        factors={"f": ["x1", "x2", "x3"]}, correlated_noise=[("x1", "x2")]
+    ),
+    "not identified.*'factor_correlation'": lambda: confirm(
+        factors=TWO | {"all": list(PUPILS)[:6]}
+    ),
+    "'visual' lists 'y'": lambda: confirm(factors={"visual": ["x1", "y"]}),
+    "each only once": lambda: confirm(factors={"f": ["x1", "x1", "x2"]}),
+    "must map each factor": lambda: confirm(factors={"f": "x1 + x2 + x3"}),
+    "must list pairs": lambda: confirm(correlated_noise=("x1", "x4")),
+    "'x9', which no factor lists": lambda: confirm(correlated_noise=[("x1", "x9")]),
+    "needs `groups`": lambda: confirm(equal=["loadings"]),
+    "`equal` must be one of": lambda: confirm(groups="school", equal=["intercepts"]),
+    "missing in 1 rows": lambda: confirm(groups=PUPILS["school"].mask(PUPILS.index == 3)),
+    "another index": lambda: confirm(groups=PUPILS["school"].set_axis(PUPILS.index + 1)),
+    "from 2 to 100 labels": lambda: confirm(groups=np.arange(301)),
+    "group True: Too few rows": lambda: confirm(groups=np.arange(301) < 3),
+    "group 'Pasteur'.*'x1' is wholly missing": lambda: confirm(
+        RATED.assign(x1=RATED["x1"].where(PUPILS["school"] != "Pasteur")), groups="school"
+    ),
+    "whole rows": lambda: confirm(likelihood={"x1": "student_t"}),
+    "order is not known": lambda: confirm(RATED.astype({"x1": str}), likelihood={"x1": "ordinal"}),
+    "'x1' holds text.*ordered=True": lambda: confirm(RATED.astype({"x1": str})),
+    "'x9' has 129 levels": lambda: ppl.factor_analysis(
+        PUPILS[["x9", "x2", "x3"]], 1, likelihood="ordinal"
+    ),
+    "'x4' is constant": lambda: confirm(RATED.assign(x4=True)),
+    "`sparse=True` needs Gaussian": lambda: ppl.factor_analysis(RATED.iloc[:, :6], 2, sparse=True),
+    "Dask data needs Gaussian.*'x1', 'x4'": lambda: ppl.factor_analysis(
+        dd.from_pandas(RATED.iloc[:, :6], 2), 1
+    ),
+    "too wide": lambda: confirm(priors=with_zeros_at(1.0)),
+    "a row for each column": lambda: confirm(n_rows=301),
+    "n_rows": lambda: confirm(PUPILS.iloc[:, :9].corr()),
+    "not a covariance in 'x1', 'x2'": lambda: confirm(
+        PUPILS.iloc[:, :9].corr() + np.eye(9)[1] * np.eye(9)[:, :1], n_rows=99
+    ),
+    "eigenvalue": lambda: ppl.ppca(np.eye(3) * 1.9 - 0.9, 1, n_rows=99),
+    "only Gaussian": lambda: confirm(PUPILS.iloc[:, :9].corr(), likelihood="ordinal", n_rows=99),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_refusal_names_its_cause(message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        REFUSED[message]()
+
+
+def test_two_columns_identify_a_factor_that_correlates_with_another():
+    assert ppl.fit_indices(fit(confirm(factors={"a": ["x1", "x3"], "b": ["x4", "x5"]})))["df"] == 1
+
+
+def test_the_form_of_a_table_does_not_change_its_fit():
+    def height(data, **given):
+        return fit(confirm(data, **given))["fit"]["log_likelihood"].item()
+
+    plain = height(GAPPED, groups="school")
+    coded = GAPPED.assign(x1=10 * GAPPED["x1"].cat.codes.where(GAPPED["x1"].notna()))
+    assert height(coded, groups="school", likelihood={"x1": "ordinal"}) == pytest.approx(plain)
+    shuffled = GAPPED.sample(frac=1, random_state=0).iloc[:, ::-1]
+    assert height(shuffled, groups=PUPILS["school"]) == pytest.approx(plain)
+    scaled = GAPPED.assign(x2=1e6 + 1e3 * GAPPED["x2"])
+    assert height(scaled, groups="school") + 300 * np.log(1e3) == pytest.approx(plain)
+    twice = height(GAPPED, groups="school", row_weights=np.full(301, 2))
+    assert twice == pytest.approx(2 * plain)
+
+
+def test_whole_weights_are_repeated_rows_to_the_sweep():
+    weights = np.arange(301) % 3
+    models = confirm(RATED, row_weights=weights), confirm(RATED.loc[RATED.index.repeat(weights)])
+    first, second = (sample(model, "gibbs", draws=3, tune=0) for model in models)
+    np.testing.assert_allclose(*(draws_of(r)["loadings"] for r in (first, second)), atol=0.02)
+    assert (
+        "Hamiltonian"
+        in sample(confirm(RATED[:60], row_weights=np.full(60, 1.5)), draws=5, tune=20).attrs[
+            "sampler"
+        ]
+    )
+
+
+def test_a_small_variance_prior_frees_the_zeros_that_it_covers():
+    sigma = np.full((6, 2), 0.1)
+    sigma[5, 0] = 0
+    loadings = draws_of(sample(confirm(priors=with_zeros_at(sigma))))["loadings"]
+    assert not loadings[:, 5, 0].any() and loadings[:, 0, 1].mean() > 0.05
+    assert (loadings[:, 3:5, 0].std(axis=0) > 0.04).all() and (
+        loadings[:, 3:5, 0].std(axis=0) < 0.1
+    ).all()
+    scalar = draws_of(sample(confirm(priors={"loadings": pm.Normal.dist(0, 1)}), draws=5))
+    assert not scalar["loadings"][:, blocks(3, 3) == 0].any()
+
+
+def test_each_factor_points_the_way_of_its_first_column_in_every_group():
+    data = PUPILS.assign(x2=PUPILS["x2"] * np.where(PUPILS["school"] == "Pasteur", -1, 1))
+    model = confirm(
+        data, {"visual": ["x2", "x1", "x3"], "textual": TWO["textual"]}, groups="school"
+    )
+    result = sample(model, draws=200)
+    means = result["posterior"].dataset.mean(["chain", "draw"])
+    assert np.sign(means["loadings"][:, :3, 0]).values.tolist() == [[-1, 1, -1], [1, 1, 1]]
+    assert np.sign(means["factor_correlation"][:, 0, 1]).values.tolist() == [-1, 1]
+    again = ppl.align(model, ppl.unalign(result), **UNCHECKED)
+    np.testing.assert_allclose(again["posterior"]["loadings"], result["posterior"]["loadings"])
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return sample(
+        confirm(GAPPED, groups="school", equal=SCALAR, correlated_noise=[("x2", "x5")]),
+        draws=20,
+        tune=20,
+    )
+
+
+def test_a_saved_result_answers_alike_and_rebuilds_its_model(whole, tmp_path):
+    saved = reopened(
+        whole.isel(group=[1, 0], feature=slice(None, None, -1), missing_dims="ignore"), tmp_path
+    )
+    for query in ppl.latents, ppl.impute:
+        assert query(saved, **QUIET).equals(query(whole, **QUIET))
+    again = sample(ppl.model_from(saved), draws=20, tune=20)
+    np.testing.assert_allclose(again["posterior"]["thresholds"], whole["posterior"]["thresholds"])
+    assert list(whole["posterior"]["threshold"]) == ["x1>never", "x1>often", "x4>False"]
+
+
+def test_new_rows_are_read_with_their_group_and_levels(whole):
+    rows = GAPPED.iloc[[300, 0], ::-1]
+    filled, fitted = ppl.impute(whole, rows, **QUIET), ppl.impute(whole, **QUIET).sel(obs=[300, 0])
+    np.testing.assert_allclose(filled["probability"], fitted["probability"])
+    assert filled["most_likely"].sel(obs=0, discrete="x1") in WORDS
+    assert set(ppl.simulate(whole, 50, **QUIET).sel(feature="x1").values) == set(WORDS)
+    with pytest.raises(ValueError, match="lack the covariate 'school'"):
+        ppl.latents(whole, rows.drop(columns="school"))
+
+
+def test_select_holds_rows_out_with_their_groups():
+    def invariant(data, shared, groups="school"):
+        return confirm(data, groups=groups, equal=SCALAR[:shared])
+
+    table = ppl.select(
+        invariant, RATED, shared=[0, 1], criterion="heldout", fit_options={"n_init": 1}, **QUIET
+    )
+    assert table["converged"].all() and np.isfinite(table["heldout"]).all()
+
+
+def test_pymc_samples_the_model_and_predicts_levels():
+    model = ppl.factor_analysis(RATED[["x1", "x4"]].assign(x5=PUPILS["x5"] > 4), 1)
+    result = ppl.align(model, pymc_sample(model, draws=200, tune=200), **UNCHECKED)
+    ours = draws_of(sample(model))["thresholds"]
+    assert (np.abs(draws_of(result)["thresholds"].mean(0) - ours.mean(0)) < 0.4 * ours.std(0)).all()
+    drawn = pm.sample_posterior_predictive(result.isel(draw=[0]), model, **QUIET)
+    assert set(np.unique(drawn["posterior_predictive"]["x"])) == {0, 1, 2}
+
+
+def said(model, verb=fit):
+    report = ppl.diagnose(verb(model, compute_convergence_checks=False), warn=False)
+    return " ".join(report.problems), " ".join(report.notes)
+
+
+def test_findings():
+    items = ppl.datasets.bfi().iloc[:300, 15:20]
+    assert 'likelihood="ordinal"' in said(ppl.factor_analysis(items, 1))[1]
+    assert said(ppl.factor_analysis(items, 1, likelihood="ordinal")) == ("", "")
+    assert (
+        "'N1=9' stands apart"
+        in said(ppl.factor_analysis(items.fillna(9), 1, likelihood="ordinal"))[0]
+    )
+    unused = items.astype(pd.CategoricalDtype(np.arange(1.0, 8), ordered=True))
+    assert "'N1=7'" in said(ppl.factor_analysis(unused, 1))[1]
+    assert (
+        "Heywood"
+        in said(confirm(PUPILS.assign(x2=PUPILS["x1"] + PUPILS["x3"] + 0.1 * PUPILS["x9"])))[0]
+    )
+    assert (
+        "perfectly correlated" in said(confirm(factors={"a": ["x4", "x1"], "b": ["x5", "x2"]}))[0]
+    )
+    assert "collinear" in said(confirm(PUPILS.assign(x2=PUPILS["x1"])), sample)[0]
+
+
+def test_only_what_rests_on_a_rough_integral_warns_of_it():
+    truth = Truth((2,) * 6, blocks(3, 3), 2000, spread=5.0)
+    draw = truth.example()[0] | {"loadings": 6 * blocks(3, 3)[None]}
+    model = truth.model(truth.data(np.random.default_rng(0), draw)[0])
+    assert "free of noise" in said(model)[0]
+    problems, notes = said(model, lambda m, **given: sample(m, draws=50, tune=50, **given))
+    assert "do not depend on it" in notes and "quadrature" not in problems
+
+
+def test_the_evidence_counts_each_factors_two_signs():
+    truth, rng = Truth((3, 0, 2, 0), blocks(2, 2), 5), np.random.default_rng(0)
+    model = truth.model(truth.example()[1])
+    family = Target(model).family
+    logs = family.log_likelihoods(family.layout.join(truth.parameters(rng, 30_000), (30_000,)))
+    ratios, found = np.exp(logs - logs.max()), ppl.evidence(model, **QUIET)
+    error = np.hypot(ratios.std() / ratios.mean() / len(logs) ** 0.5, found.standard_error)
+    assert abs(found.value - logs.max() - np.log(ratios.mean())) < 4 * error < 0.6
