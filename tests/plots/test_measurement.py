@@ -72,7 +72,7 @@ def test_information_is_the_variance_of_the_score():
     def chances(z):
         return np.diff(stats.norm.cdf(thresholds[:5] - loadings[0] * z), prepend=0, append=1)
 
-    scores = (np.log(chances(z + 1e-4)) - np.log(chances(z - 1e-4)))[40:120] / 2e-4
+    scores = np.log(chances(z + 1e-4)[40:120] / chances(z - 1e-4)[40:120]) / 2e-4
     np.testing.assert_allclose(
         curves[0][40:120], (chances(z)[40:120] * scores**2).sum(axis=1), 1e-4
     )

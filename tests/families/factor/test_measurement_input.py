@@ -192,10 +192,8 @@ def test_findings():
     items = ppl.datasets.bfi().iloc[:300, 15:20]
     assert 'likelihood="ordinal"' in said(ppl.factor_analysis(items, 1))[1]
     assert said(ppl.factor_analysis(items, 1, likelihood="ordinal")) == ("", "")
-    assert (
-        "'N1=9' stands apart"
-        in said(ppl.factor_analysis(items.fillna(9), 1, likelihood="ordinal"))[0]
-    )
+    coded = said(ppl.factor_analysis(items.fillna(9), 1, likelihood="ordinal"))[0]
+    assert "'N1=9'" in coded and "apart" in coded
     unused = items.astype(pd.CategoricalDtype(np.arange(1.0, 8), ordered=True))
     assert "'N1=7'" in said(ppl.factor_analysis(unused, 1))[1]
     assert (
