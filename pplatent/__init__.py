@@ -17,13 +17,17 @@ if TYPE_CHECKING:
     from pplatent._families.mixture.model import gaussian_mixture, mixture
     from pplatent._families.mixture.tables import bivariate_residuals, odds_ratios, profiles
     from pplatent._families.neural.model import neural_latent
-    from pplatent._families.statespace.model import dynamic_factor, state_space, structural
+    from pplatent._families.statespace.backtest import backtest
+    from pplatent._families.statespace.decomposition import decompose
+    from pplatent._families.statespace.forecasts import forecast, forecast_draws
+    from pplatent._families.statespace.impact import impact
+    from pplatent._families.statespace.model import dynamic_factor, state_space
     from pplatent._families.statespace.series_queries import (
-        forecast,
         residuals,
         state_covariances,
         state_draws,
     )
+    from pplatent._families.statespace.structural_model import structural
     from pplatent._families.statespace.tracking import KalmanFilter
     from pplatent._findings import DiagnosticWarning
     from pplatent._fit.em import em
@@ -57,11 +61,13 @@ __all__ = [
     "MetropolisHastings",
     "Tempering",
     "align",
+    "backtest",
     "bivariate_residuals",
     "coclustering",
     "compare_samplers",
     "confirmatory_factor",
     "datasets",
+    "decompose",
     "dequantize",
     "diagnose",
     "discrete_bound",
@@ -79,8 +85,10 @@ __all__ = [
     "fit_indices",
     "fit_stream",
     "forecast",
+    "forecast_draws",
     "gaussian_mixture",
     "ica",
+    "impact",
     "impute",
     "kmeans",
     "latents",
@@ -119,7 +127,12 @@ _HOMES = {
     "_families.mixture.model": ["gaussian_mixture", "mixture"],
     "_families.mixture.tables": ["bivariate_residuals", "odds_ratios", "profiles"],
     "_families.neural.model": ["neural_latent"],
-    "_families.statespace.model": ["dynamic_factor", "state_space", "structural"],
+    "_families.statespace.model": ["dynamic_factor", "state_space"],
+    "_families.statespace.structural_model": ["structural"],
+    "_families.statespace.backtest": ["backtest"],
+    "_families.statespace.impact": ["impact"],
+    "_families.statespace.decomposition": ["decompose"],
+    "_families.statespace.forecasts": ["forecast", "forecast_draws"],
     "_findings": ["DiagnosticWarning"],
     "_mcmc.align": ["align"],
     "_mcmc.compare": ["compare_samplers"],
@@ -134,7 +147,6 @@ _HOMES = {
     "_results.queries": ["impute", "latents", "log_density", "reconstruct", "simulate"],
     "_results.rounding": ["discrete_bound"],
     "_families.statespace.series_queries": [
-        "forecast",
         "residuals",
         "state_covariances",
         "state_draws",

@@ -50,7 +50,7 @@ class Baseline:
         rows, counts = np.unique(np.nan_to_num(self.codes, nan=-1), axis=0, return_counts=True)
         chosen = (rows[..., None] == np.arange(self.n_cuts + 1)).reshape(len(rows), -1) * 1.0
         above = _above(bounds[..., None] - loadings[..., None] * nodes)
-        logs = pt.log(above[:, :-1] - above[:, 1:] + 1e-30).reshape((-1, _NODES))
+        logs = pt.log(pt.maximum(above[:, :-1] - above[:, 1:], 1e-30)).reshape((-1, _NODES))
         return counts @ pt.log(pt.exp(chosen @ logs) @ weights)
 
     def _explicit(self, bounds, priors):

@@ -155,7 +155,7 @@ def _check_fittable(target: Target, method: str, draws: int, is_mean_field: bool
     if method == "vb":
         within_memory(f"{draws:,} draws", draws * target.values_in_a_draw, "Ask for fewer `draws`.")
         if not is_mean_field:
-            target.check_density("A Gaussian q")
+            target.check_density("`fit` with a Gaussian q")
             check_differentiable(target, tuple(target.space.layout.shapes), "Variational Bayes")
         return
     if reading is None:

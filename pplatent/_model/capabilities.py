@@ -149,6 +149,9 @@ class Sparse(Capability):
 class Estimated(Capability):
     """A family whose rows' densities may be Monte Carlo estimates."""
 
+    # What to use, beside sweeps, for want of an exact likelihood.
+    other_remedies: ClassVar[str] = 'fit(model, "vb"), or a smaller `n_components`'
+
     @property
     def why_estimated(self) -> str | None:
         """None if `likelihood` is exact. Sweeps are exact in either case."""

@@ -78,19 +78,15 @@ class MarginalFamily(Family):
 
     def objective(self, goal: Goal) -> Objective:
         """How fits and the search for modes climb: by L-BFGS, unless a family gives its EM step."""
-        own, value = self.parameterisation, posterior(self.likelihood(False), self.penalty(goal))
+        own = self.parameterisation
         constrain = own.maps().constrain
-
-        def stay(parameters: Floats, out: Floats) -> float:
-            out[:] = parameters
-            return value(parameters, np.empty(0))
 
         def starts(rng: Generator) -> Iterator[Floats]:
             while True:
                 yield constrain.map(rng.uniform(-1, 1, own.free.size), own.values.size)[1]
 
         return Objective(
-            Ascent(stay, None),
+            self._standing_still(goal),
             starts,
             self.signature,
             self.pass_cost,
@@ -98,6 +94,16 @@ class MarginalFamily(Family):
             needs_slope=True,
             algorithm="L-BFGS",
         )
+
+    def _standing_still(self, goal: Goal) -> Ascent:
+        """For an objective that only its slope climbs."""
+        value = posterior(self.likelihood(False), self.penalty(goal))
+
+        def stay(parameters: Floats, out: Floats) -> float:
+            out[:] = parameters
+            return value(parameters, np.empty(0))
+
+        return Ascent(stay, None)
 
     def _slope(self, likelihood: Function, goal: Goal) -> SlopeInCoordinates:
         own = self.parameterisation

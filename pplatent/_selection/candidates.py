@@ -23,6 +23,9 @@ MOST_CANDIDATES = 1000
 # These come with the rows, so a list of them is never a list of choices.
 _DATA = ("row_weights", "exog", "covariates", "groups")
 _LAYERS = "hidden"
+# One value of these is itself a list or a dict, so the choices are a list of such.
+_COMPOUND = ("arma", "drifting", "quarterly", "equal", "factors")
+_PAIRS = "correlated_noise"
 
 
 @dataclass
@@ -127,16 +130,20 @@ def _choices(name: str, value: Any) -> range | list[Any] | None:
         value = [whole_number(name, size) for size in listed]
     if name in _DATA or not isinstance(value, range | list | tuple):
         return None
+    if name in (*_COMPOUND, _PAIRS):
+        inner = [part for one in value if isinstance(one, list | tuple) for part in one]
+        is_one_value = not value or any(map(np.isscalar, inner if name == _PAIRS else value))
+        return None if is_one_value else list(value)
     if name == _LAYERS and isinstance(value, tuple):
         return None
     if not value:
         raise ValueError(f"`{name}` is empty. Give at least one value to try.")
     if isinstance(value, range):
         return value
-    simple = all(one is None or isinstance(one, str | Number | np.bool_) for one in value)
+    simple = all(one is None or isinstance(one, str | Number | np.bool_ | dict) for one in value)
     return list(value) if simple else None
 
 
 def _label(value: Any) -> Any:
     """pandas would turn None into NaN, which looks nothing up, and whole numbers into floats."""
-    return "None" if value is None else value
+    return str(value) if value is None or isinstance(value, list | tuple | dict) else value

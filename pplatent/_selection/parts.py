@@ -22,7 +22,8 @@ def fittable(fold: Fold, candidate: Candidate) -> Fold:
     """
     fitted, scored = fold.fitted.copy(), fold.scored.copy()
     table = candidate.family.table
-    exog = candidate.family.constants.get("exog", table.covariates)
+    constants = candidate.family.constants
+    exog = constants.get("exog", constants.get("inputs", table.covariates))
     for column in table.values.T if exog is None else [*table.values.T, *exog.T]:
         known = table.informative & ~np.isnan(column)
         seen = column[known & (fitted > 0)]

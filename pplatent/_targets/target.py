@@ -139,13 +139,12 @@ class Target:
     def check_density(self, user: str) -> None:
         """Refuse a method that needs the exact density, if the family can only estimate it."""
         if reason := Estimated.of(self.family).why_estimated:
-            remedy = '`sample` with the method "gibbs" or "auto", fit(model, "vb")'
+            remedy = Estimated.of(self.family).other_remedies
             if obstacle := self.sweep_traits.why_unavailable:
-                reason, remedy = f"{reason}; and {obstacle}", 'fit(model, "vb")'
-            raise ValueError(
-                f"{user} needs the exact likelihood, but {reason}. Use {remedy}, or a smaller "
-                "`n_components`."
-            )
+                reason = f"{reason}; and {obstacle}"
+            else:
+                remedy = f'`sample` with the method "gibbs" or "auto", {remedy}'
+            raise ValueError(f"{user} needs the exact likelihood, but {reason}. Use {remedy}.")
 
     def centre_on(self, mode: Floats) -> None:
         """Make identified coordinates regular at a mode. Earlier positions then mean nothing."""

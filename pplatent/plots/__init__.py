@@ -2,7 +2,7 @@
 
 Each takes an optional `ax` and returns the matplotlib Axes. Those with panels return an array of
 them: `loadings`, `information`, `marginals`, `mixing`, `modes`, `profiles`, `sources`, `states`,
-`forecast`, `decomposition`, `residuals` and `reconstructions`.
+`forecast`, `decomposition`, `backtest`, `impact`, `residuals` and `reconstructions`.
 """
 
 from pplatent._families.factor.plots.correlations import residual_correlations
@@ -17,9 +17,12 @@ from pplatent._families.mixture.plots.density import density
 from pplatent._families.mixture.plots.membership import membership
 from pplatent._families.mixture.plots.profiles import profiles
 from pplatent._families.neural.plots.decoder import decoded_grid, latent_map, reconstructions
+from pplatent._families.statespace.plots.backtest import backtest
+from pplatent._families.statespace.plots.decomposition import decomposition
 from pplatent._families.statespace.plots.forecast import forecast
+from pplatent._families.statespace.plots.impact import impact
 from pplatent._families.statespace.plots.residuals import residuals
-from pplatent._families.statespace.plots.states import decomposition, states
+from pplatent._families.statespace.plots.states import states
 from pplatent._families.statespace.plots.track import track
 from pplatent._plotting.loadings import loadings, loadings_heatmap
 from pplatent.plots._autocorrelation import autocorrelation
@@ -31,6 +34,7 @@ from pplatent.plots._selection import selection
 
 __all__ = [
     "autocorrelation",
+    "backtest",
     "biplot",
     "clusters",
     "coclustering",
@@ -39,6 +43,7 @@ __all__ = [
     "density",
     "efficiency",
     "forecast",
+    "impact",
     "information",
     "latent_map",
     "loadings",

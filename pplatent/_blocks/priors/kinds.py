@@ -216,9 +216,10 @@ def _variances(parameter: Parameter, numbers: Numbers, goal: Goal | None) -> Den
 
 
 def _uniform(parameter: Parameter, numbers: Numbers, goal: Goal | None) -> Density:
-    """Of correlations, over all of (-1, 1)."""
+    """Over all that the parameter's transform reaches."""
     flat = NormalDensity(*np.zeros((2, math.prod(parameter.shape))))
-    return flat, -math.prod(parameter.free_shape) * math.log(2)
+    widths = np.subtract(numbers["upper"], numbers["lower"])
+    return flat, -math.prod(parameter.free_shape) * float(np.log(widths).mean())
 
 
 def dirichlet_density(a: Floats, sums: Floats) -> Density:

@@ -44,8 +44,10 @@ def read_hyperparameters(
         found[argument] = np.array(np.broadcast_to(value, shape), np.float64, order="C")
         if fault := _fault(argument, found[argument], parameter.shape):
             raise ValueError(f"In the prior for {name!r}, `{argument}` must be {fault}.")
-    if kind is pm.Uniform and ((found["lower"] != -1) | (found["upper"] != 1)).any():
-        return None
+    if kind is pm.Uniform:
+        lower, upper = parameter.transform.bounds
+        if ((found["lower"] != lower) | (found["upper"] != upper)).any():
+            return None
     if kind is pm.Gamma:  # its Op holds the scale
         found["beta"] = np.array(1 / found["beta"])
     return found

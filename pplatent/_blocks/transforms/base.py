@@ -16,6 +16,8 @@ class Scaled(Transform):
     """
 
     pattern: Any = None
+    # Those of the one uniform prior that the kernels serve.
+    bounds: tuple[Any, Any] = (-1.0, 1.0)
 
     def __init__(self, unit: Floats, centre: Floats | float = 0.0, joint: bool = False) -> None:
         self.unit, self.centre, self.joint = np.array(unit), np.array(centre), joint

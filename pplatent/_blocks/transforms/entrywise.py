@@ -24,11 +24,11 @@ class Entrywise(Struct):
     FOURTH_POWER   x = unit t^4, for t > 0. A variance that may be zero has a long tail in logs and
                    a steep wall on the other side, while its fourth root is almost Gaussian.
     SOFTPLUS       x = unit log(1 + exp(t))
-    TANH           x = tanh(t)
+    TANH           x = origin + unit tanh(t)
 
     So log |dx / df| = constant + power log x, plus log(1 - exp(-x / unit)) for SOFTPLUS and
-    log(1 - x^2) for TANH. `fixed` holds the entries that have no coordinate, and `slopes` holds
-    dx / df at the last `constrain`.
+    log(1 - tanh(t)^2) for TANH. `fixed` holds the entries that have no coordinate, and `slopes`
+    holds dx / df at the last `constrain`.
     """
 
     fixed: Floats
@@ -37,6 +37,7 @@ class Entrywise(Struct):
     centre: Floats
     step: Floats
     unit: Floats
+    origin: float
     constant: float
     powers: Floats
     slopes: Floats
@@ -50,6 +51,7 @@ class Entrywise(Struct):
         step: Floats | float = 1.0,
         unit: Floats | float = 1.0,
         fixed: Floats | None = None,
+        origin: float = 0.0,
     ) -> "Entrywise":
         """The arguments broadcast to `shape`. `fixed` is NaN in the free entries."""
         fixed = np.zeros(0) if fixed is None else fixed.flatten()
@@ -59,7 +61,7 @@ class Entrywise(Struct):
         powers = np.array([0.0, 1.0, 0.75, 0.0, 0.0])[kinds]
         constant = np.log(step).sum() + (1 - powers) @ np.log(unit)
         constant += np.count_nonzero(kinds == FOURTH_POWER) * math.log(4)
-        return cls(fixed, places, kinds, centre, step, unit, constant, powers, step.copy())
+        return cls(fixed, places, kinds, centre, step, unit, origin, constant, powers, step.copy())
 
     @kernel
     def constrain(self, free: Floats, out: Floats) -> float:
@@ -77,8 +79,8 @@ class Entrywise(Struct):
                 out[place] = self.unit[f] * t**4
                 self.slopes[f] = 4.0 * self.step[f] * out[place] / t
             elif kind == TANH:
-                out[place] = math.tanh(t)
-                self.slopes[f] = self.step[f] / math.cosh(t) ** 2
+                out[place] = self.origin + self.unit[f] * math.tanh(t)
+                self.slopes[f] = self.step[f] * self.unit[f] / math.cosh(t) ** 2
             else:
                 ratio = max(t, 0.0) + math.log1p(math.exp(-abs(t)))
                 out[place] = self.unit[f] * ratio
@@ -88,7 +90,7 @@ class Entrywise(Struct):
     @kernel
     def unconstrain(self, values: Floats, out: Floats) -> float:
         for f, place in enumerate(self.places):
-            kind, t = self.kinds[f], values[place] / self.unit[f]
+            kind, t = self.kinds[f], (values[place] - self.origin) / self.unit[f]
             if kind == EXPONENTIAL:
                 t = math.log(t)
             elif kind == FOURTH_POWER:
@@ -117,7 +119,8 @@ class Entrywise(Struct):
                 total += math.log(-math.expm1(-x / unit))
                 slope = 1.0 / (unit * math.expm1(x / unit))
             elif self.kinds[f] == TANH:
-                total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x)
+                x = (x - self.origin) / unit
+                total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x) / unit
             else:
                 total += self.powers[f] * math.log(x)
                 slope = self.powers[f] / x
@@ -147,6 +150,28 @@ class Standardised(Scaled):
 
     def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Struct:
         return Entrywise.of(shape, PLAIN, self.centre, self.unit)
+
+
+class Interval(Standardised):
+    """arctanh of the value, once its `bounds` have been moved to -1 and 1."""
+
+    name = "arctanh"
+
+    def __init__(self, lower: float, upper: float) -> None:
+        super().__init__(np.array((upper - lower) / 2), (upper + lower) / 2)
+        self.bounds = lower, upper
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.arctanh(super().forward(value))
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return super().backward(pt.tanh(value))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return np.log(self.unit) - 2 * pt.log(pt.cosh(value))
+
+    def compiled(self, shape: tuple[int, ...], roots: Bools | None = None) -> Entrywise:
+        return Entrywise.of(shape, TANH, unit=self.unit, origin=float(self.centre))
 
 
 class LogVariance(Scaled):

@@ -1,5 +1,8 @@
 """From a parameter vector to a system, and from the system's gradient back."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from pplatent._families.statespace.lyapunov import sum_powers
@@ -10,9 +13,17 @@ from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
 
+INVALID = (
+    "A draw gives the data no density: it leaves no noise in a cell that it gets wrong, or has a "
+    "covariance that is not one, or a transition that is not stationary. See `diagnose`."
+)
+
 
 class Binding(Struct):
-    """`system` and `gradient` are views of `entries` and `slopes`; entries[slots] = given[sources].
+    """`system` and `gradient` are views of `entries` and `slopes`.
+
+    entries[slots] = weights given[sources]. Past the `size` parameters, a vector may go on to hold
+    the noise's scales. `cycle` and the places of `df` and the noise are -1 if there are none.
 
     The `stationary` states (K) start from the P with P = A P A' + Q on their block.
     """
@@ -23,30 +34,71 @@ class Binding(Struct):
     slopes: Floats
     slots: Ints
     sources: Ints
+    weights: Floats
     stationary: Ints
     scratch: Floats
+    size: int
+    cycle: int
+    period: float
+    df_place: int
+    noise_place: int
 
     @classmethod
-    def of(cls, structure: Structure) -> "Binding":
+    def of(cls, structure: Structure, length: int = 0) -> "Binding":
+        """`length` counts the steps, which only Student's t needs."""
         layout = structure.system_layout
         entries, slopes = layout.join(structure.matrices), np.zeros(layout.size)
-        system, gradient = (System(**layout.split(flat)) for flat in (entries, slopes))
+        rest = structure.drivers, np.ones(length * structure.is_student)
+        parts: list[Any] = [layout.split(flat).values() for flat in (entries, slopes)]
+        system, gradient = (System(*[*own, *rest]) for own in parts)
         slots = np.flatnonzero(structure.sources >= 0)
         derived = np.array(structure.stationary if structure.derives_start else (), np.int64)
         start = derived, np.zeros((4, len(derived), len(derived)))
-        return cls(system, gradient, entries, slopes, slots, structure.sources[slots], *start)
+        taken = slots, structure.sources[slots], structure.weights[slots]
+        cycle, places = -1 if structure.cycle is None else structure.cycle, [-1, -1]
+        if structure.is_student:
+            places = [structure.layout.slices[name].start for name in ("df", "obs_variance")]
+        numbers: list[Any] = [structure.layout.size, cycle, math.nan, *places]
+        return cls(system, gradient, entries, slopes, *[*taken, *start, *numbers])
 
     @kernel
     def read(self, parameters: Floats) -> bool:
         """False if states that must be stationary are not."""
         for i in range(len(self.slots)):
-            self.entries[self.slots[i]] = parameters[self.sources[i]]
+            self.entries[self.slots[i]] = self.weights[i] * parameters[self.sources[i]]
+        for t in range(min(len(parameters) - self.size, len(self.system.scales))):
+            self.system.scales[t] = parameters[self.size + t]
+        if self.cycle >= 0:
+            self._turn()
         if len(self.stationary) and not self._sum_powers(self.system.state_cov, False):
             return False
         for a, i in enumerate(self.stationary):
             for b, j in enumerate(self.stationary):
                 self.system.initial_cov[i, j] = self.scratch[0, a, b]
         return True
+
+    @kernel
+    def unknown_df(self, parameters: Floats) -> float:
+        """The degrees of freedom if the scales must be integrated out, and otherwise zero."""
+        is_bare = self.df_place >= 0 and len(parameters) == self.size
+        return parameters[self.df_place] if is_bare else 0.0
+
+    @kernel
+    def _turn(self) -> None:
+        """The cycle's block is damping [[cos w, sin w], [-sin w, cos w]], for w = 2 pi / period."""
+        block = self.system.transition[self.cycle :, self.cycle :]
+        damping, self.period = block[0, 0], block[0, 1]
+        block[0, 0] = block[1, 1] = damping * math.cos(math.tau / self.period)
+        block[0, 1] = damping * math.sin(math.tau / self.period)
+        block[1, 0] = -block[0, 1]
+
+    @kernel
+    def _gather_turn(self) -> None:
+        block = self.system.transition[self.cycle :, self.cycle :]
+        slopes, angle = self.gradient.transition[self.cycle :, self.cycle :], math.tau / self.period
+        of_cos, of_sin = slopes[0, 0] + slopes[1, 1], slopes[0, 1] - slopes[1, 0]
+        slopes[0, 0] = of_cos * math.cos(angle) + of_sin * math.sin(angle)
+        slopes[0, 1] = (of_cos * block[0, 1] - of_sin * block[0, 0]) * angle / self.period
 
     @kernel
     def gather(self, out: Floats) -> None:
@@ -65,9 +117,11 @@ class Binding(Struct):
                 for b, j in enumerate(self.stationary):
                     gradient.state_cov[i, j] += scratch[0, a, b]
                     gradient.transition[i, j] += 2.0 * scratch[3, a, b]
+        if self.cycle >= 0:
+            self._gather_turn()
         linalg.fill(out, 0.0)
         for i in range(len(self.slots)):
-            out[self.sources[i]] += self.slopes[self.slots[i]]
+            out[self.sources[i]] += self.weights[i] * self.slopes[self.slots[i]]
 
     @kernel
     def _take_block(self, matrix: Floats, transposed: bool, out: Floats) -> None:

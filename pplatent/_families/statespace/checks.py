@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pplatent._arguments import quoted
 from pplatent._blocks.priors.patterns import Covariance, correlated_blocks
 from pplatent._data.series import about_exog
 from pplatent._data.table import Table
@@ -97,6 +98,8 @@ def example_start(structure: Structure) -> Floats:
 
 def _why_not_conjugate(structure: Structure) -> str | None:
     """Why some parameter has no update given a path of the states, if one has none."""
+    if names := [name for name, part in structure.variables.items() if not part.is_regressed]:
+        return f"there is no conjugate update for {quoted(names)}"
     for mean, noise in zip(MATRICES[::2], MATRICES[1::2], strict=True):
         learned = np.isnan(structure.matrices[mean]).any(axis=1)
         if learned.any() and singular_rows(structure.varying(noise))[learned].any():

@@ -26,8 +26,18 @@ def first_steps(
         parts = [pd.DataFrame(part, columns=columns) for part in np.split(values[kept], ends)]
         return parts if len(parts) > 1 else parts[0]
 
-    exog = {"exog": tables(family.exog, family.options["regressors"])} if family.exog.size else {}
-    return tables(family.table.values, family.table.columns), exog
+    names, by_row = np.array(family.options["regressors"]), {}
+    # A user of `state_space` gives the regressors that drive the emission as that matrix itself.
+    is_given_whole = family.name == "state_space" and len(family.drivers)
+    known = family.fixed_regressors if is_given_whole else np.arange(len(names))
+    if len(known):
+        by_row["exog"] = tables(family.exog[:, known], names[known])
+    if is_given_whole:
+        (d, s, e), fixed = family.drivers.T, family.structure.matrices["observation"]
+        emission = np.repeat(fixed[None, :, : family.structure.n_states], len(kept), axis=0)
+        emission[:, d, s] = np.nan_to_num(family.exog[:, e])
+        by_row["emission"] = np.split(emission[kept], ends) if len(ends) else emission[kept]
+    return tables(family.table.values, family.table.columns), by_row
 
 
 def _step_densities(engine: Engine, parameters: Floats) -> Floats:

@@ -26,10 +26,10 @@ from pplatent._families.statespace.distribution import (
 )
 from pplatent._families.statespace.engine import Engine
 from pplatent._families.statespace.lyapunov import stationary_cov
-from pplatent._families.statespace.panels import STATE_DIMS, constants_of, new_panel
+from pplatent._families.statespace.panels import STATE_DIMS, constants_of, exog_name, new_panel
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.scales import LEAST_WIDE, Scales
-from pplatent._families.statespace.structure import REGRESSOR, SERIES, STATE, TIME, Structure
+from pplatent._families.statespace.structure import INPUT, REGRESSOR, SERIES, STATE, TIME, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
 from pplatent._model.family import OBSERVED, Draws, GraphReading
@@ -55,6 +55,7 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     }
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {
         "exog": (TIME, REGRESSOR),
+        "inputs": (TIME, INPUT),
         "lengths": (SERIES,),
     }
     _reads_start = False
@@ -69,7 +70,30 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
 
     @cached_property
     def exog(self) -> Floats:
-        return self.constants.get("exog", np.zeros((len(self.table.values), 0)))
+        return self.constants.get(exog_name(self.options), np.zeros((len(self.table.values), 0)))
+
+    @cached_property
+    def drivers(self) -> Ints:
+        return np.array(self.options.get("drivers", ()), np.int64).reshape(-1, 3)
+
+    @cached_property
+    def fixed_regressors(self) -> Ints:
+        """The positions of those that have a coefficient, and do not drive the emission."""
+        return np.delete(np.arange(self.exog.shape[1]), self.drivers[:, 2])
+
+    def with_drivers(self, structure: Structure) -> Structure:
+        """Where regressors drive the emission, it takes their root mean square as its size."""
+        (d, s, e), observation = self.drivers.T, structure.matrices["observation"].copy()
+        known = self.exog[self.table.informative][:, e]
+        sizes = np.sqrt((known**2).sum(axis=0) / max(len(known), 1))
+        observation[d, s] = np.where(sizes > 0, sizes, 1.0)
+        matrices = structure.matrices | {"observation": observation}
+        return replace(structure, matrices=matrices, drivers=self.drivers)
+
+    @property
+    def filtered_structure(self) -> Structure:
+        """That which the filter runs. It may have more states, and has the same variables."""
+        return self.structure
 
     @cached_property
     def starts(self) -> Ints:
@@ -97,7 +121,8 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
 
     @cached_property
     def engine(self) -> Engine:
-        structure = self.structure.reading_start() if self._reads_start else self.structure
+        structure = self.filtered_structure
+        structure = structure.reading_start() if self._reads_start else structure
         series = Series(self.table.values, self.exog, self.starts)
         return Engine(structure, with_earlier(series, self.constants))
 
@@ -135,8 +160,18 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
         own = Panel(
             self.table, np.diff(self.starts), exog, Calendar(**self.options["calendar"]), []
         )
-        constants = constants_of(panel) | earlier_steps(own, panel)
+        constants = constants_of(panel, self.options) | earlier_steps(own, panel)
         return self.on(panel.table, constants, calendar=vars(panel.calendar))
+
+    def afresh(self, steps: NDArray[np.bool_]) -> Self:
+        """On the first steps of each series alone, with default priors that have seen no others."""
+        table, lengths = self.table, np.add.reduceat(steps.astype(float), self.starts[:-1])
+        labels = None if table.rows is None else table.rows[steps]
+        constants = self.constants | {"lengths": lengths}
+        constants |= {exog_name(self.options): self.exog[steps]} if self.exog.size else {}
+        return type(self)(
+            Table(table.values[steps], table.columns, labels), self.options, None, constants
+        )
 
     @property
     def row_coords(self) -> dict[str, Any]:
@@ -169,7 +204,7 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
 
     def observe(self, model: pm.Model, parameters: dict[str, Tensor], data: Tensor) -> None:
         description = self.name, self.options, self.constants
-        recipe = FactoryRecipe(self.starts, self.structure, self.exog, *description)
+        recipe = FactoryRecipe(self.starts, self.filtered_structure, self.exog, *description)
         given, explicit = list(parameters.values()), self.has_explicit_latents
         if self._alignment_moves_start and not explicit:
             # PyMC takes a named variable from the posterior, where each aligned draw has its own.
@@ -191,9 +226,9 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     def coords(self) -> dict[str, NDArray[Any]]:
         states, columns = self.state_names, self.table.columns
         coords = {FEATURE: columns, FEATURE + "_": columns, STATE: states, STATE + "_": states}
-        return coords | (
-            {REGRESSOR: np.array(self.options["regressors"])} if self.exog.size else {}
-        )
+        names = np.array(self.options["regressors"])
+        coords |= {REGRESSOR: names[self.fixed_regressors]} if len(self.fixed_regressors) else {}
+        return coords | ({INPUT: names} if len(self.drivers) else {})
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,10 @@ _LOG_TAU = math.log(2 * math.pi)
 
 @dataclass(frozen=True)
 class _Terms:
-    """`obs_cov` is (D, D) or its diagonal (1, D), and `offsets` (D) or (T, D)."""
+    """`obs_cov` is (D, D) or its diagonal (1, D), and `offsets` (D) or (T, D).
+
+    `drivers` and their `exog` are as for a System, and `df` is that of Student's t noise.
+    """
 
     initial_mean: Tensor
     initial_cov: Tensor
@@ -33,21 +36,38 @@ class _Terms:
     emission: Tensor
     obs_cov: Tensor
     offsets: Tensor
+    drivers: Ints = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    exog: Floats | None = None
+    df: Tensor | None = None
+
+    def means(self, states: Tensor) -> Tensor:
+        """Of the cells (T, D), given the states (T, S)."""
+        means = states @ self.emission.T + self.offsets
+        if self.exog is None:
+            return means
+        d, s, e = self.drivers.T
+        changes = (self.exog[:, e] - self.emission[d, s]) * states[:, s]
+        return means + changes @ pt.eye(self.emission.shape[0])[d]
 
     @property
     def correlated(self) -> bool:
         return bool(self.obs_cov.type.shape[0] != 1)
 
-    def for_filter(self, values: Tensor) -> list[Tensor]:
-        """A System's six matrices, and the values less their offsets."""
+    def for_filter(self, values: Tensor, starts: Ints) -> list[Any]:
+        """The inputs of `LogLikelihood`. The offsets are taken from the values."""
+        exog = np.zeros((starts[-1], 0)) if self.exog is None else self.exog
+        offsets = pt.zeros((self.emission.shape[0], 1 + exog.shape[1]))
         return [
             self.initial_mean[:, None],
             (self.initial_cov + self.initial_cov.T) / 2,
             self.transition,
             (self.state_cov + self.state_cov.T) / 2,
-            pt.concatenate([self.emission, pt.zeros((self.emission.shape[0], 1))], axis=1),
+            pt.concatenate([self.emission, offsets], axis=1),
             (self.obs_cov + self.obs_cov.T) / 2 if self.correlated else self.obs_cov,
             values - self.offsets,
+            starts,
+            exog,
+            self.drivers,
         ]
 
 
@@ -92,13 +112,16 @@ class FactoryRecipe(Recipe):
             if not np.isnan(known[:, columns]).any():
                 return pt.constant(known[:, columns].copy())
             for part in structure.variables.values():
-                if part.matrix == name:
-                    flat = flat[part.slots].set(
-                        pt.atleast_1d(given[part.name]).ravel()[part.sources]
-                    )
+                if part.matrix == name and part.slots.size:
+                    own = pt.atleast_1d(given[part.name]).ravel()[part.sources]
+                    flat = flat[part.slots].set(own if part.weights is None else own * part.weights)
             return flat.reshape(known.shape)[:, columns]
 
         transition, state_cov = matrix("transition"), matrix("state_cov")
+        if (i := structure.cycle) is not None:
+            angle, turns = 2 * np.pi / given["cycle_period"], np.array([[0.0, 1.0], [-1.0, 0.0]])
+            block = given["cycle_damping"] * (pt.cos(angle) * np.eye(2) + pt.sin(angle) * turns)
+            transition = transition[i : i + 2, i : i + 2].set(block)
         initial_cov = matrix("initial_cov")
         if structure.derives_start:
             at = structure.stationary_block
@@ -109,7 +132,9 @@ class FactoryRecipe(Recipe):
         obs_cov = pt.specify_shape(matrix("obs_cov"), structure.matrices["obs_cov"].shape)
         emission, start = matrix("observation", slice(size)), matrix("initial_mean")[:, 0]
         terms = _Terms(start, initial_cov, transition, state_cov, emission, obs_cov, offsets)
-        return replace(terms, **{name: given[name] for name in self.supplied})
+        if len(structure.drivers):
+            terms = replace(terms, drivers=structure.drivers, exog=np.nan_to_num(self.exog))
+        return replace(terms, df=given.get("df"), **{name: given[name] for name in self.supplied})
 
     def is_own_start(self, name: str, value: Tensor) -> bool:
         """False if a user has put something else in the place of a supplied part."""
@@ -209,8 +234,10 @@ class StatesRV(_RecipeRV):
 def _draw_cells(terms: _Terms, rng: Any, states: Tensor, starts: Ints) -> tuple[Any, Tensor]:
     size = (int(starts[-1]), terms.emission.shape[0])
     rng, white = pt.random.normal(size=size, rng=rng, return_next_rng=True)
+    if terms.df is not None:
+        rng, white = pt.random.t(terms.df, size=size, rng=rng, return_next_rng=True)
     noise = _correlated(white, terms.obs_cov) if terms.correlated else white * terms.obs_cov**0.5
-    return rng, states @ terms.emission.T + terms.offsets + noise
+    return rng, terms.means(states) + noise
 
 
 @bridge.register_support_point(_RecipeRV)
@@ -221,12 +248,18 @@ def _support_point(op: _RecipeRV, variable: Tensor, rng: Any, size: Any, *given:
     )
     shocks = pt.zeros((int(starts[-1]), terms.transition.shape[0]))
     states = Propagate()(terms.transition, shocks[starts[:-1]].set(terms.initial_mean), starts)
-    return states if type(op) is StatesRV else states @ terms.emission.T + terms.offsets
+    return states if type(op) is StatesRV else terms.means(states)
 
 
 @bridge.register_logp(StateSpaceRV)
 def _logp(op: StateSpaceRV, values: Any, rng: Any, size: Any, *given: Tensor, **_: Any) -> Tensor:
-    return LogLikelihood()(*op.recipe.terms(*given).for_filter(values[0]), op.recipe.starts)
+    if (terms := op.recipe.terms(*given)).df is not None:
+        raise ValueError(
+            "PyMC cannot evaluate this model, because Student's t noise has no likelihood in "
+            "closed form. Use pplatent.sample(model) with Gamma and Normal priors, or keep the "
+            "states with explicit_latents=True."
+        )
+    return LogLikelihood()(*terms.for_filter(values[0], op.recipe.starts))
 
 
 def _replicate(op: StateSpaceRV, data: Floats, rng: Any, *given: Tensor) -> Any:
@@ -235,7 +268,7 @@ def _replicate(op: StateSpaceRV, data: Floats, rng: Any, *given: Tensor) -> Any:
     if not (isinstance(recipe, FactoryRecipe) and recipe.options["wide_start"]):
         return None
     terms = recipe.terms(*given)
-    means, covs = FirstStates()(*terms.for_filter(pt.constant(data)), recipe.starts)
+    means, covs = FirstStates()(*terms.for_filter(pt.constant(data), recipe.starts))
     terms = replace(terms, initial_mean=means, initial_cov=covs)
     return _draw_cells(terms, *_draw_states(terms, recipe.starts, rng), recipe.starts)
 
@@ -276,9 +309,11 @@ def _states_logp(op: StatesRV, values: Any, rng: Any, size: Any, *given: Tensor,
 @bridge.register_logp(GivenStatesRV)
 def _cells_logp(op: GivenStatesRV, values: Any, rng: Any, size: Any, *given: Any, **_: Any) -> Any:
     terms, (value, seen) = op.recipe.terms(*given[:-1]), observed_cells(values[0])
-    errors = value - terms.offsets - given[-1] @ terms.emission.T
+    errors = value - terms.means(given[-1])
     if not terms.correlated:
-        cells = pm.logp(pm.Normal.dist(0.0, pt.sqrt(terms.obs_cov)), errors)
+        sd = pt.sqrt(terms.obs_cov)
+        law = pm.Normal.dist(0.0, sd) if terms.df is None else pm.StudentT.dist(terms.df, sigma=sd)
+        cells = pm.logp(law, errors)
         return (cells if seen is None else cells * seen).sum()
     if seen is None:
         return _normal_rows(errors, terms.obs_cov)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._blocks.priors.matrix_t import MatrixT
 from pplatent._blocks.transforms.entrywise import Standardised
@@ -15,11 +16,14 @@ from pplatent._blocks.transforms.identified import IdentifiedLoadings
 from pplatent._data.table import FEATURE
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
+from pplatent._families.statespace.quarterly import weights_by_lag, with_lags
 from pplatent._families.statespace.stored import DynamicFactors
 from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
+from pplatent._findings import Finding, note
 from pplatent._model.capabilities import AutoMove
 from pplatent._model.loadings import WithLoadings
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import Vectors
 
 _MOST_FOR_GRADIENTS = 200
 _LEAST_SHOCK = 1e-10
@@ -69,6 +73,12 @@ class DynamicFactorFamily(StateSpaceFamily, WithLoadings):
         return Structure(matrices, variables, tuple(range(count)), is_factor_model=True)
 
     @cached_property
+    def filtered_structure(self) -> Structure:
+        if not (quarterly := self.options.get("quarterly")):
+            return self.structure
+        return with_lags(self.structure, weights_by_lag(quarterly, len(self.table.columns)))
+
+    @cached_property
     def parameters(self) -> dict[str, Parameter]:
         parameters = super().parameters
         own = parameters["loadings"]
@@ -94,7 +104,7 @@ class DynamicFactorFamily(StateSpaceFamily, WithLoadings):
 
         The funnel is that of the intercept, which widens as the factors near a unit root.
         """
-        is_small = self.n_parameters <= _MOST_FOR_GRADIENTS
+        is_small = self.n_parameters <= _MOST_FOR_GRADIENTS or "quarterly" in self.options
         return (
             AutoMove.HAMILTONIAN_WITH_SWEEPS
             if self.prior_is_symmetric and is_small
@@ -109,6 +119,21 @@ class DynamicFactorFamily(StateSpaceFamily, WithLoadings):
         shape = self.layout.shapes["loadings"]
         around = np.eye(shape[0], shape[1]) if mode is None else self.layout.split(mode)["loadings"]
         return IdentifiedLoadings(self.scales.column, around)
+
+    def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
+        found, listed = super().findings(parameters, used_prior), self.options.get("quarterly", ())
+        gaps = [np.diff(np.flatnonzero(seen)) for seen in ~np.isnan(self.table.values.T)]
+        is_sparse = np.array([len(own) > 2 and np.gcd.reduce(own) == 3 for own in gaps])
+        is_sparse[[d for d, _ in listed]] = False
+        if is_sparse.any():
+            found.append(
+                note(
+                    f"Column {quoted(self.table.columns[is_sparse])} is seen at every third step, "
+                    "and taken as that step's alone. If it covers a quarter, name it in "
+                    "`quarterly`."
+                )
+            )
+        return found
 
     def stored_loadings(self, result: xr.DataTree, group: Any = None) -> DynamicFactors:
         if group is not None:

@@ -21,6 +21,7 @@ from pplatent._families.statespace.system import Series
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.callbacks import Function, Schedule, Terms, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.student import NODES
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,9 @@ class Engine:
 
     structure: Structure
     series: Series
+
+    def binding(self) -> Binding:
+        return Binding.of(self.structure, len(self.series.values))
 
     def _check_tape(self) -> None:
         structure, (length, columns) = self.structure, self.series.values.shape
@@ -41,16 +45,17 @@ class Engine:
     def smoothing(self, states: bool | None = None, lags: bool = False) -> Smoothing:
         """By default the states are kept only if some gradient needs them."""
         self._check_tape()
-        structure, binding = self.structure, Binding.of(self.structure)
+        structure, binding = self.structure, self.binding()
         states = structure.learns_from_states if states is None else states
         return Smoothing(
             binding, Smoother.of(binding.system, self.series, binding.gradient, states, lags)
         )
 
     def likelihood(self, gradient: bool) -> Function:
+        """Under Student's t it is that given scales of 1, until its binding is given others."""
         if gradient:
             return Function.bind(Smoothing.run, self.smoothing())
-        binding = Binding.of(self.structure)
+        binding = self.binding()
         return Function.bind(
             Filtering.run, Filtering(binding, Filter.of(binding.system), self.series)
         )
@@ -69,6 +74,8 @@ class Engine:
         floor: Floats,
     ) -> Function:
         smoothing = self.smoothing()
+        variables = self.structure.variables
+        dynamics = [name for name in names if variables[name].matrix in ("transition", "state_cov")]
         maximiser = Maximiser(
             self._regressions(smoothing, prior, names),
             Function.bind(Smoothing.run, smoothing),
@@ -77,7 +84,7 @@ class Engine:
             not prior.rate.any(),
             floor,
             self.likelihood(False),
-            self.structure.layout.indices({"transition", "state_cov"} & set(names)),
+            self.structure.layout.indices(dynamics),
         )
         return Function.bind(Maximiser.step, maximiser)
 
@@ -92,7 +99,8 @@ class Engine:
         parts = smoothing.binding, smoothing.smoother, prior
         structure = self.structure
         moves = [Transition.bind(BasisMoves.run, BasisMoves.of(*parts, menu, structure.template))]
-        if "intercept" in names and np.isnan(structure.variables["intercept"].pattern).all():
+        can_shift = "intercept" in names and not len(structure.drivers)
+        if can_shift and np.isnan(structure.variables["intercept"].pattern).all():
             shift = Shift.of(*parts, structure.layout.indices(["intercept"]))
             moves.insert(0, Transition.bind(Shift.run, shift))
         afterwards = Transition.bind(Schedule.run, Schedule.of(moves))
@@ -100,13 +108,14 @@ class Engine:
         return Transition.bind(Sweep.run, Sweep.of(structure, regressions, update, afterwards))
 
     def forward(self, kind: int, rows: Ints | None = None) -> Function:
-        binding, rows = Binding.of(self.structure), np.arange(0) if rows is None else rows
-        query = ForwardQuery(binding, Filter.of(binding.system), self.series, kind, rows)
+        binding, rows = self.binding(), np.arange(0) if rows is None else rows
+        kalman, nodes = Filter.of(binding.system), np.zeros((NODES, 3))
+        query = ForwardQuery(binding, kalman, self.series, kind, rows, nodes)
         return Function.bind(ForwardQuery.run, query)
 
     def leaving_out(self) -> LeavingOut:
         self._check_tape()
-        return LeavingOut.of(Binding.of(self.structure), self.series)
+        return LeavingOut.of(self.binding(), self.series)
 
     def cells(self, rows: Ints, denoised: bool) -> Function:
         smoothing = self.smoothing(states=True)

@@ -13,7 +13,15 @@ from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.parameter import Goal
 from pplatent._data.folds import Fold, forward_folds
 from pplatent._data.table import FEATURE
-from pplatent._families.statespace import basis_moves, checks, collinear, comparing, findings, paths
+from pplatent._families.statespace import (
+    basis_moves,
+    checks,
+    collinear,
+    comparing,
+    findings,
+    paths,
+    scale_mixture,
+)
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import (
     LEAST_VARIANCE,
@@ -24,14 +32,15 @@ from pplatent._families.statespace.fitting import (
 from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.queries import DENSITIES
 from pplatent._families.statespace.structure import SERIES, STATE, TIME
+from pplatent._families.statespace.student import AssumedDensity, LeavingOutStudent
 from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
-from pplatent._model.capabilities import AutoMove, Degenerate, Sweeping, SweepTraits
+from pplatent._model.capabilities import AutoMove, Degenerate, Estimated, Sweeping, SweepTraits
 from pplatent._model.density import posterior
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
-from pplatent._numerics.averaging import Vectors, evenly_thinned, in_batches
+from pplatent._numerics.averaging import Vectors, batches, evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._optimise.search import Objective
@@ -40,24 +49,38 @@ from pplatent._optimise.squarem import Ascent
 _WORK_FOR_STARTS = 2e7
 # The likelihood of a hidden cycle has a maximum for each period that the data hint at.
 _STARTS_FOR_CYCLES = 32
+_FEWEST_STARTS_FOR_ROOTS = 6
+# Each draw gives the states' exact moments, so this many leave an error of under 5% of an sd.
+_DRAWS_FOR_SMOOTHING = 400
+_PASSES_FOR_A_SLICE = 4
 
 
-class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
+class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, Estimated):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
     )
+    other_remedies = 'or noise="gaussian"'
     cells_at_once = 20_000
 
     # Inference
 
     @property
     def pass_cost(self) -> float:
-        size, (length, columns) = self.structure.size, self.engine.series.values.shape
-        entries = np.count_nonzero(self.structure.matrices["transition"])
+        structure, (length, columns) = self.filtered_structure, self.engine.series.values.shape
+        size, entries = structure.size, np.count_nonzero(structure.matrices["transition"])
         return float(
             length * (4 * max(size, 16) * (columns * (size + 2) + entries + 2 * size) + 300)
         )
+
+    @property
+    def evaluation_cost(self) -> float:
+        slices = _PASSES_FOR_A_SLICE * self.layout.size if self.structure.is_student else 1
+        return self.pass_cost * slices
+
+    @property
+    def why_estimated(self) -> str | None:
+        return scale_mixture.WHY_ESTIMATED if self.structure.is_student else None
 
     @property
     def has_flat_directions(self) -> bool:
@@ -70,10 +93,13 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         return AutoMove.MARGINAL if self.freedom.dimension == 0 and alike else AutoMove.SWEEPS
 
     def likelihood(self, gradient: bool) -> Function:
+        if self.structure.is_student:
+            own = scale_mixture.assumed_density(self, self.engine.binding())
+            return Function.bind(AssumedDensity.run, own)
         return self.engine.likelihood(gradient)
 
     def log_likelihood(self, parameters: Floats) -> float:
-        return self.engine.likelihood(False)(parameters, np.empty(0))
+        return self.likelihood(False)(parameters, np.empty(0))
 
     @cached_property
     def _signature(self) -> tuple[Function, int]:
@@ -101,24 +127,32 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         floor[structure.lone_variances] = 0.5 * LEAST_VARIANCE * units[structure.lone_variances]
         errors = np.where(entries.is_logged, 3.0, 1.0) / np.sqrt(self.table.total_weight)
         finish = Finish(
-            self.parameterisation.of_position(posterior(engine.likelihood(True), penalty), True),
+            self.parameterisation.of_position(posterior(self.likelihood(True), penalty), True),
             self.parameterisation.maps(),
             entries,
             np.flatnonzero(np.isin(entries.places, structure.layout.indices(names))),
             errors,
-            engine.likelihood(False) if plain else None,
+            self.likelihood(False) if plain else None,
         )
         few = len(entries.places) <= 2 and not structure.learns_from_states
         most = 1 if goal is Goal.POSTERIOR or (few and not plain) else 8
         if plain and structure.stable and not structure.is_factor_model:
             most = _STARTS_FOR_CYCLES
-        work = self.pass_cost * len(entries.places) ** 0.5
+        work, fewest = self.pass_cost * len(entries.places) ** 0.5, 1
+        if structure.cycle is not None or {"ar", "ma"} & structure.variables.keys():
+            fewest, most = _FEWEST_STARTS_FOR_ROOTS, 2 * _FEWEST_STARTS_FOR_ROOTS
+        if structure.is_student:
+            ascent = self._standing_still(goal)
+        else:
+            regressed = [name for name in names if engine.structure.variables[name].is_regressed]
+            step = engine.em_step(self._prior(goal), penalty, jacobian, regressed, floor)
+            ascent = Ascent(step, units)
         return Objective(
-            Ascent(engine.em_step(self._prior(goal), penalty, jacobian, names, floor), units),
+            ascent,
             lambda rng: map(self._oriented, starting_points(self.scales, rng, held)),
             self.signature,
             self.pass_cost,
-            default_starts=int(np.clip(_WORK_FOR_STARTS / work, 1, most)),
+            default_starts=int(np.clip(_WORK_FOR_STARTS / work, fewest, most)),
             slope=finish,
             needs_slope=True,
         )
@@ -147,21 +181,36 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
 
     @cached_property
     def sweep_traits(self) -> SweepTraits:
+        if self.structure.is_student:
+            return SweepTraits(kind="collapsed", returns_likelihood=True, cost=self.evaluation_cost)
         counts = (
             len(self.starts) - 1,
             self.starts[-1] - len(self.starts) + 1,
             self.table.total_weight,
         )
-        reason = checks.why_no_sweep(self.structure, counts)
+        reason = checks.why_no_sweep(self.filtered_structure, counts)
         return SweepTraits(reason, self._auto_move)
 
     def sweep(self, names: Collection[str], update: Overrelaxation) -> Transition:
+        if self.structure.is_student:
+            return scale_mixture.student_sweep(self, names)
         bases = self.symmetry if set(names) == set(self.structure.variables) else None
         menu = basis_moves.choose(bases, self.prior_is_symmetric)
         return self.engine.sweep(self._prior(), names, update, menu)
 
     def draw_explicit_latents(self, parameters: Vectors, rng: Generator) -> Floats:
-        return paths.draw_paths(self.engine, parameters, rng)
+        return paths.draw_paths(self.engine, self.with_scales(parameters[:], rng), rng)
+
+    def with_scales(self, draws: Floats, rng: Generator) -> Floats:
+        """Under Student's t, each followed by the scales of the steps, drawn given the data."""
+        if not self.structure.is_student:
+            return draws
+        own, size = scale_mixture.scaling(self), draws.shape[1]
+        longer = np.c_[draws, np.empty((len(draws), len(own.residuals)))]
+        for row in longer:
+            own.settle(rng, row[:size])
+            row[size:] = own.binding.system.scales
+        return longer
 
     # Comparing models
 
@@ -172,7 +221,9 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         return comparing.first_steps(self, weights > 0)
 
     def with_rows_of(self, other: Family) -> Self:
-        by_row = {name: v for name, v in other.constants.items() if name in ("lengths", "exog")}
+        by_row = {
+            name: v for name, v in other.constants.items() if name in ("lengths", "exog", "inputs")
+        }
         return self.on(other.table, by_row)
 
     def wide_start_rows(self, parameters: Floats) -> NDArray[np.bool_]:
@@ -203,16 +254,27 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         alone = ((sd > 0) & ~findings.is_settled(self, sd)).any(axis=1)
         alone &= self.wide_start_rows(parameters[0])
         others = self.table.informative & ~alone
-        for batch in in_batches(function, parameters, length, progressbar):
+        for batch in self._left_out(function, smoother, parameters, progressbar):
             if alone.any() and others.any():
                 batch[:, alone] = batch[:, others].mean(axis=1, keepdims=True)
             yield batch
+
+    def _left_out(
+        self, function: Function, smoother: LeavingOut, parameters: Vectors, progressbar: bool
+    ) -> Iterator[Floats]:
+        length, rng = len(self.table.values), np.random.default_rng(0)
+        if not self.structure.is_student:
+            yield from in_batches(function, parameters, length, progressbar)
+            return
+        function = Function.bind(LeavingOutStudent.run, LeavingOutStudent(smoother))
+        for span in batches(len(parameters), length):
+            yield function.map(self.with_scales(parameters[span], rng), length)[1]
 
     def predict(
         self, parameters: Vectors, denoised: bool, tail: float, progressbar: bool
     ) -> xr.Dataset:
         wanted = np.isnan(self.table.values) | denoised
-        draws = draws_for(parameters, int(wanted.sum()))
+        draws = self.for_smoothing(parameters, int(wanted.sum()))
 
         def cells(rows: Ints) -> tuple[Function, int]:
             return self.engine.cells(self.places[rows], denoised), 1
@@ -226,11 +288,21 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         """All draws, or on a long series evenly spaced ones, never under 100."""
         return evenly_thinned(parameters, max(100, int(paths.WORK_FOR_A_QUERY / self.pass_cost)))
 
+    def for_smoothing(self, parameters: Vectors, n_cells: int = 0) -> Floats:
+        """The evenly spaced draws that smoothed summaries average, with any scales."""
+        draws = evenly_thinned(self.affordable(parameters), _DRAWS_FOR_SMOOTHING)
+        return self.with_scales(draws_for(draws, n_cells), np.random.default_rng(0))
+
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
-        draws = self.affordable(parameters)
+        draws = self.for_smoothing(parameters)
         moments = paths.state_moments(self.engine, draws, False, progressbar)
         coords = self.row_coords | {STATE: self.state_names}
-        arrays = {name: (self.latent_dims, v[self.places]) for name, v in moments.items()}
+        arrays: dict[str, Any] = {
+            name: (self.latent_dims, v[self.places]) for name, v in moments.items()
+        }
+        if self.structure.is_student:
+            weights = (1 / draws[:, self.layout.size + self.places]).mean(axis=0)
+            arrays["weight"] = (TIME,), np.where(self.table.informative, weights, np.nan)
         return xr.Dataset(arrays, coords, {"n_draws": len(draws)})
 
     @property
@@ -247,9 +319,8 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
         }
 
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> Floats:
-        return paths.simulate(
-            self.engine, self._longest, parameters[chosen], self.options["wide_start"], rng
-        )
+        draws = self.with_scales(parameters[chosen], rng)
+        return paths.simulate(self.engine, self._longest, draws, self.options["wide_start"], rng)
 
     def light_tailed_columns(self) -> Ints:
         """`findings` judges each value by its neighbours in time instead."""
@@ -257,5 +328,8 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate):
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         draws = evenly_thinned(parameters, 200)
-        wild = wild_findings(self, draws[-1]) if np.isfinite(self.log_likelihood(draws[-1])) else []
+        can_be_spoilt = not self.structure.is_student and np.isfinite(
+            self.log_likelihood(draws[-1])
+        )
+        wild = wild_findings(self, draws[-1]) if can_be_spoilt else []
         return wild + findings.examine(self, draws, used_prior)

@@ -253,8 +253,30 @@ class Filter(Struct):
         return variance
 
     @kernel
+    def aim(self, exog: Floats, t: int) -> None:
+        """Take up step t's emission and noise, if they change with time."""
+        drivers, scales = self.system.drivers, self.system.scales
+        for i in range(len(drivers)):
+            self.emission[drivers[i, 0], drivers[i, 1]] = exog[drivers[i, 2]]
+        if len(scales):
+            self.noise[0] = self.system.obs_cov[0, 0] * scales[t]
+        if len(drivers) or len(scales):
+            self.is_steady, self.is_unrepeatable = False, True
+
+    @kernel
+    def predicted_spread(self, d: int) -> float:
+        """The variance that the predicted state gives to cell d."""
+        loading, size = self.emission[d], len(self.cov)
+        variance = spread(loading, self.predicted, size)
+        for j in range(self.n_wide):
+            variance += padded.dot(loading, self.wide[j], size) ** 2
+        return variance
+
+    @kernel
     def present(self, series: Series, t: int) -> None:
         """Put row t, less its offsets, in `errors`."""
+        if len(self.system.drivers) or len(self.system.scales):
+            self.aim(series.exog[t], t)
         for d in range(len(self.errors)):
             self.errors[d] = series.values[t, d] - self.system.offset(d, series.exog[t])
 
@@ -262,10 +284,10 @@ class Filter(Struct):
     def log_likelihood(self, series: Series) -> float:
         if not self.load():
             return -math.inf
-        total = 0.0
+        total, varies = 0.0, len(self.system.drivers) + len(self.system.scales) > 0
         for i in range(len(series.starts) - 1):
             first, end = series.starts[i], series.starts[i + 1]
-            if len(self.cov) == 1 and len(self.noise) == 1 and self.noise[0] > 0:
+            if len(self.cov) == 1 and len(self.noise) == 1 and self.noise[0] > 0 and not varies:
                 total += self._scalar_log_likelihood(series, first, end)
                 continue
             self.begin()
@@ -300,6 +322,16 @@ class Filter(Struct):
             if below > 1e100:
                 logs, above, below = logs + math.log(below), above / below, 1.0
         return -0.5 * (count * (LOG_TAU + math.log(r)) + logs + math.log(below) + squared_error / r)
+
+
+@kernel
+def spread(loading: Floats, cov: Floats, size: int) -> float:
+    """c' P c, which rounding must not make negative."""
+    value = 0.0
+    for i in range(size):
+        if loading[i] != 0:
+            value += loading[i] * padded.dot(loading, cov[i], size)
+    return max(value, 0.0)
 
 
 @allocating_kernel

@@ -17,6 +17,7 @@ from pplatent._numerics.arrays import Floats
 
 _LAGS, _FALSE_ALARMS, _NOTICEABLE = 10, 0.001, 0.1
 _MOST_CHECKED = 5000
+_VAGUE = 4.0  # the ratio of the ends of an interval for a period
 # The least spread of a prediction that is not rounding error, as a share of its column's.
 _EXACT = 1e-8
 # The share of that spread which a row's other cells must leave, in all but so many rows.
@@ -32,6 +33,7 @@ def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> li
         found += _vanished_variances(family, draws[0], used_prior)
     if "transition" in family.structure.variables:
         found += _roots(family.layout.split(draws)["transition"], family.structure)
+    found += _edges(family, family.layout.split(draws))
     if family.structure.variables:
         found += _clocks(family.table) + _unidentified(family, used_prior)
     values = family.table.values[:_MOST_CHECKED]
@@ -48,6 +50,29 @@ def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> li
 def is_settled(family: StateSpaceDefinition, sd: Floats) -> NDArray[np.bool_]:
     """Which one-step predictions (T, D) no longer have the width of a wide start."""
     return (sd > 0) & (sd < LEAST_WIDE * family.scales.column)
+
+
+def _edges(family: StateSpaceDefinition, values: dict[str, Floats]) -> list[Finding]:
+    """Parts that the data do not bear out, or that stand in for a trend."""
+    found = []
+    if "cycle_period" in values:
+        periods, longest = values["cycle_period"], family.options["longest_period"]
+        low, high = np.quantile(periods, [0.055, 0.945])
+        if high > _VAGUE * low or low > 0.99 * longest:
+            where = (
+                f"at its limit of {longest:g}" if low == high else f"from {low:.3g} to {high:.3g}"
+            )
+            found.append(
+                f"The data show no one cycle: its period lies {where} steps. If you know its "
+                "range, "
+                'give `priors` a "cycle_period".'
+            )
+    if "ar" in values and np.median(values["ar"].sum(axis=-1)) > 0.99:
+        found.append(
+            "The ARMA errors are all but a random walk. If the series wanders, a `trend` of "
+            '"level" or "slope" says so more plainly.'
+        )
+    return list(map(note, found))
 
 
 def _clocks(table: Table) -> list[Finding]:
@@ -72,11 +97,11 @@ def _unidentified(family: StateSpaceDefinition, used_prior: bool) -> list[Findin
             "No series has more values than there are wide states, so its initial state explains "
             "it all. Give `initial_cov`, or longer series."
         )
-    if family.exog.shape[1] > 1:
-        known = family.exog[table.informative]
+    if len(fixed := family.fixed_regressors) > 1:
+        known = family.exog[table.informative][:, fixed]
         sizes, axes = np.linalg.eigh(np.corrcoef(known.T))
         if len(tied := np.flatnonzero((np.abs(axes[:, sizes < 1e-12]) > 1e-4).any(axis=1))):
-            names = [family.options["regressors"][e] for e in tied]
+            names = [family.options["regressors"][e] for e in fixed[tied]]
             found.append(
                 f"The regressors {quoted(names)} are collinear, with each other and a constant, so "
                 "the data cannot tell their coefficients apart. Drop one."
@@ -120,7 +145,7 @@ def _vanished_variances(
 ) -> list[Finding]:
     names = []
     for name, part in family.structure.variables.items():
-        if part.kind != "coefficients":
+        if part.kind in ("variances", "covariance"):
             value, free = family.layout.split(parameters)[name], np.isnan(part.pattern)
             if part.kind == "covariance":
                 value, free = np.diag(value), np.diag(free)
@@ -178,6 +203,6 @@ def _correlated_residuals(
         note(
             f"The one-step errors of {quoted(family.table.columns[faulty])} are autocorrelated, so "
             "the model misses some of the dynamics and its intervals may mislead. See "
-            "`plots.residuals`, and consider a slope, a season or more states."
+            "`plots.residuals`, and consider a slope, a season, `arma` or more states."
         )
     ]

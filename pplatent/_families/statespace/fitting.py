@@ -1,18 +1,24 @@
 """Where fits start, and how they finish."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
+from scipy.signal import find_peaks, periodogram
 
 from pplatent._blocks.priors.patterns import Covariance
+from pplatent._blocks.priors.stationary import from_partials
 from pplatent._families.statespace.scales import Scales
 from pplatent._families.statespace.stability import spectral_radius
+from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.callbacks import Function, Maps
+from pplatent._numerics.student import TYPICAL_DF
 from pplatent._optimise.quasi_newton import maximise
 
 # In units of the data's variance: the least that a search in logs goes to, and what is small.
@@ -128,7 +134,8 @@ def starting_points(scales: Scales, rng: Generator, unit_noise: bool) -> Iterato
     emission, transition, left = _principal_system(scales)
     shares: list[Floats] = [np.full(size, 0.1 * rough.mean()), 0.5 * np.minimum(rough, left)]
     learned = np.isnan(structure.matrices["observation"][:, :size]).all(axis=0)
-    while True:
+    periods = _periods(scales, rng)
+    for number in itertools.count():
         variances = (
             np.where(learned | unit_noise, 1.0, shares[0]) * unit**2,
             shares[1] * scales.column**2,
@@ -145,7 +152,9 @@ def starting_points(scales: Scales, rng: Generator, unit_noise: bool) -> Iterato
             "observation": np.c_[emission * scales.column[:, None] / unit, offsets],
             "obs_cov": np.diag(variances[1]) if structure.correlated else variances[1],
         }
-        yield _made_valid(scales, structure.extracted(matrices))
+        start = structure.extracted(matrices)
+        _start_the_rest(structure, structure.layout.split(start), next(periods), rng, number > 0)
+        yield _made_valid(scales, start)
         shares = [
             rough.mean() * 10 ** rng.uniform(-4, 0, size),
             rough * 10 ** rng.uniform(-1.5, 0, len(rough)),
@@ -159,6 +168,40 @@ def starting_points(scales: Scales, rng: Generator, unit_noise: bool) -> Iterato
         if structure.stable and not structure.is_factor_model:
             transition = structure.stable.with_random_roots(transition * unit[:, None] / unit, rng)
             transition *= unit / unit[:, None]
+
+
+def _periods(scales: Scales, rng: Generator) -> Iterator[float]:
+    """For a cycle: the highest peaks in the periodogram of the changes, and others in between."""
+    if scales.structure.cycle is None:
+        yield from itertools.repeat(math.nan)
+    lower, upper = scales.structure.variables["cycle_period"].bounds or (2.0, 2.0)
+    changes = np.diff(pd.Series(scales.table.values[:, 0]).interpolate().bfill().to_numpy())
+    frequencies, power = periodogram(changes, nfft=4 * len(changes))
+    # Differencing favours short periods, and half of that is undone.
+    peaks = [k for k in find_peaks(power)[0] if lower < 1 / frequencies[k] < upper]
+    peaks.sort(key=lambda k: -power[k] / frequencies[k])
+    while True:
+        if peaks:
+            yield 1 / frequencies[peaks.pop(0)]
+        yield lower * (upper / lower) ** rng.uniform(0.02, 0.98)
+
+
+def _start_the_rest(
+    structure: Structure, values: dict[str, Floats], period: float, rng: Generator, at_random: bool
+) -> None:
+    """Set the variables that are no regression's."""
+    for name, part in structure.variables.items():
+        if name == "cycle_period":
+            values[name][...] = period
+        elif part.kind == "bounded":
+            values[name][...] = rng.uniform(0.7, 0.98) if at_random else 0.9
+        elif part.kind == "df":
+            values[name][...] = TYPICAL_DF
+        elif part.kind in ("autoregression", "average"):
+            partials = at_random * rng.uniform(-0.8, 0.8, part.pattern.size)
+            partials[0] = partials[0] if at_random else 0.5 * (part.kind == "autoregression")
+            sign = 1 if part.kind == "autoregression" else -1
+            values[name][...] = sign * np.array(from_partials(list(partials)))
 
 
 def _roughness(scales: Scales) -> Floats:

@@ -1,9 +1,10 @@
 """The general model, in which any matrix is fixed, learned or partly fixed."""
 
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pplatent._data.table import FEATURE
 from pplatent._families.statespace.checks import check_correlated_noise
@@ -42,7 +43,7 @@ class GeneralFamily(StateSpaceFamily):
         size, columns, regressors = (
             self.options["n_states"],
             len(self.table.columns),
-            self.exog.shape[1],
+            len(self.fixed_regressors),
         )
         lengths = {STATE: size, FEATURE: columns, REGRESSOR: regressors}
         forms, given = self.options["forms"], {}
@@ -66,13 +67,18 @@ class GeneralFamily(StateSpaceFamily):
         matrices |= {
             "initial_mean": given["initial_mean"][:, None],
             "transition": given["transition"],
-            "observation": np.c_[given["emission"], given["intercept"], given["coefficients"]],
+            "observation": np.c_[
+                given["emission"],
+                given["intercept"],
+                given["coefficients"],
+                np.zeros((columns, len(self.drivers))),
+            ],
             "obs_cov": noise
             if correlated
             else (noise if noise.ndim == 1 else np.diag(noise))[None],
         }
         slots = {name: np.arange(m.size).reshape(m.shape) for name, m in matrices.items()}
-        split = np.split(slots["observation"], [size, size + 1], axis=1)
+        split = np.split(slots["observation"], [size, size + 1, size + 1 + regressors], axis=1)[:3]
         slots |= dict(zip(("emission", "intercept", "coefficients"), split, strict=True))
         variables = {}
         for name, pattern in given.items():
@@ -93,4 +99,17 @@ class GeneralFamily(StateSpaceFamily):
                 variables[name] = Variable(
                     name, "covariance", dims, pattern, matrix, at.ravel(), sources
                 )
-        return Structure(matrices, variables, stationary)
+        return self.with_drivers(Structure(matrices, variables, stationary))
+
+    def started(self, mean: bool, cov: bool) -> Self:
+        """With those parts of the initial state at the defaults that suit its table."""
+        self.check()
+        start = {"initial_mean": self.scales.resting_state} if mean else {}
+        return self.on(
+            self.table, start | ({"initial_cov": self.scales.default_cov} if cov else {})
+        )
+
+    def afresh(self, steps: NDArray[np.bool_]) -> Self:
+        mean = self.constants.get("initial_mean")
+        is_default = mean is not None and np.array_equal(mean, self.scales.resting_state)
+        return super().afresh(steps).started(is_default, self.options["wide_start"])

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from pplatent._families.statespace.binding import Binding
+from pplatent._families.statespace.binding import INVALID, Binding
 from pplatent._families.statespace.filter import LOG_TAU, Filter
-from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.system import Series
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
@@ -102,6 +101,7 @@ class LeavingOut(Struct):
         kalman, r, bent, other = self.filter, self.vectors[0], self.vectors[2], self.vectors[3]
         curvature, product, turned = self.matrices[0], self.matrices[1], self.matrices[2]
         size = len(curvature)
+        kalman.aim(self.series.exog[t], t)
         for d in range(self.errors.shape[1] - 1, -1, -1):
             if self.precisions[t, d] > 0:
                 loading, gain = kalman.emission[d], self.gains[t, d]

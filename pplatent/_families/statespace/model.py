@@ -1,4 +1,4 @@
-"""The factories for state-space models."""
+"""The factories for the general state-space model and for dynamic factors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, quoted, whole_number
-from pplatent._data.calendars import check_period
 from pplatent._data.reading import plain_labels
 from pplatent._data.series import read_panel
 from pplatent._families.statespace import matrices
@@ -16,8 +15,9 @@ from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
 from pplatent._families.statespace.general import PATTERN, GeneralFamily
 from pplatent._families.statespace.labelled import by_label
 from pplatent._families.statespace.panels import constants_of, options_of
+from pplatent._families.statespace.quarterly import read_quarterly
 from pplatent._families.statespace.stability import stationary_states
-from pplatent._families.statespace.structural import StructuralFamily, state_names
+from pplatent._families.statespace.varying import is_varying, read_varying
 from pplatent._model.building import build_model
 
 
@@ -54,7 +54,8 @@ def state_space(
     n_states
         S, if no given matrix shows it.
     transition, emission
-        (S, S) and (D, S). A number stands for that multiple of the identity.
+        (S, S) and (D, S). A number stands for that multiple of the identity. An emission that
+        changes with time is (T, D, S), in the order of the data's rows, or a list of those.
     state_cov, obs_cov
         (S, S) and (D, D), or their diagonals; they may be singular. Or the form to learn: "full",
         "diag" or "spherical". With diagonal `obs_cov` the cost is linear in D.
@@ -79,7 +80,13 @@ def state_space(
     pymc.Model
         With a free variable for each matrix that has something to learn, and the observed "x".
     """
-    panel = read_panel(data, exog)
+    if isinstance(state_names, str):
+        raise TypeError(f"`state_names` must be a list of labels, such as [{state_names!r}].")
+    names = None if state_names is None else plain_labels(state_names).tolist()
+    panel, drivers = read_panel(data, exog), list[list[int]]()
+    if is_varying(emission):
+        panel, emission, drivers = read_varying(emission, data, panel, names)
+    options = options_of(panel, explicit_latents) | ({"drivers": drivers} if drivers else {})
     arguments = {
         "transition": transition,
         "emission": emission,
@@ -89,9 +96,6 @@ def state_space(
         "initial_cov": initial_cov,
         "intercept": 0.0 if intercept is None and emission is not None else intercept,
     }
-    if isinstance(state_names, str):
-        raise TypeError(f"`state_names` must be a list of labels, such as [{state_names!r}].")
-    names = None if state_names is None else plain_labels(state_names).tolist()
     forms, given, columns = {}, {}, panel.table.columns
     for name, value in by_label(arguments, columns, names).items():
         if isinstance(value, str) and name.endswith("_cov"):
@@ -99,24 +103,22 @@ def state_space(
         elif value is not None:
             given[name] = matrices.as_numbers(name, value)
     size = _count_states(n_states, matrices.count_states(given, len(columns)), names)
-    constants = constants_of(panel) | {"initial_mean": np.zeros(size), "initial_cov": np.eye(size)}
+    constants = constants_of(panel, options)
+    constants |= {"initial_mean": np.zeros(size), "initial_cov": np.eye(size)}
     shapes = matrices.shapes(size, len(columns))
     for name in [*given, *forms]:
         constants.pop(name, None)
     for name, value in given.items():
         array = matrices.shaped(name, value, shapes[name])
         constants[name + PATTERN * bool(np.isnan(array).any())] = array
-    options = options_of(panel, explicit_latents) | {"wide_start": False, "stationary_states": []}
+    options |= {"wide_start": False, "stationary_states": []}
     options |= {"n_states": size, "forms": forms, "state_names": names}
     if initial_cov is None:
         system = GeneralFamily(panel.table, options, None, constants).structure.matrices
         stationary = stationary_states(system["transition"], system["state_cov"])
         options |= {"wide_start": len(stationary) < size, "stationary_states": stationary}
     family = GeneralFamily(panel.table, options, None, constants)
-    family.check()
-    start = {"initial_mean": family.scales.resting_state} if initial_mean is None else {}
-    start |= {"initial_cov": family.scales.default_cov} if initial_cov is None else {}
-    return build_model(GeneralFamily(panel.table, options, None, constants | start), priors)
+    return build_model(family.started(initial_mean is None, initial_cov is None), priors)
 
 
 def _count_states(stated: Any, shown: int | None, names: list[Any] | None) -> int:
@@ -129,68 +131,13 @@ def _count_states(stated: Any, shown: int | None, names: list[Any] | None) -> in
     return size
 
 
-def structural(
-    data: Any,
-    trend: Literal["level", "slope"] = "level",
-    seasonal: int | None = None,
-    exog: Any = None,
-    *,
-    priors: Mapping[str, Any] | None = None,
-    explicit_latents: bool = False,
-) -> pm.Model:
-    """Make a PyMC model of one column as ``level + season + coefficients @ exog + noise``.
-
-    Parameters
-    ----------
-    data, exog, explicit_latents
-        As for `state_space`.
-    trend
-        "level" for a random walk, or "slope" for one whose drift is a random walk too.
-    seasonal
-        The period, in steps, of a season whose values over one period sum to noise.
-    priors
-        Unnamed distributions, in the data's units, by variable. Gamma for a variance and Normal
-        for the coefficients keep the compiled sampler.
-
-    Returns
-    -------
-    pymc.Model
-        With those of "obs_variance", "level_variance", "slope_variance", "seasonal_variance" and
-        "coefficients" that apply, and the observed variable "x".
-    """
-    one_of("trend", trend, ("level", "slope"))
-    period = None if seasonal is None else whole_number("seasonal", seasonal, 2)
-    check_size(
-        (period or 1) + (trend == "slope"), "Put sines and cosines of so long a season in `exog`."
-    )
-    panel, names = read_panel(data, exog), state_names(trend, period)
-    if len(panel.table.columns) > 1:
-        raise ValueError(
-            f"`structural` models one column, and the data has {quoted(panel.table.columns)}. "
-            "Choose one, with any dates as its index and any regressors in `exog`. A list of "
-            "columns is several series that share their variances."
-        )
-    if period is not None:
-        check_period(period, panel.calendar, panel.table.row_labels[panel.table.informative])
-    options = options_of(panel, explicit_latents) | {"wide_start": True, "state_names": names}
-    start = {"initial_mean": np.zeros(len(names)), "initial_cov": np.eye(len(names))}
-    family = StructuralFamily(panel.table, options, None, constants_of(panel) | start)
-    family.check()
-    start = {
-        "initial_mean": np.eye(len(names))[0] * panel.table.summary.mean,
-        "initial_cov": family.scales.default_cov,
-    }
-    return build_model(
-        StructuralFamily(panel.table, options, None, constants_of(panel) | start), priors
-    )
-
-
 def dynamic_factor(
     data: Any,
     n_components: int,
     rotation: Literal["varimax", "principal"] = "varimax",
     *,
     exog: Any = None,
+    quarterly: Sequence[Any] | Mapping[Any, str] = (),
     priors: Mapping[str, Any] | None = None,
     explicit_latents: bool = False,
 ) -> pm.Model:
@@ -208,6 +155,10 @@ def dynamic_factor(
         The number of factors, K. They lie along the dimension `state`.
     rotation
         How results are oriented, which does not change the fit.
+    quarterly
+        In a monthly table, the columns that hold a flow's growth over a quarter, such as GDP's, in
+        the quarter's last month. They see the latest five months' factors, with the weights
+        (1, 2, 3, 2, 1) / 3. A dict may say "growth", or "level" for the sum of three months.
     priors
         Unnamed distributions, in the data's units, by variable. Normal, and Gamma for the noise,
         keep the compiled sampler. The transition's is cut off where it is not stationary.
@@ -227,4 +178,13 @@ def dynamic_factor(
     check_size(count, "Lower `n_components`.")
     options = options_of(panel, explicit_latents) | {"wide_start": False, "n_components": count}
     options["rotation"] = one_of("rotation", rotation, ("varimax", "principal"))
-    return build_model(DynamicFactorFamily(panel.table, options, None, constants_of(panel)), priors)
+    if aggregated := read_quarterly(quarterly, panel):
+        options["quarterly"] = aggregated
+        check_size(5 * count, "Lower `n_components`.")
+        if explicit_latents:
+            raise ValueError(
+                "`explicit_latents` is not possible with `quarterly`. Leave the factors integrated "
+                "out, and get their draws from `state_draws`."
+            )
+    family = DynamicFactorFamily(panel.table, options, None, constants_of(panel, options))
+    return build_model(family, priors)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from pplatent._families.statespace.binding import INVALID
 from pplatent._families.statespace.filter import Filter, filter_workspace
-from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.smoother import Smoother, smoother_workspace
 from pplatent._families.statespace.system import Series, System
 from pplatent._jit.numba import allocating_kernel
@@ -20,12 +20,15 @@ _system, _series, _filter, _smoother = (s.builder() for s in (System, Series, Fi
 
 
 @allocating_kernel
-def _check(matrices: Any, values: Floats, starts: Ints) -> None:
+def _check(matrices: Any, values: Floats, starts: Ints, exog: Floats) -> None:
     """Kernels check no bounds, and a graph may not know its shapes until it runs."""
-    initial_mean, initial_cov, transition, state_cov, observation, obs_cov = matrices
+    initial_mean, initial_cov, transition, state_cov, observation, obs_cov = matrices[:6]
     states, columns = len(transition), values.shape[1]
     fits = initial_cov.shape == transition.shape == state_cov.shape == (states, states)
-    fits &= initial_mean.shape == (states, 1) and observation.shape == (columns, states + 1)
+    fits &= initial_mean.shape == (states, 1) and observation.shape == (
+        columns,
+        states + 1 + exog.shape[1],
+    )
     fits &= obs_cov.shape == (1, columns) or obs_cov.shape == (columns, columns)
     if not (fits and starts[-1] == len(values)):
         raise ValueError("The series' shape does not agree with the matrices and `lengths`.")
@@ -33,10 +36,19 @@ def _check(matrices: Any, values: Floats, starts: Ints) -> None:
 
 @allocating_kernel
 def _log_likelihood(
-    m: Floats, p: Floats, a: Floats, q: Floats, c: Floats, r: Floats, values: Floats, starts: Ints
+    m: Floats,
+    p: Floats,
+    a: Floats,
+    q: Floats,
+    c: Floats,
+    r: Floats,
+    values: Floats,
+    starts: Ints,
+    exog: Floats,
+    drivers: Ints,
 ) -> Any:
-    matrices, data = (m, p, a, q, c, r), (values, np.zeros((len(values), 0)), starts)
-    _check(matrices, values, starts)
+    matrices, data = (m, p, a, q, c, r, drivers, np.zeros(0)), (values, exog, starts)
+    _check(matrices, values, starts, exog)
     workspace = filter_workspace(len(a), len(r), r.shape[1])
     value = _filter((_system(matrices),) + workspace).log_likelihood(_series(data))
     keep_alive((matrices, data, workspace))
@@ -53,10 +65,12 @@ def _gradient(
     r: Floats,
     values: Floats,
     starts: Ints,
+    exog: Floats,
+    drivers: Ints,
     with_states: Ints,
 ) -> Any:
-    matrices, data = (m, p, a, q, c, r), (values, np.zeros((len(values), 0)), starts)
-    _check(matrices, values, starts)
+    matrices, data = (m, p, a, q, c, r, drivers, np.zeros(0)), (values, exog, starts)
+    _check(matrices, values, starts, exog)
     slopes = m.copy(), p.copy(), a.copy(), q.copy(), c.copy(), r.copy()
     workspace = filter_workspace(len(a), len(r), r.shape[1])
     kalman = _filter((_system(matrices),) + workspace)
@@ -65,22 +79,31 @@ def _gradient(
     )
     errors = tape[1]
     linalg.fill(errors, 0.0)
-    _smoother((kalman, _series(data), _system(slopes)) + tape).smooth()
+    _smoother((kalman, _series(data), _system(slopes + matrices[6:])) + tape).smooth()
     keep_alive((matrices, data, workspace, tape))
     return slopes + (errors,)
 
 
 @allocating_kernel
 def _first_states(
-    m: Floats, p: Floats, a: Floats, q: Floats, c: Floats, r: Floats, values: Floats, starts: Ints
+    m: Floats,
+    p: Floats,
+    a: Floats,
+    q: Floats,
+    c: Floats,
+    r: Floats,
+    values: Floats,
+    starts: Ints,
+    exog: Floats,
+    drivers: Ints,
 ) -> Any:
-    matrices, data = (m, p, a, q, c, r), (values, np.zeros((len(values), 0)), starts)
-    _check(matrices, values, starts)
+    matrices, data = (m, p, a, q, c, r, drivers, np.zeros(0)), (values, exog, starts)
+    _check(matrices, values, starts, exog)
     slopes = m.copy(), p.copy(), a.copy(), q.copy(), c.copy(), r.copy()
     workspace, size = filter_workspace(len(a), len(r), r.shape[1]), len(a)
     kalman = _filter((_system(matrices),) + workspace)
     tape = smoother_workspace(len(values), values.shape[1], size, len(kalman.cov), True, False)
-    smoother = _smoother((kalman, _series(data), _system(slopes)) + tape)
+    smoother = _smoother((kalman, _series(data), _system(slopes + matrices[6:])) + tape)
     if not smoother.smooth() > -np.inf:
         raise ValueError(INVALID)
     means, covs = np.empty((len(starts) - 1, size)), np.empty((len(starts) - 1, size, size))
@@ -113,7 +136,7 @@ class _Gradient(KernelOp):
 
 
 class LogLikelihood(KernelOp):
-    """Of a System's six matrices with no regressors, values (T, D), and the series' starts."""
+    """Of a System's six matrices, values (T, D), the series' starts, the exog and the drivers."""
 
     compute = _log_likelihood
 
@@ -121,12 +144,14 @@ class LogLikelihood(KernelOp):
         return [pt.dscalar()]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[True]] * 7 + [[False]]
+        return [[True]] * 7 + [[False]] * 3
 
     def pullback(self, inputs: list[Tensor], outputs: Any, cotangents: list[Tensor]) -> Any:
         with_states = not (is_constant(inputs[2]) and is_constant(inputs[4]))
         *slopes, offsets = _Gradient()(*inputs, np.array([with_states], np.int64))
-        return [cotangents[0] * slope for slope in (*slopes, -offsets)] + [no_gradient()]
+        return [cotangents[0] * slope for slope in (*slopes, -offsets)] + [
+            no_gradient() for _ in range(3)
+        ]
 
 
 class FirstStates(KernelOp):

@@ -33,9 +33,14 @@ def options_of(panel: Panel, explicit_latents: Any) -> dict[str, Any]:
     }
 
 
-def constants_of(panel: Panel) -> dict[str, Floats]:
+def exog_name(options: dict[str, Any]) -> str:
+    """Their constant's. If some drive the emission, `regressor` no longer labels them all."""
+    return "inputs" if options.get("drivers") else "exog"
+
+
+def constants_of(panel: Panel, options: dict[str, Any]) -> dict[str, Floats]:
     constants = {"lengths": panel.lengths.astype(np.float64)}
-    return constants if panel.exog is None else constants | {"exog": panel.exog.values}
+    return constants if panel.exog is None else constants | {exog_name(options): panel.exog.values}
 
 
 def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Panel:

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from pplatent._families.statespace.binding import Binding
+from pplatent._families.statespace.binding import INVALID
 from pplatent._families.statespace.engine import Engine
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.ops import propagate
-from pplatent._families.statespace.queries import INVALID, STATES
+from pplatent._families.statespace.queries import STATES
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._progress import Progress
@@ -53,20 +53,21 @@ def state_moments(
     engine: Engine, draws: Floats, full: bool, progressbar: bool
 ) -> dict[str, Floats]:
     """Smoothed and filtered means and standard deviations, or if `full` covariances instead."""
-    size, length = engine.structure.n_states, len(engine.series.values)
+    size, length = engine.structure.n_reported, len(engine.series.values)
     smoothing, forward = engine.smoothing(states=True, lags=full), engine.forward(STATES)
-    tape, known = smoothing.smoother, np.empty((length, size + 1, size))
+    every = engine.structure.n_states
+    tape, known = smoothing.smoother, np.empty((length, every + 1, every))
     smoothed, filtered, lagged = _Average(full), _Average(full), _Average(True, 1)
-    unused = np.empty(draws.shape[1])
+    unused = np.empty(engine.structure.layout.size)
     with Progress("Smoothing", progressbar) as progress:
         for done, parameters in enumerate(draws, 1):
-            forward(parameters, known.reshape(-1))
+            forward(parameters[: len(unused)], known.reshape(-1))  # scales would show the future
             if not np.isfinite(smoothing.run(parameters, unused)):
                 raise ValueError(INVALID)
-            filtered.add(known[:, 0], known[:, 1:])
+            filtered.add(known[:, 0, :size], known[:, 1 : size + 1, :size])
             smoothed.add(tape.means[:, :size], tape.covs[:, :size, :size])
             if full:
-                lagged.add(tape.means[:, :size], tape.lags)
+                lagged.add(tape.means[:, :size], tape.lags[:, :size, :size])
             progress.update(done, len(draws))
     if full:
         lags = lagged.spread
@@ -95,12 +96,36 @@ def draw_paths(
     return paths
 
 
+def _cells(kalman: Filter, states: Floats, exog: Floats, white: Floats) -> Floats:
+    """(T, D), from the states (T, S) and noise (T, D) of unit scale."""
+    system = kalman.system
+    cells = white @ kalman.obs_root.T if len(system.obs_cov) > 1 else white * system.obs_cov**0.5
+    cells += np.c_[states, np.ones(len(exog)), exog] @ system.observation.T
+    for d, s, e in system.drivers:
+        cells[:, d] += (exog[:, e] - system.observation[d, s]) * states[:, s]
+    return np.asarray(cells)
+
+
+def draw_cells(engine: Engine, parameters: Floats, rng: Generator, steps: Ints) -> Floats:
+    """(draws, steps, D): joint draws, given the data, of steps that are wholly missing."""
+    smoothing, exog = engine.smoothing(states=True), engine.series.exog[steps]
+    kalman, path = smoothing.smoother.filter, smoothing.smoother.means
+    cells = rng.standard_normal((len(parameters), len(steps), len(kalman.noise)))
+    for own, white in zip(parameters, cells, strict=True):
+        if not (smoothing.binding.read(own) and smoothing.smoother.draw(rng)):
+            raise ValueError(INVALID)
+        if engine.structure.is_student:
+            white *= kalman.system.scales[steps, None] ** 0.5
+        white[:] = _cells(kalman, path[steps, : engine.structure.n_states], exog, white)
+    return cells
+
+
 def simulate(
     engine: Engine, steps: slice, draws: Floats, from_fitted_start: bool, rng: Generator
 ) -> Floats:
     """(draws, T, D): new series with the regressors of `steps`, which are one series'."""
     structure, exog = engine.structure, engine.series.exog[steps]
-    binding, size = Binding.of(structure), structure.n_states
+    binding, size = engine.binding(), structure.n_states
     system, kalman = binding.system, Filter.of(binding.system)
     firsts = (
         draw_paths(engine, draws, rng, slice(steps.start, steps.start + 1))
@@ -116,8 +141,7 @@ def simulate(
         own = system.initial_mean[:, 0] + kalman.initial_root @ white[0]
         states[0] = own if firsts is None else firsts[i, 0]
         propagate(system.transition, states, np.array([0, len(exog)]))
-        cells[:] = (
-            cells @ kalman.obs_root.T if structure.correlated else cells * np.sqrt(kalman.noise)
-        )
-        cells += np.c_[states, np.ones(len(exog)), exog] @ system.observation.T
+        if structure.is_student:
+            cells[:] = rng.standard_t(draws[i, binding.df_place], cells.shape)
+        cells[:] = _cells(kalman, states, exog, cells)
     return series

@@ -51,7 +51,7 @@ class Prior(Struct):
                     numbers["mu"].ravel(),
                     np.ravel(normal_precision(parameter, numbers)),
                 )
-            else:
+            elif "beta" in numbers:
                 own = GIG.of(parameter, numbers)
                 terms[2:, span] = own.power.ravel(), own.rate.ravel()
         places, density = (

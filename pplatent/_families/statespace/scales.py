@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pplatent._data.table import Table
 from pplatent._families.statespace.lyapunov import stationary_cov
-from pplatent._families.statespace.structure import Structure, Variable
+from pplatent._families.statespace.structure import LINEAR, Structure, Variable
 from pplatent._numerics.arrays import Floats
 
 # The default initial state's standard deviation, and the priors' on offsets, in units.
@@ -67,6 +67,8 @@ class Scales:
         first = reach[(reach > 0).argmax(axis=0), np.arange(reach.shape[1])]
         known = np.sqrt(np.nan_to_num(np.diag(self.structure.matrices["state_cov"])))
         unit = np.maximum(np.divide(1, first, out=np.zeros_like(first), where=first > 0), known)
+        second = np.array(self.structure.second_states, int)
+        unit[second] = unit[second - 1]
         for _ in unit:  # a lag takes its size from the state that it copies
             passed = (np.abs(np.nan_to_num(self.structure.matrices["transition"])) * unit).max(
                 axis=1
@@ -152,6 +154,9 @@ class Scales:
 
     def of(self, variable: Variable) -> tuple[Floats, Floats, Floats]:
         """A variable's centre, unit and prior width. For variances these are of their roots."""
+        if variable.kind not in LINEAR:
+            ones = np.ones(variable.pattern.shape)
+            return np.zeros_like(ones), ones, ones
         found = np.full((variable.pattern.size, 3), -np.inf)
         entries = self._by_entry[variable.matrix].reshape(3, -1)
         np.maximum.at(found, variable.sources, entries[:, variable.slots].T)

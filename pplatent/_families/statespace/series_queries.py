@@ -5,19 +5,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pplatent._arguments import Seed, number_between, quoted, whole_number, within_memory
+from pplatent._arguments import Seed, number_between, whole_number, within_memory
 from pplatent._blocks.cells import draws_for, summarise
-from pplatent._data.calendars import Calendar
-from pplatent._data.series import future_exog
-from pplatent._data.table import FEATURE, Table
+from pplatent._data.table import FEATURE
 from pplatent._families.statespace import paths
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
-from pplatent._families.statespace.queries import PREDICTIONS
+from pplatent._families.statespace.queries import MIXTURES, PREDICTIONS
 from pplatent._families.statespace.structure import STATE, TIME
 from pplatent._model.family import SUMMARY
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches
+from pplatent._numerics.student import NODES
 from pplatent._progress import Progress
 from pplatent._results.queries import subject_of
 
@@ -32,74 +31,30 @@ def series_subject(result: xr.DataTree, data: Any, verb: str) -> tuple[StateSpac
     return family, parameters
 
 
-def forecast(
-    result: xr.DataTree,
-    steps: int,
-    exog: Any = None,
-    *,
-    data: Any = None,
-    ci_prob: float = 0.89,
-    random_seed: Seed = None,
-    progressbar: bool = True,
-) -> xr.Dataset:
-    """The posterior predictive distribution of the steps that follow each series.
-
-    Returns `mean`, `sd`, and the equal-tailed interval from `lower` to `upper`, each (time,
-    feature). They carry the uncertainty of the parameters, the states and the observation noise.
-
-    Parameters
-    ----------
-    steps
-        How many steps to look ahead.
-    exog
-        The regressors at those steps, if the model has any: by date if it is dated, and otherwise
-        in order. For several series, a list.
-    data
-        Newer rows, or other series, to forecast from, as for `latents`. Nothing is refitted.
-    random_seed
-        Has no effect here, nor in `residuals` and `state_covariances`: nothing is simulated.
-    """
-    steps = whole_number("steps", steps)
-    family, parameters = series_subject(result, data, "forecast")
-    table, starts, regressors = family.table, family.starts, family.options["regressors"]
-    count, width = len(starts) - 1, len(table.columns)
-    within_memory(
-        f"A forecast of {steps:,} steps", 8 * count * steps * width, "Ask for fewer `steps`."
-    )
-    calendar, labels = Calendar(**family.options["calendar"]), table.row_labels
-    ahead = [calendar.after(own, steps) for own in np.split(labels, starts[1:-1])]
-    if (exog is None) == bool(regressors):
-        need = f"needs `exog`, with the next {steps} values of {quoted(regressors)}"
-        raise ValueError(f"A forecast from this model {need if regressors else 'takes no `exog`'}.")
-    at, lengths = np.repeat(starts[1:], steps), np.diff(starts) + steps
-    constants = {"lengths": lengths.astype(np.float64)}
-    if regressors:
-        known = future_exog(exog, ahead, calendar, np.array(regressors))
-        constants["exog"] = np.insert(family.exog, at, known.values, axis=0)
-    longer = family.on(Table(np.insert(table.values, at, np.nan, axis=0), table.columns), constants)
-    predicted, n_draws = _predictions(
-        longer, parameters, at + np.arange(len(at)), ci_prob, progressbar
-    )
-    rows = calendar.stored(ahead)
-    later = family.on(
-        Table(predicted[0], table.columns, rows), {"lengths": np.full(count, float(steps))}
-    )
-    return _labelled(later, dict(zip(SUMMARY, predicted, strict=True)), ci_prob, n_draws)
-
-
-def _predictions(
-    family: StateSpaceFamily, parameters: Vectors, rows: Ints, ci_prob: float, progressbar: bool
+def predictions(
+    family: StateSpaceFamily,
+    parameters: Vectors,
+    rows: Ints,
+    ci_prob: float,
+    progressbar: bool,
+    is_future: bool = False,
 ) -> tuple[Floats, int]:
-    """The summary (4, rows, D) of each row given the steps before it, and the draws behind it."""
+    """The summary (4, rows, D) of each row given the steps before it, and the draws behind it.
+
+    The scales of Student's t rest on all the data, so they are drawn only for the future.
+    """
     tail, width = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2, len(family.table.columns)
     draws = draws_for(family.affordable(parameters), len(rows) * width)
-    out, each = np.empty((4, len(rows), width)), max(family.cells_at_once // width, 1)
+    kind, parts = (MIXTURES, NODES) if family.structure.is_student else (PREDICTIONS, 1)
+    if kind == MIXTURES:
+        draws = family.for_smoothing(draws)[:, : None if is_future else draws.shape[1]].copy()
+    out, each = np.empty((4, len(rows), width)), max(family.cells_at_once // (width * parts), 1)
     with Progress("Predicting", progressbar) as progress:
         for first in range(0, len(rows), each):
             own = rows[first : first + each]
             summary = summarise(
-                family.engine.forward(PREDICTIONS, family.places[own]),
-                1,
+                family.engine.forward(kind, family.places[own]),
+                parts,
                 draws,
                 len(own) * width,
                 tail,
@@ -109,7 +64,7 @@ def _predictions(
     return out, len(draws)
 
 
-def _labelled(
+def labelled(
     family: StateSpaceFamily, arrays: dict[str, Floats], ci_prob: float, n_draws: int
 ) -> xr.Dataset:
     return xr.Dataset(
@@ -136,7 +91,7 @@ def residuals(
     """
     family, parameters = series_subject(result, data, "residuals")
     values = family.table.values
-    predicted, n_draws = _predictions(
+    predicted, n_draws = predictions(
         family, parameters, np.arange(len(values)), ci_prob, progressbar
     )
     errors = values - predicted[0]
@@ -147,7 +102,7 @@ def residuals(
         "residual": errors,
         "standardised": scaled,
     }
-    return _labelled(family, arrays, ci_prob, n_draws)
+    return labelled(family, arrays, ci_prob, n_draws)
 
 
 def state_draws(
@@ -169,12 +124,11 @@ def state_draws(
     within_memory(f"{size:,} paths", size * family.latent_size, "Ask for a smaller `size`.")
     rng = np.random.default_rng(random_seed)
     chosen = rng.choice(len(parameters), size, replace=size > len(parameters))
-    drawn = np.empty((size, len(family.table.values), len(family.state_names)))
+    drawn = np.empty((size, len(family.table.values), count := len(family.state_names)))
     with Progress("Drawing paths", progressbar) as progress:
         for span in batches(size, family.latent_size + parameters.shape[1]):
-            drawn[span] = paths.draw_paths(
-                family.engine, parameters[chosen[span]], rng, family.places
-            )
+            own = family.with_scales(parameters[chosen[span]], rng)
+            drawn[span] = paths.draw_paths(family.engine, own, rng, family.places)[..., :count]
             progress.update(span.stop, size)
     coords = {"sample": np.arange(size), STATE: family.state_names} | family.row_coords
     return xr.DataArray(drawn, coords, ("sample", TIME, STATE), "states")
@@ -192,7 +146,7 @@ def state_covariances(
     family, parameters = series_subject(result, data, "state_covariances")
     names = family.state_names
     within_memory("The covariances", 8 * family.latent_size * len(names), "Pass a shorter `data`.")
-    draws = family.affordable(parameters)
+    draws = family.for_smoothing(parameters)
     moments = paths.state_moments(family.engine, draws, True, progressbar)
     return xr.Dataset(
         {name: ((TIME, *STATE_DIMS), values[family.places]) for name, values in moments.items()},

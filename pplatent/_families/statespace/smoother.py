@@ -86,6 +86,7 @@ class Smoother(Struct):
         states, size = len(kalman.wide), len(kalman.cov)
         for s in range(len(starts) - 1):
             for t in range(starts[s], starts[s + 1]):
+                kalman.aim(self.series.exog[t], t)
                 root = kalman.initial_root if t == starts[s] else kalman.state_root
                 _draw_normal(rng, root, white, self.means[t, :states])
                 if size > states:
@@ -140,6 +141,7 @@ class Smoother(Struct):
         for j in range(states):
             self.wide_r[j], self.wide_cov[j, j] = 0.0, 1.0
         for t in range(end - 1, first - 1, -1):
+            self.filter.aim(self.series.exog[t], t)
             self._step_back(t, curved)
             n_wide = self.n_wide[t]
             for d in range(self.errors.shape[1] - 1, -1, -1):

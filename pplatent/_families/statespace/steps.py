@@ -149,11 +149,15 @@ class Regressions(Struct):
     def _add_observed(self, t: int) -> None:
         observation, w, path = self.observation, self.regressors, self.smoother.means[t]
         states, row = len(self.state.noise), self.smoother.series.values[t]
+        drivers = self.binding.system.drivers
         for d in observation.members:
             if len(path) > states:  # correlated noise was drawn with the state, missing or not
                 self.residuals[d] = path[states + d]
             else:
                 self.residuals[d] = row[d] - padded.dot(observation.coefficients[d], w, len(w))
+        for i in range(len(drivers) if len(path) == states else 0):
+            d, s, e = drivers[i, 0], drivers[i, 1], drivers[i, 2]
+            self.residuals[d] -= (w[states + 1 + e] - observation.coefficients[d, s]) * w[s]
         observation.add_residuals(self.residuals, w)
 
     @kernel

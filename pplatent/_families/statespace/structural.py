@@ -1,18 +1,22 @@
-"""A level, perhaps with a slope, a season and a regression."""
+"""One column as a sum of a trend, seasons, a cycle, ARMA errors, a regression and noise."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
-from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
-
-
-def state_names(trend: str, period: int | None) -> list[str]:
-    lags = [f"seasonal_lag{lag}" for lag in range(1, (period or 0) - 1)]
-    return ["level"] + ["slope"] * (trend == "slope") + ["seasonal"] * bool(period) + lags
+from pplatent._families.statespace.parts import AR_LAG, MA_LAG, PERIOD, Part, joined, parts_of
+from pplatent._families.statespace.structure import (
+    DRIFTING,
+    REGRESSOR,
+    STATE,
+    Structure,
+    Variable,
+)
 
 
 class StructuralFamily(StateSpaceFamily):
@@ -23,35 +27,51 @@ class StructuralFamily(StateSpaceFamily):
     }
 
     @cached_property
+    def parts(self) -> list[Part]:
+        return list(parts_of(self.options))
+
+    @cached_property
     def structure(self) -> Structure:
-        names, count = self.options["state_names"], self.exog.shape[1]
-        size, unknown = len(names), np.array(np.nan)
-        transition, noise = np.eye(size, k=-1), np.zeros((size, size))
-        observation = np.r_[np.isin(names, ["level", "seasonal"]), 0.0, np.full(count, np.nan)][
-            None
-        ]
-        trend = 1 + ("slope" in names)
-        transition[: trend + 1], transition[:trend, :trend] = 0, np.tri(trend).T
-        transition[trend : trend + 1, trend:] = -1
-        variables = [Variable.at("obs_variance", "variances", (), unknown, "obs_cov", np.arange(1))]
-        for i, state in enumerate(names[: trend + 1]):
-            noise[i, i], slot = np.nan, np.array([i * (size + 1)])
-            variables.append(
-                Variable.at(f"{state}_variance", "variances", (), unknown, "state_cov", slot)
-            )
-        if count:
-            pattern, slots = np.full(count, np.nan), size + 1 + np.arange(count)
-            variables.append(
+        size, fixed, offsets = len(self.options["state_names"]), self.fixed_regressors, []
+        if self.options.get("trend") == "constant":
+            free, slot = np.array(np.nan), np.array([size])
+            offsets.append(Variable.at("intercept", "coefficients", (), free, "observation", slot))
+        if len(fixed):
+            free, slots = np.full(len(fixed), np.nan), size + 1 + fixed
+            offsets.append(
                 Variable.at(
-                    "coefficients", "coefficients", (REGRESSOR,), pattern, "observation", slots
+                    "coefficients", "coefficients", (REGRESSOR,), free, "observation", slots
                 )
             )
-        matrices = {
+        structure = joined(self.parts, self.options, offsets, 1 + self.exog.shape[1])
+        start = {
             "initial_mean": self.constants["initial_mean"][:, None],
-            "initial_cov": self.constants["initial_cov"],
-            "transition": transition,
-            "state_cov": noise,
-            "observation": observation,
-            "obs_cov": np.full((1, 1), np.nan),
+            "initial_cov": np.nan_to_num(self.constants["initial_cov"]),
         }
-        return Structure(matrices, {variable.name: variable for variable in variables})
+        return self.with_drivers(replace(structure, matrices=structure.matrices | start))
+
+    @property
+    def coords(self) -> dict[str, NDArray[Any]]:
+        p, q = self.options.get("arma") or (0, 0)
+        own = {
+            PERIOD: np.array([period for period, _ in self.options.get("seasons", ())]),
+            DRIFTING: np.array(self.options["regressors"])[self.drivers[:, 2]],
+            AR_LAG: np.arange(1, p + 1),
+            MA_LAG: np.arange(1, q + 1),
+        }
+        return super().coords | {dim: labels for dim, labels in own.items() if len(labels)}
+
+    def started(self) -> Self:
+        """With the wide start that suits its table, and the level at the column's mean."""
+        size = len(self.state_names)
+        draft = self.on(self.table, {"initial_mean": np.zeros(size), "initial_cov": np.eye(size)})
+        draft.check()
+        mean = (self.state_names == "level") * self.table.summary.mean
+        return self.on(self.table, {"initial_mean": mean, "initial_cov": draft.scales.default_cov})
+
+    def afresh(self, steps: NDArray[np.bool_]) -> Self:
+        return super().afresh(steps).started()
+
+    @property
+    def state_names(self) -> NDArray[Any]:
+        return np.array(self.options["state_names"])

@@ -1,7 +1,7 @@
 """Which entries of a system are fixed, and which variable supplies each of the others."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,28 +14,41 @@ from pplatent._numerics.layout import Layout
 
 MATRICES = ("initial_mean", "initial_cov", "transition", "state_cov", "observation", "obs_cov")
 TIME, STATE, REGRESSOR, SERIES = "time", "state", "regressor", "series"
+DRIFTING, INPUT = "drifting", "input"
+
+type Kind = Literal[
+    "coefficients", "variances", "covariance", "bounded", "autoregression", "average", "df"
+]
+# The kinds that a regression on the states can update.
+LINEAR = ("coefficients", "variances", "covariance")
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
     """A reported variable. Its flat entries `sources` go to the flat entries `slots` of a matrix.
 
-    `pattern` has its shape, with NaN where it is learned.
+    `pattern` has its shape, with NaN where it is learned. Any `weights` multiply it, slot by slot.
     """
 
     name: str
-    kind: Literal["coefficients", "variances", "covariance"]
+    kind: Kind
     dims: tuple[str, ...]
     pattern: Floats
     matrix: str
     slots: Ints
     sources: Ints
+    bounds: tuple[float, float] | None = None
+    weights: Floats | None = None
+
+    @property
+    def is_regressed(self) -> bool:
+        return self.kind in LINEAR and self.weights is None
 
     @classmethod
     def at(
         cls,
         name: str,
-        kind: Literal["coefficients", "variances", "covariance"],
+        kind: Kind,
         dims: tuple[str, ...],
         pattern: Floats,
         matrix: str,
@@ -52,16 +65,35 @@ class Structure:
 
     The `stationary` states start from their stationary law, and no other state drives them. Where
     that law depends on the parameters, their block of `initial_cov` is zero here.
+
+    drivers         (n, 3): at each step, entry (d, s) of the emission is the value of regressor e.
+                    The matrix here holds its typical size.
+    cycle           the first of two states that turn. Its first two entries of the transition are
+                    the slots of the damping and the period, from which all four follow.
+    second_states   those that are as large as the one before
+    n_unreported    how many of the last states are lags that results leave out
     """
 
     matrices: dict[str, Floats]
     variables: dict[str, Variable]
     stationary: tuple[int, ...] = ()
     is_factor_model: bool = False
+    drivers: Ints = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    cycle: int | None = None
+    second_states: tuple[int, ...] = ()
+    n_unreported: int = 0
 
     @property
     def n_states(self) -> int:
         return len(self.matrices["transition"])
+
+    @property
+    def n_reported(self) -> int:
+        return self.n_states - self.n_unreported
+
+    @property
+    def is_student(self) -> bool:
+        return "df" in self.variables
 
     @property
     def correlated(self) -> bool:
@@ -87,7 +119,7 @@ class Structure:
     def stable(self) -> Stable | None:
         """The transition's pattern, if some of its learned entries must keep it stable."""
         pattern = Stable(self.matrices["transition"], self.stationary)
-        return pattern if self.stationary and pattern.blocks else None
+        return pattern if "transition" in self.variables and pattern.blocks else None
 
     def varying(self, name: str) -> Floats:
         """A matrix with NaN wherever the parameters decide it, be it only by way of other ones."""
@@ -119,6 +151,15 @@ class Structure:
         return sources
 
     @cached_property
+    def weights(self) -> Floats:
+        """For each entry of the system, what multiplies its parameter."""
+        weights = np.ones(self.system_layout.size)
+        for part in self.variables.values():
+            if part.weights is not None:
+                weights[self.system_layout.slices[part.matrix].start + part.slots] = part.weights
+        return weights
+
+    @cached_property
     def lone_variances(self) -> Ints:
         """The places among the parameters of learned variances that have no covariances."""
         places = [np.arange(0)]
@@ -142,12 +183,22 @@ class Structure:
         """The matrices at the variables' values, apart from a stationary start."""
         flat, taken = self.system_layout.join(self.matrices, batch), self.sources >= 0
         flat[..., taken] = self.layout.join(values, batch)[..., self.sources[taken]]
-        return self.system_layout.split(flat)
+        matrices = self.system_layout.split(flat * self.weights)
+        if (i := self.cycle) is not None:
+            turn = values["cycle_damping"] * np.exp(2j * np.pi / values["cycle_period"])
+            block = np.array([[turn.real, turn.imag], [-turn.imag, turn.real]])
+            matrices["transition"][..., i : i + 2, i : i + 2] = np.moveaxis(block, (0, 1), (-2, -1))
+        return matrices
 
     def extracted(self, matrices: Mapping[str, Floats], batch: tuple[int, ...] = ()) -> Floats:
         """The parameter vectors that the matrices imply, with their fixed entries restored."""
-        vectors, taken = np.empty((*batch, self.layout.size)), self.sources >= 0
+        vectors, taken = np.ones((*batch, self.layout.size)), self.sources >= 0
         vectors[..., self.sources[taken]] = self.system_layout.join(matrices, batch)[..., taken]
+        if self.cycle is not None:
+            at = self.layout.indices(["cycle_damping"]), self.layout.indices(["cycle_period"])
+            turn = vectors[..., at[0]] + 1j * np.abs(vectors[..., at[1]])
+            vectors[..., at[0]] = np.abs(turn)
+            vectors[..., at[1]] = 2 * np.pi / np.maximum(np.angle(turn), 1e-9)
         return np.where(np.isnan(self.template), vectors, self.template)
 
     def reading_start(self) -> "Structure":

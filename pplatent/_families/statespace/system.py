@@ -13,6 +13,9 @@ class System(Struct):
     x[t] = observation (D, S + 1 + E) (z[t], 1, u[t]) + N(0, obs_cov)
 
     obs_cov is (D, D), or (1, D) if it is diagonal. A gradient is laid out in the same way.
+
+    For each row (d, s, e) of `drivers`, entry (d, s) of `observation` is u[t, e] instead. If there
+    are `scales` (T), they multiply obs_cov.
     """
 
     initial_mean: Floats
@@ -21,6 +24,8 @@ class System(Struct):
     state_cov: Floats
     observation: Floats
     obs_cov: Floats
+    drivers: Ints
+    scales: Floats
 
     @kernel
     def offset(self, d: int, exog: Floats) -> float:

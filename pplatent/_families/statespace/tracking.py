@@ -11,13 +11,11 @@ import xarray as xr
 from pplatent._arguments import quoted, whole_number
 from pplatent._data.reading import plain_labels, read_new_rows
 from pplatent._families.statespace import matrices
-from pplatent._families.statespace.binding import Binding
+from pplatent._families.statespace.binding import INVALID, Binding
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.labelled import by_label
-from pplatent._families.statespace.queries import INVALID
 from pplatent._families.statespace.series_queries import series_subject
-from pplatent._families.statespace.structure import MATRICES
 from pplatent._families.statespace.system import System
 from pplatent._numerics.arrays import Floats
 
@@ -80,6 +78,8 @@ class KalmanFilter:
             shaped["state_cov"],
             np.column_stack([shaped["emission"], shaped["intercept"]]).copy(),
             noise,
+            np.zeros((0, 3), np.int64),
+            np.zeros(0),
         )
         self._begin(system, np.arange(columns) if labels is None else labels, [])
 
@@ -106,6 +106,11 @@ class KalmanFilter:
             comes next. Otherwise stand at the initial state, for a new series.
         """
         family, draws = series_subject(result, None, "KalmanFilter.from_result")
+        if family.structure.is_student:
+            raise ValueError(
+                "A Kalman filter needs Gaussian noise. To follow a series with Student's t, pass "
+                "its new rows as the `data` of `latents` or `forecast`."
+            )
         if draw is not None and whole_number("draw", draw, 0) >= len(draws):
             raise ValueError(f"`draw` must be below the number of draws, {len(draws):,}.")
         binding, tracker = Binding.of(family.engine.structure), cls.__new__(cls)
@@ -127,7 +132,7 @@ class KalmanFilter:
             value = getattr(kalman, field.name)
             is_array = isinstance(value, np.ndarray)
             contents[field.name] = value.copy() if is_array else kalman.peek(field.name)
-        system = [getattr(kalman.system, name) for name in MATRICES]
+        system = [getattr(kalman.system, name) for name in (field.name for field in fields(System))]
         return vars(self) | {"_filter": (system, contents)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -163,9 +168,11 @@ class KalmanFilter:
 
     def expected(self, exog: Any = None) -> tuple[Floats, Floats]:
         """The mean (D) and covariance (D, D) of a reading at this step, with its noise."""
-        system = self._filter.system
-        emission, noise = system.observation[:, : self._size], system.obs_cov
-        mean = system.observation @ np.r_[self.mean, 1.0, self._known(exog)]
+        system, known = self._filter.system, self._known(exog)
+        (d, s, e), observation = system.drivers.T, system.observation.copy()
+        observation[d, s] = known[e]
+        emission, noise = observation[:, : self._size], system.obs_cov
+        mean = observation @ np.r_[self.mean, 1.0, known]
         return mean, emission @ self.cov @ emission.T + (
             noise if len(noise) > 1 else np.diag(noise[0])
         )
@@ -187,6 +194,7 @@ class KalmanFilter:
         kalman, size = self._filter, self._size
         if self._is_updated:
             kalman.read_again()
+        kalman.aim(np.ascontiguousarray(exog), 0)
         offsets = kalman.system.observation[:, size:]
         kalman.errors[:] = row - offsets[:, 0] - offsets[:, 1:] @ exog
         log_density, self._is_updated = kalman.update() + 0.0, True

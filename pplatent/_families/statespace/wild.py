@@ -195,4 +195,6 @@ def _described(given: Errors, suspect: Suspect) -> tuple[str, str, str]:
     advice = "If that is an error, correct it or replace it with NaN."
     if len(rows) > 1 or is_code(value):
         advice = "If that is a code for a missing value, replace it with NaN."
+    elif family.name == "structural":
+        advice += ' If it is a real spike, pass noise="student_t".'
     return subject, "the other values", also + advice

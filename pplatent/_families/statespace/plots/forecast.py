@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
-from pplatent._families.statespace import series_queries as queries
+from pplatent._families.statespace import forecasts as queries
 from pplatent._families.statespace.plots.timeline import Timeline, draw_dots
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import listed

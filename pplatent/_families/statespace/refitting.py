@@ -1,0 +1,69 @@
+"""A model fitted again to the first steps of its series, to forecast the steps after them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+from numpy.random import Generator
+
+from pplatent._arguments import quoted
+from pplatent._families.statespace.family import StateSpaceFamily
+from pplatent._families.statespace.forecasts import Future
+from pplatent._families.statespace.series_queries import series_subject
+from pplatent._fit.fit import fit
+from pplatent._mcmc.sample import sample
+from pplatent._model.building import build_model
+from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import Vectors
+from pplatent._pymc import bridge
+from pplatent._targets.reading import Reading, read_model
+
+
+@dataclass(frozen=True)
+class Refitter:
+    model: pm.Model
+    reading: Reading
+    family: StateSpaceFamily
+
+    @classmethod
+    def of(cls, model: pm.Model, verb: str) -> Self:
+        reading = read_model(model)
+        if reading is None or not isinstance(reading.family, StateSpaceFamily):
+            raise ValueError(
+                f"`{verb}` needs a model of `structural`, `dynamic_factor` or `state_space`."
+            )
+        if reading.added:
+            raise ValueError(
+                f"`{verb}` builds the model again on fewer steps, which would lose "
+                f"{quoted(reading.added)}. Give it the factory's own model."
+            )
+        return cls(model, reading, reading.family)
+
+    def _users_prior(self, name: str) -> Any:
+        parameter, prior = self.family.parameters[name], self.model[name]
+        if parameter.pattern is not None and (inner := parameter.pattern.unwrap(prior)) is not None:
+            prior = inner
+        return bridge.change_dist_size(prior, (), expand=True)  # a copy with no name
+
+    def before(
+        self, held_out: int, steps: int, rng: Generator, options: dict[str, Any]
+    ) -> tuple[Future, Vectors, Floats]:
+        """Sample without each series' last `held_out` steps.
+
+        Returns the `steps` that follow, the draws, and what was observed in those steps.
+        """
+        family, ends = self.family, self.family.starts[1:]
+        ahead = np.arange(ends[-1]) - np.repeat(ends, np.diff(family.starts)) + held_out
+        priors = {name: self._users_prior(name) for name in self.reading.users_priors}
+        model = build_model(family.afresh(ahead < 0), priors)
+        model = pm.do(model, self.reading.fixed) if self.reading.fixed else model
+        options = {"log_likelihood": False} | options | {"random_seed": int(rng.integers(2**32))}
+        if model.free_RVs:
+            result = sample(model, **options)
+        else:
+            result = fit(model, progressbar=False)
+        past, parameters = series_subject(result, None, "forecast")
+        wanted = (ahead >= 0) & (ahead < steps)
+        exog = family.exog[wanted] if family.exog.size else None
+        return Future.of(past, steps, exog), parameters, family.table.values[wanted]
