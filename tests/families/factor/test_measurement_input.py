@@ -16,6 +16,11 @@ TWO = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
 WORDS = ["never", "often", "always"]
 RATED = PUPILS.assign(x1=pd.qcut(PUPILS["x1"], 3, WORDS), x4=PUPILS["x4"] > 3)
 GAPPED = RATED.astype({"x4": "boolean"}).mask(np.eye(301, 10, dtype=bool) & (np.arange(10) < 9))
+AGREEING = ppl.datasets.bfi().iloc[:400, :5]
+
+
+def declared(items, levels):
+    return items.astype(pd.CategoricalDtype(np.array(levels, float), ordered=True))
 
 
 def confirm(data=PUPILS, factors=TWO, **given):
@@ -223,3 +228,34 @@ def test_the_evidence_counts_each_factors_two_signs():
     ratios, found = np.exp(logs - logs.max()), ppl.evidence(model, **QUIET)
     error = np.hypot(ratios.std() / ratios.mean() / len(logs) ** 0.5, found.standard_error)
     assert abs(found.value - logs.max() - np.log(ratios.mean())) < 4 * error < 0.6
+
+
+@pytest.mark.parametrize("levels", [range(8), [1, 2, 3, 3.5, 4, 5, 6]])
+def test_unused_levels_change_no_fit_index(levels):
+    plain, wider = (
+        ppl.fit_indices(fit(ppl.factor_analysis(declared(AGREEING, own), 1)))
+        for own in (range(1, 7), levels)
+    )
+    assert plain["df"] == 5
+    pd.testing.assert_series_equal(wider, plain, rtol=0.01)
+
+
+SPARSE = {
+    "rare": lambda: ppl.factor_analysis(AGREEING[:150], 1, likelihood="ordinal"),
+    "unused": lambda: ppl.factor_analysis(declared(AGREEING, range(1, 8)), 1),
+    "unused in a group": lambda: confirm(
+        AGREEING.assign(A2=AGREEING["A2"].clip(lower=1 + 2 * (np.arange(400) % 2))),
+        {"f": list(AGREEING)},
+        groups=np.arange(400) % 2,
+        likelihood="ordinal",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_levels_leave_the_indices_of_draws_near_those_of_a_fit(name):
+    model = SPARSE[name]()
+    point, drawn = (ppl.fit_indices(r, **QUIET) for r in (fit(model), sample(model, draws=300)))
+    assert point["df"] == (10 if "group" in name else 5)
+    assert drawn["df"] == pytest.approx(point["df"], rel=0.25)
+    assert drawn["cfi"] == pytest.approx(point["cfi"], abs=0.02)

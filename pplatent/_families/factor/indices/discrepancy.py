@@ -55,13 +55,11 @@ class Discrepancy(ABC):
                 f"which the {self.sizes[few][0]:g} rows{where} cannot determine. Use `select`."
             )
 
-    def drawn(self, draw: int, g: int, size: int, rng: Generator) -> Floats:
-        """Rows from the model, with the missing cells of a group's own."""
+    def drawn(self, solution: Solution, g: int, size: int, rng: Generator) -> Floats:
+        """Rows from one draw of the model, with the missing cells of a group's own."""
         table, rows = self.family.table, self.members[g]
         like: Ints = rows[resample(rng, table.weights[rows], size)]
-        return np.where(
-            np.isnan(table.values[like]), np.nan, self.solution.at(draw, g).drawn(size, rng)
-        )
+        return np.where(np.isnan(table.values[like]), np.nan, solution.at(g).drawn(size, rng))
 
     def replicated(self, rng: Generator, progress: Progress) -> Floats:
         """Its values for tables that are drawn from the model, each at the draw that made it."""
@@ -69,7 +67,8 @@ class Discrepancy(ABC):
             return rng.chisquare(self.n_moments, _PIVOTAL_DRAWS)
         values = []
         for draw in rng.integers(len(self.by_draw), size=_REPLICATES):
-            tables = [self.drawn(draw, g, round(size), rng) for g, size in enumerate(self.sizes)]
+            own = self.solution.at(draw)
+            tables = [self.drawn(own, g, round(size), rng) for g, size in enumerate(self.sizes)]
             values.append(self.of_tables(tables, draw))
             progress.update(len(values), _REPLICATES)
         return np.array(values)

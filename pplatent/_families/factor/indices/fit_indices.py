@@ -9,6 +9,7 @@ from pplatent._arguments import Seed, within_memory
 from pplatent._families.factor.common import factor_model_of
 from pplatent._families.factor.indices.discrepancy import Discrepancy, LikelihoodRatio
 from pplatent._families.factor.indices.margins import Margins
+from pplatent._families.factor.measurement.definition import MeasurementDefinition
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_parameters
@@ -39,16 +40,18 @@ def fit_indices(
     most = int(np.clip(_ENTRIES / entries, *_DRAWS))
     draws = evenly_thinned(stored_parameters(result, family), most)
     within_memory("The implied covariances", 4 * len(draws) * entries, "Use fewer columns.")
-    has_ordinal = family.structure.is_ordinal.any()
-    misfit: Discrepancy = (
-        Margins(family, draws, rng) if has_ordinal else LikelihoodRatio(family, draws)
-    )
+    misfit: Discrepancy
+    if isinstance(family, MeasurementDefinition) and family.structure.is_ordinal.any():
+        misfit = Margins(family, draws, rng)
+    else:
+        misfit = LikelihoodRatio(family, draws)
     chi_square, df = np.maximum([misfit.least.chi_square], 0), misfit.least.df
     p_value = chi2.sf(chi_square[0], df) if df > 0 else np.nan
     if len(draws) > 1:
         n_effective = misfit.by_draw.mean() - misfit.at_centre
         chi_square = chi_square + misfit.by_draw - misfit.by_draw.mean()
-        df = misfit.n_moments - n_effective if df else 0
+        # A skewed posterior can make that estimate exceed the parameters that there are.
+        df = max(misfit.n_moments - n_effective, df) if df else 0
         with Progress("Drawing tables", progressbar) as progress:
             replicated = np.sort(misfit.replicated(rng, progress))
         p_value = 1 - np.searchsorted(replicated, misfit.by_draw).mean() / len(replicated)
@@ -56,11 +59,12 @@ def fit_indices(
     per_df, sizes = 1 / df if df > 0 else 0.0 if df == 0 else np.nan, misfit.sizes
     lower = np.tril_indices(family.structure.size)
     errors = [np.sqrt(np.nanmean(own[lower] ** 2)) for own in misfit.residuals]
+    cfi = 1 - excess / np.maximum(np.maximum(worst, excess), 1e-300)
     indices = {
         "chi_square": chi_square,
         "df": df,
         "p_value": p_value,
-        "cfi": 1 - (df > 0) * excess / np.maximum(np.maximum(worst, excess), 1e-300),
+        "cfi": cfi if df > 0 else 1.0 if df == 0 else np.nan,
         "tli": 1 - (chi_square - df) * per_df * misfit.baseline.df / worst,
         "rmsea": np.sqrt(len(sizes) * excess * per_df / sizes.sum()),
         "srmr": np.average(errors, weights=sizes),

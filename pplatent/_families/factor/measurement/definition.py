@@ -37,7 +37,7 @@ from pplatent._families.factor.measurement.distribution import MeasurementRV, st
 from pplatent._families.factor.measurement.rows import groups_of
 from pplatent._families.factor.measurement.structure import GROUP, PAIR, THRESHOLD
 from pplatent._model.family import OBSERVED, GraphReading
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.student import DF_PRIOR, TYPICAL_DF
 from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
@@ -100,6 +100,18 @@ class MeasurementDefinition(FactorModel):
             counts = np.bincount(table.values[seen, d].astype(int), table.weights[seen], size) + 0.5
             shares.append(counts.cumsum()[:-1] / counts.sum())
         return np.concatenate(shares)
+
+    @cached_property
+    def used_levels(self) -> dict[int, Bools]:
+        """(G, levels) by ordinal column: whether a row that shares the group's thresholds has it."""
+        structure, table, found = self.structure, self.table, {}
+        groups = groups_of(table)
+        for d in np.flatnonzero(structure.is_ordinal).tolist():
+            rows = table.informative & ~np.isnan(table.values[:, d])
+            used = np.zeros((structure.n_groups, len(structure.levels[d])), bool)
+            used[groups[rows], table.values[rows, d].astype(int)] = True
+            found[d] = used if structure.is_by_group("thresholds") else used | used.any(axis=0)
+        return found
 
     def level_scores(self, d: int) -> Floats:
         """The mean of a standard normal response at each of an ordinal column's levels."""
