@@ -19,7 +19,7 @@ from pplatent._data.coding import Coding
 from pplatent._data.reading import read_new_rows
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._findings import Finding
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
 from pplatent._pymc.bridge import Tensor
@@ -121,6 +121,13 @@ class Family(ABC):
     def coding(self) -> Coding | None:
         """How it reads rows, if they are more than numbers."""
         return None
+
+    @property
+    def is_discrete(self) -> Bools:
+        """(D): the columns whose likelihood is a probability, and no density."""
+        if (coding := self.coding) is None:
+            return np.zeros(len(self.table.columns), bool)
+        return coding.are_counts | np.array([len(own) > 0 for own in coding.levels])
 
     @property
     def one_row(self) -> Table:

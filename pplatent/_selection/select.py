@@ -179,6 +179,15 @@ def _alive(candidates: list[Candidate]) -> list[Candidate]:
 def _check_comparable(candidates: list[Candidate], criterion: str) -> None:
     first = candidates[0].family
     for family in (candidate.family for candidate in candidates[1:]):
+        columns = first.table.columns
+        is_alike = np.array_equal(family.table.columns, columns)
+        if is_alike and (differs := family.is_discrete != first.is_discrete).any():
+            raise ValueError(
+                f"Some candidates treat {quoted(columns[differs])} as discrete and others as "
+                "continuous. A probability does not compare with a density, whose size depends on "
+                "the units. Choose each column's `likelihood` by what it measures, and range only "
+                "over discrete ones or only over continuous ones."
+            )
         if not (
             np.array_equal(family.table.values, first.table.values, equal_nan=True)
             and np.array_equal(family.table.weights, first.table.weights)

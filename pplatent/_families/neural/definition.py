@@ -24,7 +24,7 @@ from pplatent._model.amortised import AmortisedFamily
 from pplatent._model.capabilities import Degenerate, Estimated
 from pplatent._model.family import OBSERVED, GraphReading
 from pplatent._model.symmetry import SIGN, Symmetric, Symmetry
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Bools, Floats
 from pplatent._numerics.layout import Layout
 from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
@@ -77,6 +77,10 @@ class NeuralDefinition(AmortisedFamily, Symmetric, Estimated, Degenerate):
     def reseed(self, random_seed: Seed) -> None:
         if random_seed is not None:
             self.seed = int(np.random.default_rng(random_seed).integers(2**62))
+
+    @property
+    def is_discrete(self) -> Bools:
+        return np.array(self.network.sizes) > 0
 
     def with_data(self, data: Any) -> Self:
         return self.with_table(read_new_mixed(data, self.table.columns, self.options["levels"]))

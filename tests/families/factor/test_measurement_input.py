@@ -259,3 +259,17 @@ def test_sparse_levels_leave_the_indices_of_draws_near_those_of_a_fit(name):
     assert point["df"] == (10 if "group" in name else 5)
     assert drawn["df"] == pytest.approx(point["df"], rel=0.25)
     assert drawn["cfi"] == pytest.approx(point["cfi"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("factory", "lowest", "discrete"),
+    [
+        (ppl.factor_analysis, 0, "ordinal"),
+        (ppl.factor_analysis, 1, "ordinal"),
+        (ppl.mixture, 0, "categorical"),
+        (ppl.mixture, 1, "poisson"),
+    ],
+)
+def test_select_does_not_rank_a_probability_against_a_density(factory, lowest, discrete):
+    with pytest.raises(ValueError, match="'A5' as discrete and others as continuous"):
+        ppl.select(factory, AGREEING - 1 + lowest, 1, likelihood=["gaussian", discrete], **QUIET)
