@@ -273,3 +273,18 @@ def test_sparse_levels_leave_the_indices_of_draws_near_those_of_a_fit(name):
 def test_select_does_not_rank_a_probability_against_a_density(factory, lowest, discrete):
     with pytest.raises(ValueError, match="'A5' as discrete and others as continuous"):
         ppl.select(factory, AGREEING - 1 + lowest, 1, likelihood=["gaussian", discrete], **QUIET)
+
+
+def test_a_metric_model_of_ordinal_columns_says_which_steps_are_nested():
+    def notes(data, equal):
+        return said(confirm(data, {"f": TWO["visual"]}, groups="school", equal=equal))[1]
+
+    assert "noise variance of 'x1' is also held equal" in notes(RATED, ["loadings"])
+    assert "nested" not in notes(RATED, SCALAR) + notes(PUPILS, ["loadings"])
+
+
+@pytest.mark.parametrize("verb", [fit, sample])
+def test_a_weak_first_column_is_noted(verb):
+    weak = said(confirm(factors={"f": ["x7", "x2", "x1", "x3"]}), verb)[1]
+    assert "'f' is set by its first column, 'x7'" in weak
+    assert "first column" not in said(confirm(), verb)[1]

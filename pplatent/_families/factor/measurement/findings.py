@@ -18,7 +18,7 @@ from pplatent._numerics.quadrature import rule_for
 
 # Shares of a response's variance, and eigenvalues of correlations, that count as zero.
 _NO_NOISE, _NO_ORDINAL_NOISE, _SINGULAR = 1e-4, 5e-3, 1e-3
-_NEARLY_ONE_FACTOR = 0.9
+_NEARLY_ONE_FACTOR, _WEAK_LOADING = 0.9, 0.2
 # Errors of integration in one row's log density: worth a note, and enough to move a fit.
 _NOTABLE_ERROR, _MATERIAL_ERROR = 1e-4, 0.1
 # Where errors change steeply with the parameters, so many nats in all can move it too.
@@ -29,7 +29,9 @@ def of_model(family: MeasurementDefinition, parameters: Vectors, used_prior: boo
     draws = family.layout.split(evenly_thinned(parameters, 50))
     solution, found = Solution.of(family.structure, draws), _stray_codes(family)
     found += _unused_levels(family, used_prior) + findings.few_levels(family)
-    if not family.structure.is_confirmatory:
+    if family.structure.is_confirmatory:
+        found += _unnested_invariance(family) + _weak_first_columns(family, solution)
+    else:
         own = {"loadings": draws["loadings"], "noise_variance": solution.noise_variance[:, 0]}
         found += findings.too_many_factors(family) + findings.weak_factors(family, own)
     found += findings.barely_observed(family) if family.table.gaps_by_row.any() else []
@@ -38,6 +40,40 @@ def of_model(family: MeasurementDefinition, parameters: Vectors, used_prior: boo
     else:
         found += _heywood_cases(family, solution)
     return found + _alike_factors(family, solution, used_prior)
+
+
+def _unnested_invariance(family: MeasurementDefinition) -> list[Finding]:
+    """Only shared loadings and thresholds together set a later group's ordinal scales."""
+    structure = family.structure
+    if not structure.is_ordinal.any() or list(structure.equal) not in (["loadings"], ["intercept"]):
+        return []
+    text = (
+        f"With equal={list(structure.equal)}, the noise variance of "
+        f"{quoted(family.table.columns[structure.is_ordinal])} is also held equal across groups, "
+        "since nothing else sets an ordinal column's scale. Unequal noise alone can therefore "
+        "reject this model, and the scalar model is not nested in it. The nested steps are "
+        "equal=[], then ['loadings', 'intercept'], then those and 'noise_variance'."
+    )
+    return [note(text)]
+
+
+def _weak_first_columns(family: MeasurementDefinition, solution: Solution) -> list[Finding]:
+    standard, found = solution.pattern / np.sqrt(solution.variance)[..., None], []
+    for k, (name, columns) in enumerate(family.options["factors"]):
+        own = standard[..., columns, k]
+        best = int(np.abs(own).mean(axis=0).min(axis=0).argmax())
+        first = own[..., 0] * np.sign(own[..., best])  # the draws need not be aligned
+        sizes = np.abs(first.mean(axis=0))
+        if best and (sizes < np.maximum(_WEAK_LOADING, 2 * first.std(axis=0))).any():
+            text = (
+                f"The sign of the factor {quoted([name])} is set by its first column, "
+                f"{quoted(family.table.columns[columns[:1]])}, whose standardised loading is only "
+                f"{sizes.min():.2f}{' in one group' * (len(sizes) > 1)}. Other rows could reverse "
+                "the factor, with its scores and correlations. List a strong column first, such "
+                f"as {quoted(family.table.columns[[columns[best]]])}."
+            )
+            found.append(note(text))
+    return found
 
 
 def _heywood_cases(family: MeasurementDefinition, solution: Solution) -> list[Finding]:

@@ -45,7 +45,8 @@ def confirmatory_factor(
     equal
         What the groups share: nothing (configural invariance), "loadings" (metric), those and
         "intercept" (scalar), or those and "noise_variance" (strict). For ordinal columns,
-        "intercept" stands for the thresholds.
+        "intercept" stands for the thresholds, and the metric step is to be skipped: it also holds
+        their noise equal, so the scalar model is not nested in it.
     priors
         Unnamed distributions for single entries, in the data's units, by variable. A prior for
         "loadings" with an entry for every column and factor also frees the zero loadings: give
