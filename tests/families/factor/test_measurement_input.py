@@ -288,3 +288,12 @@ def test_a_weak_first_column_is_noted(verb):
     weak = said(confirm(factors={"f": ["x7", "x2", "x1", "x3"]}), verb)[1]
     assert "'f' is set by its first column, 'x7'" in weak
     assert "first column" not in said(confirm(), verb)[1]
+
+
+@pytest.mark.parametrize("kind", [pm.Normal, pm.Laplace])
+def test_a_prior_with_its_factors_in_another_order_is_refused(kind):
+    scale = pd.DataFrame(np.where(blocks(3, 3), 0.3, 0.05), list(PUPILS)[:6], list(TWO))
+    confirm(priors={"loadings": kind.dist(0, scale)})
+    confirm(priors={"loadings": kind.dist(0.8 * blocks(3, 3), 0.1 - 0.08 * blocks(3, 3))})
+    with pytest.raises(ValueError, match="its columns as 'visual', 'textual'"):
+        confirm(priors={"loadings": kind.dist(0, scale[["textual", "visual"]])})

@@ -6,12 +6,16 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import quoted
+from pplatent._data.table import COMPONENT
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
+from pplatent._numerics.arrays import Floats
 from pplatent._pymc import bridge
 
 # The widest prior that still identifies the factors, in standard deviations of the response.
 _MOST_SPREAD = 0.35
 _DRAWS = 2000
+# Sizes that are estimated from draws differ by chance, though by far less than this ratio.
+_CLEARLY_LARGER = 1.2
 
 
 def freed_by(family: MeasurementDefinition, prior: Any) -> tuple[list[list[int]], Any]:
@@ -34,8 +38,9 @@ def freed_by(family: MeasurementDefinition, prior: Any) -> tuple[list[list[int]]
         low, high = np.quantile(
             pm.draw(several, random_seed=0, mode="FAST_COMPILE"), (0.16, 0.84), 0
         )
-        mu, spread = low + high, (high - low) / 2
+        mu, spread = (low + high) / 2, (high - low) / 2
     mu, spread = (np.abs(part).reshape(-1, *listed.shape).max(axis=0) for part in (mu, spread))
+    _check_order(family, np.hypot(mu, spread))
     if (is_wide := ~listed & (spread > _MOST_SPREAD * family.unit[:, None])).any():
         d = int(is_wide.any(axis=1).argmax())
         raise ValueError(
@@ -46,3 +51,16 @@ def freed_by(family: MeasurementDefinition, prior: Any) -> tuple[list[list[int]]
             "at zero."
         )
     return np.argwhere(~listed & (spread + mu > 0)).tolist(), prior
+
+
+def _check_order(family: MeasurementDefinition, sizes: Floats) -> None:
+    """A distribution keeps no labels, so a frame in another order shows only in its sizes."""
+    listed, columns = family.structure.listed, family.table.columns
+    least = sizes.min(axis=1, where=listed, initial=np.inf)
+    if (swapped := sizes.max(axis=1, where=~listed, initial=0) > _CLEARLY_LARGER * least).any():
+        raise ValueError(
+            f"In {quoted(columns[swapped])}, the prior for 'loadings' holds a listed loading "
+            "closer to zero than an unlisted one. A distribution drops a frame's labels, so order "
+            f"its rows as {quoted(columns)} and its columns as {quoted(family.coords[COMPONENT])}. "
+            "Give the unlisted loadings the smaller standard deviation."
+        )
