@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
 from pplatent._data.covariates import Design
-from pplatent._data.mixed import MOST_LEVELS, Levels, as_categories, coded
+from pplatent._data.mixed import MOST_LEVELS, UNSEEN, Levels, as_categories, coded
 from pplatent._data.reading import as_frame, matched_columns
 from pplatent._data.table import Table
 from pplatent._numerics.arrays import Bools
@@ -25,10 +25,13 @@ class Coding:
     levels: Levels
     are_counts: Bools
     design: Design | None
+    unseen_remedy: str = UNSEEN
 
     def read(self, data: Any, row_weights: Any = None) -> Table:
         """The covariates are further columns of `data`."""
-        table = coded(matched_columns(data, self.columns), self.levels, row_weights)
+        table = coded(
+            matched_columns(data, self.columns), self.levels, row_weights, self.unseen_remedy
+        )
         check_counts(table, self.are_counts)
         if self.design is None:
             return table

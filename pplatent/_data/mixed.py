@@ -25,7 +25,7 @@ CATEGORY, DISCRETE = "category", "discrete"
 MOST_LEVELS = 1000
 _FEW_LEVELS = 10
 _LABELS = {"boolean", "categorical", "string", "bytes", "mixed", "mixed-integer"}
-_UNSEEN = (
+UNSEEN = (
     "Set such cells to NaN, or fit again with the column as a pandas Categorical that has all its "
     "categories."
 )
@@ -208,7 +208,7 @@ def levels_of(column: pd.Series, kind: str) -> list[Any]:
 
 
 def coded(
-    frame: pd.DataFrame, levels: Levels, row_weights: Any = None, remedy: str = _UNSEEN
+    frame: pd.DataFrame, levels: Levels, row_weights: Any = None, remedy: str = UNSEEN
 ) -> Table:
     frame = pd.DataFrame(frame).copy(deep=False)
     for d, own in enumerate(levels):

@@ -104,6 +104,10 @@ class Family(ABC):
         """A new object, because this one may have cached what follows from its prior."""
         return type(self)(self.table, self.options, given_prior, self.constants)
 
+    def as_point_fit(self) -> Self:
+        """The family for queries of one estimate, which may leave some new rows unanswered."""
+        return self
+
     def with_data(self, data: Any) -> Self:
         """The family on a user's new data, for queries."""
         self.check_rows()

@@ -88,6 +88,8 @@ def _group(result: xr.DataTree, name: str) -> xr.Dataset:
 def stored_family(result: xr.DataTree) -> Family:
     """The family that queries of a result's draws need."""
     family = _factorys_family(result)
+    if result.attrs.get("method") in ("em", "map"):
+        family = family.as_point_fit()
     if isinstance(family, AmortisedFamily):
         return family.informed_by(partial(stored_group, result, family))
     names = list(map(str, result["posterior"].data_vars))

@@ -297,3 +297,15 @@ def test_a_prior_with_its_factors_in_another_order_is_refused(kind):
     confirm(priors={"loadings": kind.dist(0.8 * blocks(3, 3), 0.1 - 0.08 * blocks(3, 3))})
     with pytest.raises(ValueError, match="its columns as 'visual', 'textual'"):
         confirm(priors={"loadings": kind.dist(0, scale[["textual", "visual"]])})
+
+
+def test_only_draws_answer_for_a_level_that_no_row_had(tmp_path):
+    model = ppl.factor_analysis(declared(AGREEING, range(1, 8)), 1)
+    point, row = reopened(fit(model), tmp_path), AGREEING[:1].assign(A2=7)
+    for query in ppl.latents, ppl.impute, lambda r, rows: ppl.plots.scores(r, data=rows):
+        with pytest.raises(ValueError, match=r"'A2' has the level 7.*Use `sample`"):
+            query(point, row)
+    with pytest.raises(ValueError, match=r"has not seen.*use `sample`"):
+        ppl.latents(point, row.assign(A2=8))
+    assert np.isfinite(ppl.latents(point, row.assign(A2=np.nan), **QUIET)["scores"]).all()
+    assert abs(ppl.latents(sample(model, draws=200), row, **QUIET)["scores"].item()) < 3

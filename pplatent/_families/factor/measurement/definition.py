@@ -1,5 +1,6 @@
 """What a measurement model is: its variables, their default priors, and its PyMC likelihood."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -48,6 +49,10 @@ _RESPONSE_SD = 2**0.5
 _ORDINAL_LOADING, _THRESHOLD, _RELATIVE, _LEAST_RELATIVE_VARIANCE = 2.0, 5.0, 2.0, 0.05
 # For Student's t, scales are measured without what lies this many interdecile ranges out.
 _WILD_RANGES = 2.0
+_UNSEEN_LEVEL = (
+    "Set such cells to NaN, or make the column an ordered pd.Categorical with all its levels and "
+    "use `sample`: a point fit cannot place a level that no row has."
+)
 
 
 def design_of(options: dict[str, Any]) -> Design | None:
@@ -61,6 +66,8 @@ class MeasurementDefinition(FactorModel):
     """The options are those of `Structure`."""
 
     constant_dims = {COVARIATES: (OBS, COVARIATE)}  # noqa: RUF012
+    # Of a point fit, the `used_levels` of the fitted rows. No other level has an estimate.
+    _estimated_levels: dict[int, Bools] | None = None
 
     # Rows
 
@@ -71,7 +78,8 @@ class MeasurementDefinition(FactorModel):
     @property
     def coding(self) -> Coding:
         columns, levels = self.table.columns, self.structure.levels
-        return Coding(columns, levels, np.zeros(len(columns), bool), design_of(self.options))
+        are_counts = np.zeros(len(columns), bool)
+        return Coding(columns, levels, are_counts, design_of(self.options), _UNSEEN_LEVEL)
 
     @property
     def one_row(self) -> Table:
@@ -82,6 +90,28 @@ class MeasurementDefinition(FactorModel):
         """New rows may be too few to set the coordinates, which queries never use."""
         other = super().with_table(table)
         other.parameters, other.structure = self.parameters, self.structure
+        other._estimated_levels = self._estimated_levels
+        return other
+
+    def as_point_fit(self) -> Self:
+        other = copy(self)
+        other._estimated_levels = self.used_levels
+        return other
+
+    def with_data(self, data: Any) -> Self:
+        other = super().with_data(data)
+        table, groups = other.table, groups_of(other.table)
+        for d, used in (self._estimated_levels or {}).items():
+            rows = np.flatnonzero(~np.isnan(table.values[:, d]))
+            if len(rows := rows[~used[groups[rows], table.values[rows, d].astype(int)]]):
+                level = self.structure.levels[d][int(table.values[rows[0], d])]
+                whose = " of its group" * self.structure.is_by_group("thresholds")
+                raise ValueError(
+                    f"Column {quoted(table.columns[[d]])} has the level {quoted([level])} in row "
+                    f"{quoted([table.row_labels[rows[0]]])}. No fitted row{whose} has it, so a "
+                    "point fit cannot place its thresholds. Use `sample`, which averages over "
+                    "them, or set such cells to NaN."
+                )
         return other
 
     def factory_input(self, weights: Floats) -> tuple[Any, dict[str, Any]]:
