@@ -77,6 +77,8 @@ def _suitable() -> str:
 
 def _streamable(model: Any, method: str) -> Reading:
     reading = read_model(model)
+    if reading is not None and reading.family.streaming_advice:
+        raise ValueError(reading.family.streaming_advice)
     if reading is None or not summed_named(reading.family.name):
         raise ValueError(f"`fit_stream` fits a model of {_suitable()}. For any other, use `fit`.")
     if reading.family.has_explicit_latents:

@@ -62,6 +62,8 @@ class Family(ABC):
     latent_dims: ClassVar[tuple[str, ...]]
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {}
     row_dim: ClassVar[str] = OBS
+    # For a family that cannot stream, where its factory also makes one that can.
+    streaming_advice: ClassVar[str] = ""
 
     def __init__(
         self,

@@ -309,3 +309,12 @@ def test_only_draws_answer_for_a_level_that_no_row_had(tmp_path):
         ppl.latents(point, row.assign(A2=8))
     assert np.isfinite(ppl.latents(point, row.assign(A2=np.nan), **QUIET)["scores"]).all()
     assert abs(ppl.latents(sample(model, draws=200), row, **QUIET)["scores"].item()) < 3
+
+
+def test_a_stream_of_ordinal_columns_is_told_how_to_go_on():
+    with pytest.raises(ValueError, match=r'ordinal by default.*likelihood="gaussian"'):
+        ppl.fit_stream(ppl.factor_analysis, [AGREEING > 3], n_components=1)
+    result = ppl.fit_stream(
+        ppl.factor_analysis, [AGREEING > 3], n_components=1, likelihood="gaussian", **QUIET
+    )
+    assert "noise_variance" in result["posterior"]

@@ -280,6 +280,10 @@ class ItemFactorFamily(MeasurementFamily, Exploratory):
     """`factor_analysis` with ordinal columns, or with Student's t."""
 
     name = "item_factor_analysis"
+    streaming_advice = (
+        "`fit_stream` fits factors only to Gaussian columns, and boolean and ordered columns are "
+        'ordinal by default. Pass likelihood="gaussian" to stream them as numbers, or use `fit`.'
+    )
 
     @property
     def n_parameters(self) -> int:
