@@ -98,3 +98,13 @@ def test_the_table_sorts_and_hides_without_losing_a_number():
     assert set(tidy.loadings.index[:3]) == {"x4", "x5", "x6"}
     assert tidy.loadings.sort_index().equals(plain.loadings)
     assert len(next(row for row in repr(tidy).splitlines() if row.startswith("x5")).split()) == 4
+
+
+def test_a_group_may_be_a_date():
+    waves = pd.to_datetime(np.where(PUPILS["school"] == "Pasteur", "2020-01-01", "2021-01-01"))
+    result = fit(ppl.confirmatory_factor(PUPILS, {"f": ["x1", "x2", "x3"]}, groups=waves))
+    for wave in waves[-1], waves[-1].date(), waves.to_numpy()[-1]:
+        assert "Group: 2021" in " ".join(
+            texts(ppl.plots.path_diagram(result, group=wave), "caption")
+        )
+    plt.close("all")

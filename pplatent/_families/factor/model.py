@@ -88,9 +88,10 @@ def factor_analysis(
         asked = (
             "Dask data" if is_dask(data) else f"`{'sparse' if sparse else 'explicit_latents'}=True`"
         )
-        others = quoted(frame.columns[np.array(kinds) != GAUSSIAN])
+        others = frame.columns[np.array(kinds) != GAUSSIAN]
         raise ValueError(
-            f"{asked} needs Gaussian columns, and {others} is not. Do without it, or pass "
+            f"{asked} needs Gaussian columns, and {quoted(others)} "
+            f"{'are' if len(others) > 1 else 'is'} not. Do without it, or pass "
             'likelihood="gaussian".'
         )
     table, own = read_items(frame, kinds, row_weights)

@@ -1,9 +1,11 @@
 """A factor model's result, seen through one group and some of its draws, columns and factors."""
 
+from datetime import date
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pplatent._arguments import quoted
@@ -111,6 +113,8 @@ def _group(family: FactorModel, label: Any) -> tuple[int, list[str]]:
         if label is not None:
             raise ValueError("`group` picks one of a model's `groups`, and this model has none.")
         return 0, []
+    if isinstance(label, date | np.datetime64):  # a result holds such labels as text
+        label = str(label) if str(label) in labels.tolist() else str(pd.Timestamp(label))
     if (found := positions_of([labels[0] if label is None else label], labels)) is None:
         raise ValueError(f"`group` must be one of {quoted(labels)}, not {label!r}.")
     return int(found[0]), [f"Group: {labels[found[0]]}."]

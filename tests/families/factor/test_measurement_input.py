@@ -57,12 +57,17 @@ REFUSED = {
     "whole rows": lambda: confirm(likelihood={"x1": "student_t"}),
     "order is not known": lambda: confirm(RATED.astype({"x1": str}), likelihood={"x1": "ordinal"}),
     "'x1' holds text.*ordered=True": lambda: confirm(RATED.astype({"x1": str})),
+    "'x1' holds ordered text.*'gaussian'.*cat.codes": lambda: ppl.factor_analysis(
+        RATED.iloc[:, :3], 1, likelihood="gaussian"
+    ),
+    "'x1' holds ordered text.*'student_t'": lambda: confirm(RATED, likelihood="student_t"),
+    "each of the factors 'a', 'b' has": lambda: confirm(factors={"a": ["x7"], "b": ["x8"]}),
     "'x9' has 129 levels": lambda: ppl.factor_analysis(
         PUPILS[["x9", "x2", "x3"]], 1, likelihood="ordinal"
     ),
     "'x4' is constant": lambda: confirm(RATED.assign(x4=True)),
     "`sparse=True` needs Gaussian": lambda: ppl.factor_analysis(RATED.iloc[:, :6], 2, sparse=True),
-    "Dask data needs Gaussian.*'x1', 'x4'": lambda: ppl.factor_analysis(
+    "Dask data needs Gaussian.*'x1', 'x4' are": lambda: ppl.factor_analysis(
         dd.from_pandas(RATED.iloc[:, :6], 2), 1
     ),
     "too wide": lambda: confirm(priors=with_zeros_at(1.0)),
@@ -165,8 +170,13 @@ def test_new_rows_are_read_with_their_group_and_levels(whole):
     np.testing.assert_allclose(filled["probability"], fitted["probability"])
     assert filled["most_likely"].sel(obs=0, discrete="x1") in WORDS
     assert set(ppl.simulate(whole, 50, **QUIET).sel(feature="x1").values) == set(WORDS)
-    with pytest.raises(ValueError, match="lack the covariate 'school'"):
-        ppl.latents(whole, rows.drop(columns="school"))
+    for message, wrong in {
+        "lack their group. Add the column 'school'": rows.drop(columns="school"),
+        "group in column 'school' is missing": rows.assign(school=None),
+        "'Other'.*of that group": rows.assign(school="Other"),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            ppl.latents(whole, wrong)
 
 
 def test_select_holds_rows_out_with_their_groups():
@@ -198,7 +208,7 @@ def test_findings():
     assert 'likelihood="ordinal"' in said(ppl.factor_analysis(items, 1))[1]
     assert said(ppl.factor_analysis(items, 1, likelihood="ordinal")) == ("", "")
     coded = said(ppl.factor_analysis(items.fillna(9), 1, likelihood="ordinal"))[0]
-    assert "'N1=9'" in coded and "apart" in coded
+    assert "Each of the levels 'N1=9'" in coded and "apart" in coded
     unused = items.astype(pd.CategoricalDtype(np.arange(1.0, 8), ordered=True))
     assert "'N1=7'" in said(ppl.factor_analysis(unused, 1))[1]
     assert (
@@ -318,3 +328,10 @@ def test_a_stream_of_ordinal_columns_is_told_how_to_go_on():
         ppl.factor_analysis, [AGREEING > 3], n_components=1, likelihood="gaussian", **QUIET
     )
     assert "noise_variance" in result["posterior"]
+
+
+def test_a_group_column_named_zero_keeps_its_name():
+    data = PUPILS[["school", *TWO["visual"]]].set_axis(range(4), axis=1)
+    result = fit(confirm(data, {"f": [1, 2, 3]}, groups=0))
+    new, fitted = ppl.latents(result, data, **QUIET), ppl.latents(result, **QUIET)
+    np.testing.assert_allclose(new["scores"], fitted["scores"])

@@ -28,13 +28,14 @@ from pplatent._blocks.transforms.entrywise import (
     Standardised,
 )
 from pplatent._data.coding import Coding
-from pplatent._data.covariates import COVARIATE, COVARIATES, Design
+from pplatent._data.covariates import COVARIATE, COVARIATES
 from pplatent._data.mixed import as_categories, checked_codes
 from pplatent._data.reading import plain_labels
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._families.factor.common import FactorModel
 from pplatent._families.factor.family import FactorAnalysisFamily
 from pplatent._families.factor.measurement.distribution import MeasurementRV, structure_of
+from pplatent._families.factor.measurement.groups import design_of
 from pplatent._families.factor.measurement.rows import groups_of
 from pplatent._families.factor.measurement.structure import GROUP, PAIR, THRESHOLD
 from pplatent._model.family import OBSERVED, GraphReading
@@ -53,13 +54,6 @@ _UNSEEN_LEVEL = (
     "Set such cells to NaN, or make the column an ordered pd.Categorical with all its levels and "
     "use `sample`: a point fit cannot place a level that no row has."
 )
-
-
-def design_of(options: dict[str, Any]) -> Design | None:
-    """The groups as covariates: an intercept, and a dummy for each but the first."""
-    if "groups" not in options:
-        return None
-    return Design([options["group_column"]], [options["groups"]], [], [], [])
 
 
 class MeasurementDefinition(FactorModel):

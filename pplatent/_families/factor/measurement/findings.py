@@ -9,7 +9,6 @@ from pplatent._data.table import COMPONENT
 from pplatent._data.wild import is_code
 from pplatent._families.factor import findings
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
-from pplatent._families.factor.measurement.rows import groups_of
 from pplatent._families.factor.measurement.solution import Solution
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
@@ -82,8 +81,9 @@ def _heywood_cases(family: MeasurementDefinition, solution: Solution) -> list[Fi
     if tied := [*family.structure.pairs[(abs(solution.noise_correlation[0]) > 0.999).any(axis=0)]]:
         cases[np.concatenate(tied)] = True
     text = (
-        f"A Heywood case: the factors leave {quoted(family.table.columns[cases])} no noise of its "
-        "own. Too few rows or columns for a factor, or a column that repeats others, cause this. "
+        f"A Heywood case: the factors leave {quoted(family.table.columns[cases])} no noise of "
+        f"{'their' if cases.sum() > 1 else 'its'} own. "
+        "Too few rows or columns for a factor, or a column that repeats others, cause this. "
         'Simplify the model, or use fit(model, "map") or `sample`, whose priors keep some noise.'
     )
     return [problem(text)] if cases.any() else []
@@ -113,18 +113,18 @@ def _alike_factors(
 
 
 def _unused_levels(family: MeasurementDefinition, used_prior: bool) -> list[Finding]:
-    structure, table, unused = family.structure, family.table, []
+    structure, columns = family.structure, family.table.columns
     is_by_group = structure.is_by_group("thresholds")
-    groups = groups_of(table)[table.informative] * is_by_group
-    for d in np.flatnonzero(structure.is_ordinal):
-        cells = table.values[table.informative, d]
-        for c, level in enumerate(structure.levels[d]):
-            if len(np.unique(groups[cells == c])) < (structure.n_groups if is_by_group else 1):
-                unused.append(f"{table.columns[d]}={level}")
+    unused = [
+        f"{columns[d]}={structure.levels[d][c]}"
+        for d, used in family.used_levels.items()
+        for c in np.flatnonzero(~used.all(axis=0))
+    ]
+    levels, them = ("levels", "them") if len(unused) > 1 else ("level", "it")
     outcome = "rest on the prior" if used_prior else "have no distinct, finite estimates"
     text = (
-        f"No row {'of some group ' * is_by_group}has the level {quoted(unused)}, so the thresholds "
-        f"beside it {outcome}."
+        f"No row {'of some group ' * is_by_group}has the {levels} {quoted(unused)}, so the thresholds "
+        f"beside {them} {outcome}."
     )
     return [note(text)] if unused else []
 
@@ -139,10 +139,11 @@ def _stray_codes(family: MeasurementDefinition) -> list[Finding]:
         for end, others in ((0, gaps[1:]), (-1, gaps[:-1])):
             if (is_code(levels[end]) or levels[end] == 9) and gaps[end] >= 2 * np.max(others):
                 found.append(f"{column}={levels[end]}")
+    subject = f"Each of the levels {quoted(found)}" if found[1:] else f"The level {quoted(found)}"
     text = (
-        f"The level {quoted(found)} stands apart from the rest of its scale, and is modelled as "
-        "the most extreme answer. If it is a code for a missing value, replace it with NaN; if "
-        "not, number the levels evenly."
+        f"{subject} stands apart from the rest of its scale, and is modelled as the most extreme "
+        "answer. If it is a code for a missing value, replace it with NaN; if not, number the "
+        "levels evenly."
     )
     return [problem(text)] if found else []
 

@@ -68,8 +68,9 @@ def check_identified(options: dict[str, Any], columns: Any) -> None:
     structure = Structure(options | {"cross_loadings": []}, len(columns))
     names = np.array([name for name, _ in options["factors"]], object)
     if (lone := structure.listed.sum(axis=0) < 2).any():
+        subject = "each of the factors" if lone.sum() > 1 else "the factor"
         raise ValueError(
-            f"The model is not identified: the factor {quoted(names[lone])} has one column, whose "
+            f"The model is not identified: {subject} {quoted(names[lone])} has one column, whose "
             "variance could be the factor's or noise. Give it three columns, or drop it."
         )
     if _meets_the_three_indicator_rule(structure):

@@ -12,7 +12,7 @@ from pplatent._arguments import one_of, quoted
 from pplatent._data.mixed import GAUSSIAN, coded, given_kinds, levels_of
 from pplatent._data.reading import TextError, in_order_of_rows
 from pplatent._data.table import Table
-from pplatent._families.factor.measurement.definition import design_of
+from pplatent._families.factor.measurement.groups import design_of
 from pplatent._families.factor.measurement.structure import ORDINAL, STUDENT_T
 
 MOST_LEVELS, MOST_GROUPS = 50, 100
@@ -23,6 +23,15 @@ def _is_ordered(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.cat.ordered)
 
 
+def _refuse_ordered_text(column: pd.Series, kind: str) -> None:
+    if any(isinstance(level, str) for level in column.unique()):
+        raise ValueError(
+            f"Column {quoted([column.name])} holds ordered text, and {kind!r} needs numbers. "
+            "Number its levels, as in column.cat.codes.where(column.notna()), or leave "
+            "`likelihood` out to make it ordinal."
+        )
+
+
 def kinds_of(frame: pd.DataFrame, likelihood: Any, is_from_matrix: bool = False) -> list[str]:
     given = given_kinds(likelihood, frame, [GAUSSIAN, ORDINAL, STUDENT_T])
     kinds = [kind or GAUSSIAN for kind in given]
@@ -31,6 +40,8 @@ def kinds_of(frame: pd.DataFrame, likelihood: Any, is_from_matrix: bool = False)
             column = frame.iloc[:, d]
             if dtype.kind == "b" or _is_ordered(column) or infer_dtype(column) == "boolean":
                 kinds[d] = ORDINAL
+        if given[d] in (GAUSSIAN, STUDENT_T) and _is_ordered(column := frame.iloc[:, d]):
+            _refuse_ordered_text(column, kinds[d])
     if is_from_matrix and set(kinds) != {GAUSSIAN}:
         raise ValueError(
             "A covariance matrix summarises only Gaussian columns. For another `likelihood`, pass "
@@ -144,7 +155,7 @@ def group_labels(data: Any, frame: pd.DataFrame, groups: Any) -> pd.Series:
             f"`groups` must hold one label for each of the {len(frame):,} rows, but its shape is "
             f"{np.shape(groups)}."
         )
-    name = str(getattr(groups, "name", None) or "group")
+    name = "group" if getattr(groups, "name", None) is None else str(groups.name)
     labels = pd.Series(groups.to_pandas() if hasattr(groups, "to_pandas") else groups, name=name)
     if labels.hasnans:
         raise ValueError(
