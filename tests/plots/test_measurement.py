@@ -108,3 +108,14 @@ def test_a_group_may_be_a_date():
             texts(ppl.plots.path_diagram(result, group=wave), "caption")
         )
     plt.close("all")
+
+
+def test_crossing_noise_correlations_are_printed_apart():
+    pairs = [("x1", "x5"), ("x2", "x4"), ("x2", "x6"), ("x3", "x7"), ("x4", "x8"), ("x6", "x8")]
+    factors = {f"f{k}": list(PUPILS)[3 * k : 3 * k + 3] for k in range(3)}
+    ax = ppl.plots.path_diagram(fit(ppl.confirmatory_factor(PUPILS, factors, pairs)))
+    ax.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in ax.texts if text.get_gid() == "correlation"]
+    assert len(boxes) == 9 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert max(box.x1 for box in boxes) < ax.bbox.x1
+    plt.close("all")

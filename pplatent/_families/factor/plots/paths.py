@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -22,8 +22,19 @@ from pplatent._plotting.arguments import chosen_columns
 _MOST_DRAWS = 1000
 # Across the axes: where the factors stand, where the columns' boxes begin, and their uniquenesses.
 _FACTORS, _COLUMNS, _NOISE = 0.3, 0.68, 0.92
+# The right edge, with room for one lane of noise correlations; and a lane, as wide as a number.
+_RIGHT, _LANE = 1.06, 0.055
 _NEGATIVE = "#d55e00"
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False, "va": "center"}
+
+
+class _Link(NamedTuple):
+    """The arc between two rows whose noise correlates."""
+
+    top: int
+    bottom: int
+    lane: int
+    correlation: float
 
 
 def path_diagram(
@@ -58,14 +69,16 @@ def path_diagram(
         order = np.argsort(np.abs(loadings * is_listed).argmax(axis=1), kind="stable")
     columns, loadings, is_listed = columns[order], loadings[order], is_listed[order]
     is_drawn = is_listed | (structure.has_loading[columns] & (np.abs(loadings) >= cutoff))
-    ax = canvas.axes(ax, max(3.2, 0.9 + 0.36 * len(columns)), 7.6)
-    ax.set(xlim=(0, 1.06), ylim=(len(columns) - 0.4, -0.6), xticks=[], yticks=[])
+    links = _links(factors, columns)
+    right = _RIGHT + _LANE * max((link.lane for link in links), default=0)
+    ax = canvas.axes(ax, max(3.2, 0.9 + 0.36 * len(columns)), 7.6 * right / _RIGHT)
+    ax.set(xlim=(0, right), ylim=(len(columns) - 0.4, -0.6), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     heights = _heights(np.abs(loadings * is_drawn))
     ovals = [
         _oval(ax, height, title) for height, title in zip(heights, factors.titles, strict=True)
     ]
-    _draw_columns(ax, factors, draws, columns)
+    _draw_columns(ax, factors, draws, columns, links)
     for row, k in np.argwhere(is_drawn):
         is_nearest = abs(heights[k] - row) == np.abs(heights[is_drawn[row]] - row).min()
         _arrow(
@@ -109,7 +122,9 @@ def _oval(ax: Axes, height: float, title: Any) -> Text:
     )
 
 
-def _draw_columns(ax: Axes, factors: Factors, draws: Ints, columns: Ints) -> None:
+def _draw_columns(
+    ax: Axes, factors: Factors, draws: Ints, columns: Ints, links: list[_Link]
+) -> None:
     common = np.square(factors.standardised(draws, columns)).sum(axis=-1).mean(axis=0)
     box = {"boxstyle": "square,pad=0.3", "facecolor": "white", "edgecolor": canvas.MUTED}
     names = [canvas.short(name) for name in factors.table.columns[columns]]
@@ -120,14 +135,20 @@ def _draw_columns(ax: Axes, factors: Factors, draws: Ints, columns: Ints) -> Non
             _COLUMNS + 0.008, row, name, size=size, bbox=box, zorder=4, gid="column", **_AS_TYPED
         )
         ax.text(noise, row, f"{1 - common[row]:.2f}", size=8, color=canvas.MUTED, **_AS_TYPED)
-    rows, means = (
-        {d: row for row, d in enumerate(columns)},
-        factors.solution.noise_correlation.mean(axis=0),
-    )
-    for (i, j), mean in zip(factors.family.structure.pairs, means, strict=True):
-        if i in rows and j in rows:
-            reach = 0.03 + 0.07 * abs(rows[i] - rows[j]) / len(rows)
-            _arc(ax, noise + 0.04, rows[i], rows[j], reach, mean)
+    for link in links:
+        _arc(ax, noise + 0.04, link.top, link.bottom, _LANE * (link.lane + 1), link.correlation)
+
+
+def _links(factors: Factors, columns: Ints) -> list[_Link]:
+    """Arcs that pass the same rows take different lanes, with the shorter ones inside."""
+    rows = {d: row for row, d in enumerate(columns)}
+    each = zip(factors.family.structure.pairs, factors.solution.noise_correlation.mean(axis=0))
+    spans = [(*sorted([rows[i], rows[j]]), mean) for (i, j), mean in each if {i, j} <= rows.keys()]
+    links: list[_Link] = []
+    for top, bottom, mean in sorted(spans, key=lambda span: span[1] - span[0]):
+        taken = {link.lane for link in links if link.top < bottom and top < link.bottom}
+        links.append(_Link(top, bottom, min(set(range(len(taken) + 1)) - taken), mean))
+    return links
 
 
 def _number(ax: Axes, x: float, y: float, value: float, gid: str) -> None:
