@@ -127,7 +127,7 @@ class MeasurementDefinition(FactorModel):
 
     @cached_property
     def used_levels(self) -> dict[int, Bools]:
-        """(G, levels) by ordinal column: whether a row that shares the group's thresholds has it."""
+        """(G, levels) by ordinal column: whether any row with the group's thresholds has it."""
         structure, table, found = self.structure, self.table, {}
         groups = groups_of(table)
         for d in np.flatnonzero(structure.is_ordinal).tolist():

@@ -123,8 +123,8 @@ def _unused_levels(family: MeasurementDefinition, used_prior: bool) -> list[Find
     levels, them = ("levels", "them") if len(unused) > 1 else ("level", "it")
     outcome = "rest on the prior" if used_prior else "have no distinct, finite estimates"
     text = (
-        f"No row {'of some group ' * is_by_group}has the {levels} {quoted(unused)}, so the thresholds "
-        f"beside {them} {outcome}."
+        f"No row {'of some group ' * is_by_group}has the {levels} {quoted(unused)}, so the "
+        f"thresholds beside {them} {outcome}."
     )
     return [note(text)] if unused else []
 
