@@ -19,7 +19,7 @@ from pplatent._data.coding import Coding
 from pplatent._data.reading import read_new_rows
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._findings import Finding
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
 from pplatent._pymc.bridge import Tensor
@@ -62,6 +62,8 @@ class Family(ABC):
     latent_dims: ClassVar[tuple[str, ...]]
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {}
     row_dim: ClassVar[str] = OBS
+    # For a family that cannot stream, where its factory also makes one that can.
+    streaming_advice: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -104,6 +106,10 @@ class Family(ABC):
         """A new object, because this one may have cached what follows from its prior."""
         return type(self)(self.table, self.options, given_prior, self.constants)
 
+    def as_point_fit(self) -> Self:
+        """The family for queries of one estimate, which may leave some new rows unanswered."""
+        return self
+
     def with_data(self, data: Any) -> Self:
         """The family on a user's new data, for queries."""
         self.check_rows()
@@ -121,6 +127,13 @@ class Family(ABC):
     def coding(self) -> Coding | None:
         """How it reads rows, if they are more than numbers."""
         return None
+
+    @property
+    def is_discrete(self) -> Bools:
+        """(D): the columns whose likelihood is a probability, and no density."""
+        if (coding := self.coding) is None:
+            return np.zeros(len(self.table.columns), bool)
+        return coding.are_counts | np.array([len(own) > 0 for own in coding.levels])
 
     @property
     def one_row(self) -> Table:

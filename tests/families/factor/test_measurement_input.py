@@ -16,6 +16,11 @@ TWO = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
 WORDS = ["never", "often", "always"]
 RATED = PUPILS.assign(x1=pd.qcut(PUPILS["x1"], 3, WORDS), x4=PUPILS["x4"] > 3)
 GAPPED = RATED.astype({"x4": "boolean"}).mask(np.eye(301, 10, dtype=bool) & (np.arange(10) < 9))
+AGREEING = ppl.datasets.bfi().iloc[:400, :5]
+
+
+def declared(items, levels):
+    return items.astype(pd.CategoricalDtype(np.array(levels, float), ordered=True))
 
 
 def confirm(data=PUPILS, factors=TWO, **given):
@@ -52,12 +57,17 @@ REFUSED = {
     "whole rows": lambda: confirm(likelihood={"x1": "student_t"}),
     "order is not known": lambda: confirm(RATED.astype({"x1": str}), likelihood={"x1": "ordinal"}),
     "'x1' holds text.*ordered=True": lambda: confirm(RATED.astype({"x1": str})),
+    "'x1' holds ordered text.*'gaussian'.*cat.codes": lambda: ppl.factor_analysis(
+        RATED.iloc[:, :3], 1, likelihood="gaussian"
+    ),
+    "'x1' holds ordered text.*'student_t'": lambda: confirm(RATED, likelihood="student_t"),
+    "each of the factors 'a', 'b' has": lambda: confirm(factors={"a": ["x7"], "b": ["x8"]}),
     "'x9' has 129 levels": lambda: ppl.factor_analysis(
         PUPILS[["x9", "x2", "x3"]], 1, likelihood="ordinal"
     ),
     "'x4' is constant": lambda: confirm(RATED.assign(x4=True)),
     "`sparse=True` needs Gaussian": lambda: ppl.factor_analysis(RATED.iloc[:, :6], 2, sparse=True),
-    "Dask data needs Gaussian.*'x1', 'x4'": lambda: ppl.factor_analysis(
+    "Dask data needs Gaussian.*'x1', 'x4' are": lambda: ppl.factor_analysis(
         dd.from_pandas(RATED.iloc[:, :6], 2), 1
     ),
     "too wide": lambda: confirm(priors=with_zeros_at(1.0)),
@@ -160,8 +170,13 @@ def test_new_rows_are_read_with_their_group_and_levels(whole):
     np.testing.assert_allclose(filled["probability"], fitted["probability"])
     assert filled["most_likely"].sel(obs=0, discrete="x1") in WORDS
     assert set(ppl.simulate(whole, 50, **QUIET).sel(feature="x1").values) == set(WORDS)
-    with pytest.raises(ValueError, match="lack the covariate 'school'"):
-        ppl.latents(whole, rows.drop(columns="school"))
+    for message, wrong in {
+        "lack their group. Add the column 'school'": rows.drop(columns="school"),
+        "group in column 'school' is missing": rows.assign(school=None),
+        "'Other'.*of that group": rows.assign(school="Other"),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            ppl.latents(whole, wrong)
 
 
 def test_select_holds_rows_out_with_their_groups():
@@ -193,7 +208,7 @@ def test_findings():
     assert 'likelihood="ordinal"' in said(ppl.factor_analysis(items, 1))[1]
     assert said(ppl.factor_analysis(items, 1, likelihood="ordinal")) == ("", "")
     coded = said(ppl.factor_analysis(items.fillna(9), 1, likelihood="ordinal"))[0]
-    assert "'N1=9'" in coded and "apart" in coded
+    assert "Each of the levels 'N1=9'" in coded and "apart" in coded
     unused = items.astype(pd.CategoricalDtype(np.arange(1.0, 8), ordered=True))
     assert "'N1=7'" in said(ppl.factor_analysis(unused, 1))[1]
     assert (
@@ -223,3 +238,100 @@ def test_the_evidence_counts_each_factors_two_signs():
     ratios, found = np.exp(logs - logs.max()), ppl.evidence(model, **QUIET)
     error = np.hypot(ratios.std() / ratios.mean() / len(logs) ** 0.5, found.standard_error)
     assert abs(found.value - logs.max() - np.log(ratios.mean())) < 4 * error < 0.6
+
+
+@pytest.mark.parametrize("levels", [range(8), [1, 2, 3, 3.5, 4, 5, 6]])
+def test_unused_levels_change_no_fit_index(levels):
+    plain, wider = (
+        ppl.fit_indices(fit(ppl.factor_analysis(declared(AGREEING, own), 1)))
+        for own in (range(1, 7), levels)
+    )
+    assert plain["df"] == 5
+    pd.testing.assert_series_equal(wider, plain, rtol=0.01)
+
+
+SPARSE = {
+    "rare": lambda: ppl.factor_analysis(AGREEING[:150], 1, likelihood="ordinal"),
+    "unused": lambda: ppl.factor_analysis(declared(AGREEING, range(1, 8)), 1),
+    "unused in a group": lambda: confirm(
+        AGREEING.assign(A2=AGREEING["A2"].clip(lower=1 + 2 * (np.arange(400) % 2))),
+        {"f": list(AGREEING)},
+        groups=np.arange(400) % 2,
+        likelihood="ordinal",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_levels_leave_the_indices_of_draws_near_those_of_a_fit(name):
+    model = SPARSE[name]()
+    point, drawn = (ppl.fit_indices(r, **QUIET) for r in (fit(model), sample(model, draws=300)))
+    assert point["df"] == (10 if "group" in name else 5)
+    assert drawn["df"] == pytest.approx(point["df"], rel=0.25)
+    assert drawn["cfi"] == pytest.approx(point["cfi"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("factory", "lowest", "discrete"),
+    [
+        (ppl.factor_analysis, 0, "ordinal"),
+        (ppl.factor_analysis, 1, "ordinal"),
+        (ppl.mixture, 0, "categorical"),
+        (ppl.mixture, 1, "poisson"),
+    ],
+)
+def test_select_does_not_rank_a_probability_against_a_density(factory, lowest, discrete):
+    with pytest.raises(ValueError, match="'A5' as discrete and others as continuous"):
+        ppl.select(factory, AGREEING - 1 + lowest, 1, likelihood=["gaussian", discrete], **QUIET)
+
+
+def test_a_metric_model_of_ordinal_columns_says_which_steps_are_nested():
+    def notes(data, equal):
+        return said(confirm(data, {"f": TWO["visual"]}, groups="school", equal=equal))[1]
+
+    assert "noise variance of 'x1' is also held equal" in notes(RATED, ["loadings"])
+    assert "nested" not in notes(RATED, SCALAR) + notes(PUPILS, ["loadings"])
+
+
+@pytest.mark.parametrize("verb", [fit, sample])
+def test_a_weak_first_column_is_noted(verb):
+    weak = said(confirm(factors={"f": ["x7", "x2", "x1", "x3"]}), verb)[1]
+    assert "'f' is set by its first column, 'x7'" in weak
+    assert "first column" not in said(confirm(), verb)[1]
+
+
+@pytest.mark.parametrize("kind", [pm.Normal, pm.Laplace])
+def test_a_prior_with_its_factors_in_another_order_is_refused(kind):
+    scale = pd.DataFrame(np.where(blocks(3, 3), 0.3, 0.05), list(PUPILS)[:6], list(TWO))
+    confirm(priors={"loadings": kind.dist(0, scale)})
+    confirm(priors={"loadings": kind.dist(0.8 * blocks(3, 3), 0.1 - 0.08 * blocks(3, 3))})
+    with pytest.raises(ValueError, match="its columns as 'visual', 'textual'"):
+        confirm(priors={"loadings": kind.dist(0, scale[["textual", "visual"]])})
+
+
+def test_only_draws_answer_for_a_level_that_no_row_had(tmp_path):
+    model = ppl.factor_analysis(declared(AGREEING, range(1, 8)), 1)
+    point, row = reopened(fit(model), tmp_path), AGREEING[:1].assign(A2=7)
+    for query in ppl.latents, ppl.impute, lambda r, rows: ppl.plots.scores(r, data=rows):
+        with pytest.raises(ValueError, match=r"'A2' has the level 7.*Use `sample`"):
+            query(point, row)
+    with pytest.raises(ValueError, match=r"has not seen.*use `sample`"):
+        ppl.latents(point, row.assign(A2=8))
+    assert np.isfinite(ppl.latents(point, row.assign(A2=np.nan), **QUIET)["scores"]).all()
+    assert abs(ppl.latents(sample(model, draws=200), row, **QUIET)["scores"].item()) < 3
+
+
+def test_a_stream_of_ordinal_columns_is_told_how_to_go_on():
+    with pytest.raises(ValueError, match=r'ordinal by default.*likelihood="gaussian"'):
+        ppl.fit_stream(ppl.factor_analysis, [AGREEING > 3], n_components=1)
+    result = ppl.fit_stream(
+        ppl.factor_analysis, [AGREEING > 3], n_components=1, likelihood="gaussian", **QUIET
+    )
+    assert "noise_variance" in result["posterior"]
+
+
+def test_a_group_column_named_zero_keeps_its_name():
+    data = PUPILS[["school", *TWO["visual"]]].set_axis(range(4), axis=1)
+    result = fit(confirm(data, {"f": [1, 2, 3]}, groups=0))
+    new, fitted = ppl.latents(result, data, **QUIET), ppl.latents(result, **QUIET)
+    np.testing.assert_allclose(new["scores"], fitted["scores"])

@@ -9,7 +9,6 @@ from pplatent._data.table import COMPONENT
 from pplatent._data.wild import is_code
 from pplatent._families.factor import findings
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
-from pplatent._families.factor.measurement.rows import groups_of
 from pplatent._families.factor.measurement.solution import Solution
 from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
@@ -18,7 +17,7 @@ from pplatent._numerics.quadrature import rule_for
 
 # Shares of a response's variance, and eigenvalues of correlations, that count as zero.
 _NO_NOISE, _NO_ORDINAL_NOISE, _SINGULAR = 1e-4, 5e-3, 1e-3
-_NEARLY_ONE_FACTOR = 0.9
+_NEARLY_ONE_FACTOR, _WEAK_LOADING = 0.9, 0.2
 # Errors of integration in one row's log density: worth a note, and enough to move a fit.
 _NOTABLE_ERROR, _MATERIAL_ERROR = 1e-4, 0.1
 # Where errors change steeply with the parameters, so many nats in all can move it too.
@@ -29,7 +28,9 @@ def of_model(family: MeasurementDefinition, parameters: Vectors, used_prior: boo
     draws = family.layout.split(evenly_thinned(parameters, 50))
     solution, found = Solution.of(family.structure, draws), _stray_codes(family)
     found += _unused_levels(family, used_prior) + findings.few_levels(family)
-    if not family.structure.is_confirmatory:
+    if family.structure.is_confirmatory:
+        found += _unnested_invariance(family) + _weak_first_columns(family, solution)
+    else:
         own = {"loadings": draws["loadings"], "noise_variance": solution.noise_variance[:, 0]}
         found += findings.too_many_factors(family) + findings.weak_factors(family, own)
     found += findings.barely_observed(family) if family.table.gaps_by_row.any() else []
@@ -40,14 +41,49 @@ def of_model(family: MeasurementDefinition, parameters: Vectors, used_prior: boo
     return found + _alike_factors(family, solution, used_prior)
 
 
+def _unnested_invariance(family: MeasurementDefinition) -> list[Finding]:
+    """Only shared loadings and thresholds together set a later group's ordinal scales."""
+    structure = family.structure
+    if not structure.is_ordinal.any() or list(structure.equal) not in (["loadings"], ["intercept"]):
+        return []
+    text = (
+        f"With equal={list(structure.equal)}, the noise variance of "
+        f"{quoted(family.table.columns[structure.is_ordinal])} is also held equal across groups, "
+        "since nothing else sets an ordinal column's scale. Unequal noise alone can therefore "
+        "reject this model, and the scalar model is not nested in it. The nested steps are "
+        "equal=[], then ['loadings', 'intercept'], then those and 'noise_variance'."
+    )
+    return [note(text)]
+
+
+def _weak_first_columns(family: MeasurementDefinition, solution: Solution) -> list[Finding]:
+    standard, found = solution.pattern / np.sqrt(solution.variance)[..., None], []
+    for k, (name, columns) in enumerate(family.options["factors"]):
+        own = standard[..., columns, k]
+        best = int(np.abs(own).mean(axis=0).min(axis=0).argmax())
+        first = own[..., 0] * np.sign(own[..., best])  # the draws need not be aligned
+        sizes = np.abs(first.mean(axis=0))
+        if best and (sizes < np.maximum(_WEAK_LOADING, 2 * first.std(axis=0))).any():
+            text = (
+                f"The sign of the factor {quoted([name])} is set by its first column, "
+                f"{quoted(family.table.columns[columns[:1]])}, whose standardised loading is only "
+                f"{sizes.min():.2f}{' in one group' * (len(sizes) > 1)}. Other rows could reverse "
+                "the factor, with its scores and correlations. List a strong column first, such "
+                f"as {quoted(family.table.columns[[columns[best]]])}."
+            )
+            found.append(note(text))
+    return found
+
+
 def _heywood_cases(family: MeasurementDefinition, solution: Solution) -> list[Finding]:
     unique = (solution.noise_variance / solution.variance)[0].min(axis=0)
     cases = unique < np.where(family.structure.is_ordinal, _NO_ORDINAL_NOISE, _NO_NOISE)
     if tied := [*family.structure.pairs[(abs(solution.noise_correlation[0]) > 0.999).any(axis=0)]]:
         cases[np.concatenate(tied)] = True
     text = (
-        f"A Heywood case: the factors leave {quoted(family.table.columns[cases])} no noise of its "
-        "own. Too few rows or columns for a factor, or a column that repeats others, cause this. "
+        f"A Heywood case: the factors leave {quoted(family.table.columns[cases])} no noise of "
+        f"{'their' if cases.sum() > 1 else 'its'} own. "
+        "Too few rows or columns for a factor, or a column that repeats others, cause this. "
         'Simplify the model, or use fit(model, "map") or `sample`, whose priors keep some noise.'
     )
     return [problem(text)] if cases.any() else []
@@ -77,18 +113,18 @@ def _alike_factors(
 
 
 def _unused_levels(family: MeasurementDefinition, used_prior: bool) -> list[Finding]:
-    structure, table, unused = family.structure, family.table, []
+    structure, columns = family.structure, family.table.columns
     is_by_group = structure.is_by_group("thresholds")
-    groups = groups_of(table)[table.informative] * is_by_group
-    for d in np.flatnonzero(structure.is_ordinal):
-        cells = table.values[table.informative, d]
-        for c, level in enumerate(structure.levels[d]):
-            if len(np.unique(groups[cells == c])) < (structure.n_groups if is_by_group else 1):
-                unused.append(f"{table.columns[d]}={level}")
+    unused = [
+        f"{columns[d]}={structure.levels[d][c]}"
+        for d, used in family.used_levels.items()
+        for c in np.flatnonzero(~used.all(axis=0))
+    ]
+    levels, them = ("levels", "them") if len(unused) > 1 else ("level", "it")
     outcome = "rest on the prior" if used_prior else "have no distinct, finite estimates"
     text = (
-        f"No row {'of some group ' * is_by_group}has the level {quoted(unused)}, so the thresholds "
-        f"beside it {outcome}."
+        f"No row {'of some group ' * is_by_group}has the {levels} {quoted(unused)}, so the "
+        f"thresholds beside {them} {outcome}."
     )
     return [note(text)] if unused else []
 
@@ -103,10 +139,11 @@ def _stray_codes(family: MeasurementDefinition) -> list[Finding]:
         for end, others in ((0, gaps[1:]), (-1, gaps[:-1])):
             if (is_code(levels[end]) or levels[end] == 9) and gaps[end] >= 2 * np.max(others):
                 found.append(f"{column}={levels[end]}")
+    subject = f"Each of the levels {quoted(found)}" if found[1:] else f"The level {quoted(found)}"
     text = (
-        f"The level {quoted(found)} stands apart from the rest of its scale, and is modelled as "
-        "the most extreme answer. If it is a code for a missing value, replace it with NaN; if "
-        "not, number the levels evenly."
+        f"{subject} stands apart from the rest of its scale, and is modelled as the most extreme "
+        "answer. If it is a code for a missing value, replace it with NaN; if not, number the "
+        "levels evenly."
     )
     return [problem(text)] if found else []
 
