@@ -34,6 +34,7 @@ def cases(development: bool = False) -> list[Case]:
         *_of_other_columns(development),
         *_of_ratings(tables.ratings(development)),
         *_of_groups(tables.grouped_tables(development)),
+        *_of_parts(tables.dated_series(development)[:14]),
     ]
 
 
@@ -152,6 +153,23 @@ def _of_series(collection: list[tables.Named]) -> Iterator[Case]:
         yield _case(name, ppl.structural, values, ("level", "slope")[place % 2], **own)
         if place < 4:
             yield _case(name, ppl.state_space, values, 1 + place % 2)
+
+
+def _of_parts(collection: list[tables.Named]) -> Iterator[Case]:
+    for place, (name, kind, values) in enumerate(collection):
+        seasonal = None if kind == "1" else {int(kind): min(int(kind) // 2, 4)}
+        clock = pd.DataFrame({"wave": np.sin(np.arange(len(values)) / 5)})
+        label, named = [
+            ("cycle", {"cycle": True}),
+            ("smooth, AR(1)", {"trend": "smooth", "arma": (1, 0)}),
+            ("student_t", {"noise": "student_t"}),
+            ("damped", {"trend": "damped"}),
+            ("ARMA(2, 1)", {"trend": "constant", "arma": (2, 1), "noise": None}),
+            ("smooth, cycle", {"trend": "smooth", "cycle": True}),
+            ("drifting", {"exog": clock, "drifting": ["wave"]}),
+        ][place % 7]
+        make = partial(ppl.structural, values, seasonal=seasonal, **named)
+        yield Case(name, len(values), f"structural parts, {label}", make)
 
 
 def _neural(name: str, values: pd.DataFrame) -> Case:

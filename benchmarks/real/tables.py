@@ -18,6 +18,7 @@ SERIES = {"one series": 8, "several series": 4}
 LONG_TABLES, SURVEYS = {"long": 8}, {"survey": 8}
 COUNTS, MIXED, PREDICTED = {"counts": 6}, {"mixed": 6}, {"predicted": 6}
 RATINGS, GROUPED = {"ratings": 10}, {"grouped": 8}
+DATED = {"1": 12, "4": 6, "12": 14}  # by the steps in a year
 _SHORT, _LONG = (30, 500), (501, 5000)
 _CLOCKS = {"time", "year", "date"}
 
@@ -56,6 +57,12 @@ def ratings(development: bool = False) -> list[Named]:
 
 def grouped_tables(development: bool = False) -> list[Named]:
     return _first(_grouped, GROUPED, development, (100, 3000))
+
+
+def dated_series(development: bool = False) -> list[Named]:
+    """Yearly, quarterly and monthly ones, in turn."""
+    found = _first(_dated, DATED, development, (50, 400))
+    return sorted(found, key=lambda named: hashlib.sha256(named[0].encode()).digest())
 
 
 def _first(
@@ -203,6 +210,24 @@ def _predicted(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
     numbers = values.select_dtypes("number").columns
     is_suited = 1 <= len(numbers) <= values.shape[1] - 5
     return ("predicted", values.dropna(subset=numbers)) if is_suited else None
+
+
+def _dated(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:
+    """The first measurement, if it has no gaps and a column counts evenly spaced years."""
+    for name in frame:
+        if str(name).lower() not in _CLOCKS | {"month", "quarter"}:
+            continue
+        clock = frame[name]
+        if clock.dtype.kind not in "if":
+            dates = pd.to_datetime(clock, format="ISO8601", errors="coerce")
+            clock = dates.dt.year + (dates.dt.month - 1) / 12
+        rest = frame.drop(columns=name).select_dtypes("number")
+        whole = [n for n, c in rest.items() if c.notna().all() and c.nunique() > len(c) / 2]
+        whole = [n for n in whole if rest[n].diff().nunique() > 10]
+        for steps in DATED if whole and clock.min() > 1000 else ():
+            if np.allclose(np.diff(clock) * int(steps), 1, atol=0.02):
+                return steps, rest[whole[:1]].astype(float).reset_index(drop=True)
+    return None
 
 
 def _series(frame: pd.DataFrame) -> tuple[str, pd.DataFrame] | None:

@@ -48,18 +48,28 @@ class Binding(Struct):
         """`length` counts the steps, which only Student's t needs."""
         layout = structure.system_layout
         entries, slopes = layout.join(structure.matrices), np.zeros(layout.size)
-        rest = structure.drivers, np.ones(length * structure.is_student)
-        parts: list[Any] = [layout.split(flat).values() for flat in (entries, slopes)]
-        system, gradient = (System(*[*own, *rest]) for own in parts)
-        slots = np.flatnonzero(structure.sources >= 0)
+        rest = {"drivers": structure.drivers, "scales": np.ones(length * structure.is_student)}
+        fields: list[dict[str, Any]] = [
+            {**layout.split(flat), **rest} for flat in (entries, slopes)
+        ]
+        slots, places = np.flatnonzero(structure.sources >= 0), structure.layout.slices
         derived = np.array(structure.stationary if structure.derives_start else (), np.int64)
-        start = derived, np.zeros((4, len(derived), len(derived)))
-        taken = slots, structure.sources[slots], structure.weights[slots]
-        cycle, places = -1 if structure.cycle is None else structure.cycle, [-1, -1]
-        if structure.is_student:
-            places = [structure.layout.slices[name].start for name in ("df", "obs_variance")]
-        numbers: list[Any] = [structure.layout.size, cycle, math.nan, *places]
-        return cls(system, gradient, entries, slopes, *[*taken, *start, *numbers])
+        return cls(
+            System(**fields[0]),
+            System(**fields[1]),
+            entries,
+            slopes,
+            slots,
+            structure.sources[slots],
+            structure.weights[slots],
+            derived,
+            np.zeros((4, len(derived), len(derived))),
+            structure.layout.size,
+            -1 if structure.cycle is None else structure.cycle,
+            math.nan,
+            places["df"].start if structure.is_student else -1,
+            places["obs_variance"].start if structure.is_student else -1,
+        )
 
     @kernel
     def read(self, parameters: Floats) -> bool:

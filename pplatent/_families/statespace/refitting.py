@@ -16,7 +16,6 @@ from pplatent._mcmc.sample import sample
 from pplatent._model.building import build_model
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
-from pplatent._pymc import bridge
 from pplatent._targets.reading import Reading, read_model
 
 
@@ -44,7 +43,9 @@ class Refitter:
         parameter, prior = self.family.parameters[name], self.model[name]
         if parameter.pattern is not None and (inner := parameter.pattern.unwrap(prior)) is not None:
             prior = inner
-        return bridge.change_dist_size(prior, (), expand=True)  # a copy with no name
+        copy = prior.owner.clone().outputs[prior.index]
+        copy.name = None
+        return copy
 
     def before(
         self, held_out: int, steps: int, rng: Generator, options: dict[str, Any]

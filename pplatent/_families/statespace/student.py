@@ -22,6 +22,7 @@ from pplatent._numerics.callbacks import Function, evaluate
 from pplatent._numerics.student import MOST_DF
 
 _MOST_NODES = 400
+_PINNING = 1e4
 _STEPS_TO_FORGET = 8
 _SLICE_WIDTH, _MOST_SHRINKS = 4.0, 200
 _DIFFERENCE = 1e-5
@@ -68,7 +69,10 @@ def filter_step(kalman: Filter, series: Series, t: int, df: float) -> float:
         return kalman.update()
     error = kalman.errors[0] - padded.dot(kalman.emission[0], kalman.mean, len(kalman.cov))
     noise = kalman.system.obs_cov[0, 0]
-    log_density, scale, doubt = convolve(error, kalman.predicted_spread(0), noise, df)
+    spread = kalman.predicted_spread(0)
+    log_density, scale, doubt = convolve(error, spread, noise, df)
+    if kalman.n_wide and spread > _PINNING * noise:
+        scale = 1.0  # a wide state takes on the noise's own law, which may have no variance
     kalman.system.scales[t], kalman.noise[0] = scale, noise * scale
     kalman.update()
     gain = kalman.gains[0]

@@ -1,15 +1,14 @@
 """A structural series as a sum of Gaussian processes, each by its covariance, with no states."""
 
 import numpy as np
-from scipy import signal, stats
+from scipy import signal
 
-WIDE = 1e6
 _TERMS = 3000
 
 
 def _walks(length, start, variance):
     """Of a random walk."""
-    steps = np.arange(length)
+    steps = np.arange(length, dtype=np.longdouble)
     return start + variance * np.minimum.outer(steps, steps)
 
 
@@ -47,11 +46,23 @@ def covariances(values, length, starts, trend="level", seasonal=None, drifting=N
 
 
 def condition(parts, noise, deviations):
-    """The log-likelihood, and each part's mean and covariance given the observed `deviations`."""
-    seen = ~np.isnan(deviations)
-    lower = np.linalg.cholesky((sum(parts.values()) + noise * np.eye(len(seen)))[seen][:, seen])
-    white, given = np.linalg.solve(lower, deviations[seen]), {}
-    for name, cov in (parts | {"all": sum(parts.values())}).items():
-        reach = np.linalg.solve(lower, cov[seen])
-        given[name] = reach.T @ white, cov - reach.T @ reach
-    return stats.norm.logpdf(white).sum() - np.log(np.diag(lower)).sum(), given
+    """The log-likelihood, and each part's mean and covariance given the observed `deviations`.
+
+    It is Gaussian elimination in long doubles, since a wide start leaves doubles few digits.
+    """
+    length, size = len(deviations), len(deviations) * len(parts)
+    whole = np.tile(np.eye(length, dtype=np.longdouble), len(parts))
+    maps, cov = np.r_[np.eye(size), whole], np.zeros((size, size), np.longdouble)
+    for k, own in enumerate(parts.values()):
+        cov[k * length : (k + 1) * length, k * length : (k + 1) * length] = own
+    cov, mean, logp = maps @ cov @ maps.T, np.zeros(size + length, np.longdouble), 0.0
+    for t in np.flatnonzero(~np.isnan(deviations)):
+        error, variance = deviations[t] - mean[size + t], cov[size + t, size + t] + noise
+        logp -= (np.log(2 * np.pi * variance) + error**2 / variance) / 2
+        mean += cov[size + t] * error / variance
+        cov -= np.outer(cov[size + t], cov[size + t]) / variance
+    spans = {name: slice(k * length, (k + 1) * length) for k, name in enumerate([*parts, "all"])}
+    given = {
+        name: (mean[at].astype(float), cov[at, at].astype(float)) for name, at in spans.items()
+    }
+    return float(logp), given

@@ -124,7 +124,7 @@ def assert_dense(name):
     for number, (key, own) in enumerate(Target(model).family.parameters.items()):
         given = np.atleast_1d(VALUES.get(key, 0.1 * (number + 1) * np.arange(1, 4)))
         values[key] = given[: own.shape[0]] if own.shape else given[0]
-    result = fit(pm.do(model, values))
+    result = fit(pm.do(model, values), "map")
     start = result["constant_data"]["initial_cov"]
     starts, length = dict(zip(start["state"].values, np.diag(start))), LENGTH + AHEAD
     drifting = {key: EXOG[key].to_numpy() for key in arguments.get("drifting", ())}
@@ -186,10 +186,12 @@ def test_the_compiled_density_is_pymcs_and_has_its_own_slope(name):
 @pytest.mark.parametrize("prior", [None, pm.Normal.dist(0.2, 0.7)])
 @pytest.mark.parametrize(("name", "sign"), [("ar", -1), ("ma", 1)])
 def test_the_prior_of_arma_is_its_inner_one_within_the_region(name, sign, prior):
-    model = ppl.structural(SERIES, arma=(3, 3), priors=prior and {name: prior})
+    model = ppl.structural(SERIES, arma=(3, 3), priors={} if prior is None else {name: prior})
     rng = np.random.default_rng(0)
     drawn = (
-        rng.normal(0.2, 0.7, (40_000, 3)) if prior else rng.uniform(-1, 1, (40_000, 3)) * [3, 3, 1]
+        rng.normal(0.2, 0.7, (40_000, 3))
+        if prior is not None
+        else rng.uniform(-1, 1, (40_000, 3)) * [3, 3, 1]
     )
     companions = np.repeat(np.eye(3, k=-1)[None], len(drawn), axis=0)
     companions[:, 0] = -sign * drawn
@@ -227,10 +229,10 @@ def test_select_ranges_over_parts_and_passes_orders_and_names_whole():
     found = ppl.select(
         ppl.structural, SERIES, seasonal=seasons, arma=(1, 0), drifting=["u", "v"], **options
     )
-    assert found.table.index.names == ["seasonal"] and len(found.table) == 3
-    assert {"ar", "coefficient_variance"} <= set(found.best["posterior"])
+    assert found.index.names == ["seasonal"] and len(found) == 3
+    assert {"ar", "coefficient_variance"} <= set(found.attrs["results"][4]["posterior"])
     found = ppl.select(ppl.structural, SERIES, arma=[None, (1, 0)], drifting=[[], ["u"]], **options)
-    assert found.table["bic"].nunique() == 4
+    assert found["bic"].nunique() == 4
 
 
 @pytest.mark.parametrize(

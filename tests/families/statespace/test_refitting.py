@@ -90,7 +90,7 @@ def test_the_effect_on_a_known_random_walk():
 
 def test_several_columns_are_scored_apart():
     table = ppl.backtest(
-        ppl.state_space(pd.concat([WALK, 10 * WALK], axis=1, keys="ab"), **KNOWN), 2, **QUIET
+        ppl.state_space(pd.concat([WALK, 10 * WALK], axis=1, keys=["a", "b"]), **KNOWN), 2, **QUIET
     )
     np.testing.assert_allclose(table["mae"].xs("b", level=1), 10 * table["mae"].xs("a", level=1))
 

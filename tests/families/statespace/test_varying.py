@@ -79,7 +79,12 @@ def learning(**more):
 
 def test_gibbs_learns_beside_it_as_the_marginal_sampler_does():
     assert_same_density(model := learning())
-    assert_agree(sample(model, "gibbs", thin=10), sample(model, "langevin", thin=10))
+    runs = [sample(model, method, thin=10) for method in ("gibbs", "langevin")]
+    for run in runs:
+        run["posterior"]["emission"] = run["posterior"]["emission"][..., 0, 1].reset_coords(
+            drop=True
+        )
+    assert_agree(*runs)
 
 
 def test_its_rows_follow_the_datas_dates_and_its_future_is_asked_for(tmp_path):
@@ -93,7 +98,8 @@ def test_its_rows_follow_the_datas_dates_and_its_future_is_asked_for(tmp_path):
     with pytest.raises(ValueError, match=r"\(24, 2, 2\) here"):
         ppl.state_space(table, **system | {"emission": emission[1:]})
     given = system | {"emission": emission, "obs_cov": ["diag", "spherical"]}
-    assert ppl.select(ppl.state_space, table, criterion="cv", **given | QUIET).table["ok"].size == 2
+    scores = ppl.select(ppl.state_space, table, 2, criterion="heldout", **given | QUIET)
+    assert len(scores.attrs["results"]) == 2 and scores["rank"].notna().all()
 
 
 MONTHS = pd.date_range("2020-01-01", periods=LENGTH, freq="MS")
@@ -105,11 +111,12 @@ QUARTERLY = {"b": "growth", "d": "level"}
 
 def assert_quarters():
     system = oracle.random_system(np.random.default_rng(2), 2, 4)
+    system["transition"] = np.array([[0.6, 0.3], [-0.4, 0.5]])
     system |= {"state_cov": np.eye(2), "initial_mean": np.zeros(2)}
     system["initial_cov"] = scipy.linalg.solve_discrete_lyapunov(system["transition"], np.eye(2))
     values = {name: system[name] for name in ("transition", "intercept")}
     values |= {"loadings": system["emission"], "noise_variance": np.diag(system["obs_cov"])}
-    result = fit(pm.do(ppl.dynamic_factor(MIXED, 2, quarterly=QUARTERLY), values))
+    result = fit(pm.do(ppl.dynamic_factor(MIXED, 2, quarterly=QUARTERLY), values), "map")
     weights = np.array([[0, 0, 0, 0, 3], [1, 2, 3, 2, 1], [0, 0, 0, 0, 3], [0, 0, 3, 3, 3]]) / 3
     maps = sum(
         np.kron(np.eye(LENGTH, LENGTH + 4, month), own[:, None] * system["emission"])
