@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from calibration.simulators import BinaryDecoder, Draws, Structural
+from calibration.simulators import BinaryDecoder, Draws, Structural, StructuralParts
 from tests.families.factor import measured
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
@@ -122,6 +122,11 @@ def _of_structural(draws: Draws) -> Draws:
     }
 
 
+def _of_parts(draws: Draws) -> Draws:
+    names = "cycle_period", "cycle_damping", "slope_damping", "ar", "ma", "coefficient_variance"
+    return {name: draws[name].ravel() for name in names}
+
+
 def _of_system(simulator: Systems, draws: Draws) -> Draws:
     invariants, system = simulator.invariants(draws), simulator.system(draws)
     return {
@@ -210,6 +215,7 @@ _ALL = [
     _ica("ica", ["logistic"] * 2, _gaps(6, 2), noise=False),
     _ica("noisy_ica", ["flat_top", "bimodal"], _gaps(6, 3, (0, 1)), noise=True),
     Case("structural", Structural(12, [4]), _of_structural, {"gibbs": 200}),
+    Case("structural-parts", StructuralParts(16, 4), _of_parts),
     Case("dynamic_factor", _FACTORS, partial(_of_system, _FACTORS)),
     Case("state_space", _GENERAL, partial(_of_system, _GENERAL)),
     Case("neural_latent", BinaryDecoder(_BINARY), _of_decoder, density="PyTensor"),

@@ -1,15 +1,17 @@
 """Generative models that the families' tests do not already have, written without pplatent."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from numpy.random import Generator
 from scipy.special import log_expit
 
 import pplatent as ppl
 from tests.families.statespace.generative import FREE, Normal, Systems, Variances
+from tests.families.statespace.processes import covariances
 
 type Draws = dict[str, np.ndarray]
 
@@ -125,3 +127,52 @@ class BinaryDecoder:
         """Given the scores, which this family samples too."""
         signed = (2 * table - 1) * self.logits(parameters)
         return log_expit(signed[:, ~np.isnan(table)]).sum(axis=1)
+
+
+class StructuralParts:
+    """A damped trend, a season, a cycle, ARMA(1, 1) errors and a drifting coefficient.
+
+    As for `Structural`, series come from a narrow start, and the ranked likelihood has a wide one.
+    """
+
+    _SEASONAL: ClassVar[dict[float, int]] = {3.5: 1}
+    _VARIANCES = "obs", "level", "slope", "cycle", "arma", "seasonal", "coefficient"
+    _WIDE = "level", "seasonal_3.5_1", "coefficient_u"
+
+    def __init__(self, length: int, gap: int) -> None:
+        self._seen, self._u = np.arange(length) != gap, 1 + np.cos(np.arange(length))
+
+    def model(self, table: np.ndarray) -> pm.Model:
+        priors = {f"{part}_variance": pm.Gamma.dist(2.0, 2.0) for part in self._VARIANCES}
+        exog = pd.DataFrame({"u": self._u})
+        return ppl.structural(
+            table, "damped", self._SEASONAL, exog, True, (1, 1), ["u"], priors=priors
+        )
+
+    def parameters(self, rng: Generator, size: int) -> Draws:
+        drawn = {f"{part}_variance": rng.gamma(2.0, 0.5, size) for part in self._VARIANCES}
+        drawn |= {
+            name: drawn[name][:, None] for name in ("seasonal_variance", "coefficient_variance")
+        }
+        drawn |= {f"{part}_damping": rng.random(size) for part in ("slope", "cycle")}
+        drawn |= {name: rng.uniform(-1, 1, (size, 1)) for name in ("ar", "ma")}
+        return drawn | {"cycle_period": rng.uniform(2, len(self._u) / 2, size)}
+
+    def _covariances(self, parameters: Draws, start: float) -> np.ndarray:
+        length, starts, found = len(self._u), dict.fromkeys(self._WIDE, start), []
+        for row in zip(*parameters.values()):
+            values = dict(zip(parameters, row))
+            parts = covariances(values, length, starts, "damped", self._SEASONAL, {"u": self._u})
+            found.append(sum(parts.values()) + values["obs_variance"] * np.eye(length))
+        return np.array(found, float)
+
+    def data(self, rng: Generator, parameters: Draws) -> np.ndarray:
+        lower = np.linalg.cholesky(self._covariances(parameters, 1.0))
+        return np.where(self._seen[:, None], lower @ rng.normal(size=(*lower.shape[:2], 1)), np.nan)
+
+    def log_likelihood(self, parameters: Draws, table: np.ndarray) -> np.ndarray:
+        lower = np.linalg.cholesky(
+            self._covariances(parameters, 1e7)[:, self._seen][..., self._seen]
+        )
+        white = np.linalg.solve(lower, table[..., self._seen, :])
+        return -(white**2).sum(axis=(1, 2)) / 2 - np.linalg.slogdet(lower).logabsdet

@@ -13,6 +13,8 @@ from pplatent import datasets
 REFERENCE = json.loads((Path(__file__).parent / "data" / "reference.json").read_text())
 SHAPES = {
     "bfi": (2800, 25),
+    "births": (1461, 1),
+    "seatbelts": (192, 2),
     "election": (1785, 13),
     "holzinger": (301, 9),
     "faithful": (272, 2),

@@ -1,4 +1,4 @@
-"""Backtests on real series beside statsmodels, and `impact` where nothing is known to have happened.
+"""Backtests on real series beside statsmodels, and `impact` with no known intervention.
 
 Run it as ``python -m benchmarks.real.forecasts``. Every series gets one model: a slope, and a
 season of up to four harmonics if it has steps within a year. A positive series is taken in logs.

@@ -61,7 +61,8 @@ def select(
         "evidence" for `evidence`.
     **arguments
         For the factory. A range, or a list or tuple of numbers, strings or None, is ranged over,
-        as in ``covariance_type=["full", "diag"]``. To pass such a list whole, use
+        as in ``covariance_type=["full", "diag"]``. A list of dicts, or of values
+        of `arma`, `drifting` or `equal`, is too. To pass a plain list whole, use
         `functools.partial`. `row_weights`, `exog`, `covariates` and a tuple `hidden` are passed
         whole.
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 __all__ = [
     "bfi",
+    "births",
     "election",
     "faithful",
     "galaxies",
@@ -14,6 +15,7 @@ __all__ = [
     "macro",
     "nile",
     "penguins",
+    "seatbelts",
     "sounds",
 ]
 
@@ -145,6 +147,32 @@ def macro() -> pd.DataFrame:
     table = _read("macro")
     quarters = pd.PeriodIndex.from_fields(year=table.pop("year"), quarter=table.pop("quarter"))
     return table.set_axis(quarters.to_timestamp().rename("quarter"))
+
+
+def births() -> pd.DataFrame:
+    """The ``births`` in the United States on each ``date`` from 1985 to 1988.
+
+    Credit: the National Center for Health Statistics. This copy comes from the R package
+    ``mosaicData``.
+
+    Terms: that package is under GPL 2 or later; the counts are a work of the US government.
+    """
+    table = _read("births")
+    return table.set_index(pd.to_datetime(table.pop("date")))
+
+
+def seatbelts() -> pd.DataFrame:
+    """Car passengers killed or seriously injured in Great Britain, by ``month``, 1969-1984.
+
+    The columns are the ``front`` and ``rear`` seats. Belts became compulsory in the front ones on
+    31 January 1983.
+
+    Credit: Harvey and Durbin (1986). This copy comes from R's ``datasets``.
+
+    Terms: that package is under GPL-2 or GPL-3; the data's own terms are not established.
+    """
+    table = _read("seatbelts")
+    return table.set_index(pd.to_datetime(table.pop("month")))
 
 
 def sounds() -> pd.DataFrame:

@@ -127,7 +127,7 @@ def assert_quarters():
 
 def test_quarterly_columns_sum_their_months():
     assert_quarters()
-    assert_same_density(ppl.dynamic_factor(MIXED, 1, quarterly=QUARTERLY))
+    assert_same_density(ppl.dynamic_factor(MIXED, 2, quarterly=QUARTERLY), points=1)
     with planted(weights_by_lag, "= WEIGHTS[kind]", "= 1"):
         assert_quarters()
 
