@@ -1,4 +1,4 @@
-"""Take four years of daily births apart into a level, a week and a year, and forecast a month's sum.
+"""Take four years of daily births apart into a level, a week and a year, and forecast a month.
 
 Writes two plots to output/. Data: the US National Center for Health Statistics.
 """

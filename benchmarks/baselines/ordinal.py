@@ -1,6 +1,6 @@
 """Probit items in plain PyMC.
 
-One factor is summed out on 21 Gauss-Hermite nodes, with repeated rows condensed and each level's
+One factor is summed out on 41 Gauss-Hermite nodes, with repeated rows condensed and each level's
 probability worked out once. Several factors are variables of the model.
 """
 
@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from benchmarks.baselines.confirmatory import correlations, members, uniform_correlation
 from benchmarks.baselines.factor import matrix_t_loadings
 
-_NODES, _FAR = 21, 40.0
+_NODES, _FAR = 41, 40.0
 
 
 def _above(x):

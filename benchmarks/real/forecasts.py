@@ -1,7 +1,7 @@
 """Backtests on real series beside statsmodels, and `impact` with no known intervention.
 
 Run it as ``python -m benchmarks.real.forecasts``. Every series gets one model: a slope, and a
-season of up to four harmonics if it has steps within a year. A positive series is taken in logs.
+season with all its harmonics if it has steps within a year. A positive series is taken in logs.
 """
 
 import argparse
@@ -24,7 +24,7 @@ RUN: dict[str, Any] = {"random_seed": 1, "progressbar": False, "cores": 1, "draw
 
 
 def _components(past: pd.Series, period: int) -> tuple[Any, Any]:
-    seasons = [{"period": period, "harmonics": min(period // 2, 4)}] if period > 1 else None
+    seasons = [{"period": period, "harmonics": period // 2}] if period > 1 else None
     model = UnobservedComponents(past, "lltrend", freq_seasonal=seasons, use_exact_diffuse=True)
     ahead = model.fit(disp=False).get_forecast(HORIZON)
     return ahead.predicted_mean, ahead.se_mean
@@ -54,7 +54,7 @@ def rows(development: bool) -> Iterator[Row]:
         series, period = values.iloc[:, 0], int(kind)
         series = np.log(series) if series.min() > 0 else series
         model = ppl.structural(
-            series, "slope", {period: min(period // 2, 4)} if period > 1 else None
+            series, "slope", {period: period // 2} if period > 1 else None
         )
         ours = ppl.backtest(model, HORIZON, ORIGINS, **RUN).mean()
         row: Row = {"Series": name, "Steps": len(series), "Coverage": ours["coverage"]}
@@ -64,7 +64,7 @@ def rows(development: bool) -> Iterator[Row]:
         alarms = 0
         for end in len(series), len(series) - 8, len(series) - 16:
             past = ppl.structural(
-                series[:end], "slope", {period: min(period // 2, 4)} if period > 1 else None
+                series[:end], "slope", {period: period // 2} if period > 1 else None
             )
             alarms += "excludes" in ppl.impact(past, end - 8, **RUN).attrs["summary"]
         yield row | {"Impacts found": alarms / 3}

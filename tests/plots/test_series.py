@@ -135,11 +135,12 @@ def test_the_parts_of_a_decomposition_are_the_truth_and_add_up():
     data = 100 + 0.5 * steps + season + 2 * exog + rng.normal(0, 0.01, 40)
     panels = ppl.plots.decomposition(fit(ppl.structural(data, "slope", 4, exog)))
     parts = {panel.get_ylabel(): heights(panel, "mean") for panel in panels[1:-1]}
-    truth = {"level": 100 + 0.5 * steps, "slope": 0.5, "seasonal": season, "regression": 2 * exog}
+    truth = {"trend": 100 + 0.5 * steps + 2 * exog.mean(), "slope": 0.5, "seasonal": season}
+    truth["0"] = 2 * (exog - exog.mean())
     assert list(parts) == list(truth)
     for name, part in parts.items():
         np.testing.assert_allclose(part, truth[name], atol=0.03)
-    total = parts["level"] + parts["seasonal"] + parts["regression"]
+    total = parts["trend"] + parts["seasonal"] + parts["0"]
     np.testing.assert_allclose(heights(panels[0], "mean"), total)
     np.testing.assert_allclose(total + heights(panels[-1], "data"), data)
 
@@ -147,9 +148,20 @@ def test_the_parts_of_a_decomposition_are_the_truth_and_add_up():
 def test_the_regressions_band_comes_from_the_draws():
     exog = np.random.default_rng(0).normal(size=(100, 2)) @ [[1, 1], [0, 0.3]]
     result = sample(ppl.structural(NILE, exog=exog), "gibbs", draws=20, tune=20)
-    effects = draws_of(result)["coefficients"] @ exog.T
-    panel = ppl.plots.decomposition(result, ci_prob=0.5)[2]
-    assert_band(panel, "band", effects.mean(axis=0), effects.var(axis=0), 0.5)
+    panels = ppl.plots.decomposition(result, ci_prob=0.5)[2:4]
+    for panel, coefficients, column in zip(panels, draws_of(result)["coefficients"].T, exog.T):
+        effects = np.outer(coefficients, column - column.mean())
+        np.testing.assert_allclose(heights(panel, "mean"), effects.mean(axis=0), atol=1e-8)
+        for edge, share in zip(edges(panel, "band")[1:], (0.25, 0.75)):
+            np.testing.assert_allclose((effects < edge.values).mean(axis=0), share, atol=1.01 / 40)
+
+
+def test_a_week_over_years_is_a_ribbon_with_an_inset():
+    rng, week = np.random.default_rng(0), np.array([3, 2, 2, 1, 0, -4, -4])
+    data = np.tile(week, 200) + rng.normal(0, 0.1, 1400)
+    panel = ppl.plots.decomposition(fit(ppl.structural(data, seasonal={7: 3})))[2]
+    np.testing.assert_allclose(np.median(edges(panel, "range")[1:], axis=1), [-4, 3], atol=0.05)
+    np.testing.assert_allclose(heights(panel.child_axes[0], "mean"), np.tile(week, 3), atol=0.05)
 
 
 def test_residual_checks_leave_out_the_wide_start():

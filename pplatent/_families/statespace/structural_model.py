@@ -127,7 +127,7 @@ def _one_column(data: Any, exog: Any) -> Panel:
 
 def _whole_period(seasonal: Any) -> int:
     if isinstance(seasonal, list | tuple) or (isinstance(seasonal, float) and seasonal % 1 > 0):
-        raise TypeError(
+        raise ValueError(
             f"`seasonal` must be a whole number, not {seasonal!r}. For several periods or a "
             "fraction, give each its number of harmonics, as in {7: 3, 365.25: 4}."
         )

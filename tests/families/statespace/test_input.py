@@ -377,7 +377,7 @@ def test_bad_matrices_are_refused(options, message):
         (lambda: ppl.structural(PAIR), "models one column"),
         (lambda: ppl.structural(PAIR["a"], "linear"), "`trend` must be one of"),
         (lambda: ppl.structural(PAIR["a"], seasonal=52.18), "`seasonal` must be a whole number"),
-        (lambda: ppl.structural(PAIR["a"], seasonal=8760), "sines and cosines"),
+        (lambda: ppl.structural(PAIR["a"], seasonal=8760), "a few harmonics"),
         (lambda: ppl.dynamic_factor(PAIR, 3), "at most the number of columns"),
     ],
 )

@@ -83,7 +83,7 @@ def decomposition(
 
 
 def _inset(panel: Axes, steps: int, line: Timeline, curves: list[Floats]) -> None:
-    inset = panel.inset_axes((0.62, 0.0, 0.38, 1.0), xticks=[], sharey=panel)
+    inset = panel.inset_axes((0.78, 0.0, 0.22, 1.0), xticks=[], sharey=panel)
     inset.tick_params(left=False, labelleft=False)
     inset.spines[:].set_color(canvas.MUTED)
     draw_interval(inset, np.arange(steps), *(curve[-steps:] for curve in curves))

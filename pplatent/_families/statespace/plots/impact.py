@@ -1,6 +1,7 @@
 """An intervention's effect, in three panels."""
 
 import json
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,6 @@ def impact(found: xr.Dataset, *, ax: Any = None) -> NDArray[Any]:
         panel.axvline(line.times[first], color=canvas.MUTED, linewidth=0.7, linestyle="--")
     for panel in panels[1:]:
         panel.axhline(0, color=canvas.MUTED, linewidth=0.7)
-    line.remarks.append(found.attrs["summary"])
+    line.remarks += textwrap.wrap(found.attrs["summary"], 95)
     key = "Top: the data, and what the steps before the dashed line predict."
     return line.finish(panels, [found.attrs["feature"], "effect", "cumulative effect"], key)
