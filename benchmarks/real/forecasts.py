@@ -53,9 +53,7 @@ def rows(development: bool) -> Iterator[Row]:
     for name, kind, values in dated_series(development):
         series, period = values.iloc[:, 0], int(kind)
         series = np.log(series) if series.min() > 0 else series
-        model = ppl.structural(
-            series, "slope", {period: period // 2} if period > 1 else None
-        )
+        model = ppl.structural(series, "slope", {period: period // 2} if period > 1 else None)
         ours = ppl.backtest(model, HORIZON, ORIGINS, **RUN).mean()
         row: Row = {"Series": name, "Steps": len(series), "Coverage": ours["coverage"]}
         for label, peer in {"UC": _components, "ETS": _smoothing}.items():

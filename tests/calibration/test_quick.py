@@ -14,6 +14,8 @@ from tests.harness.planting import planted
 
 THRESHOLD = FALSE_ALARM / (len(CASES) + len(SAMPLERS))
 OTHERS = [name for name in SAMPLERS if name != "auto"]
+# Each evaluation of these takes an integral or a long filter, so they meet the others only in full.
+DEAR = "ordinal-", "structural-"
 ON_A_CLIFF = 40, 54, 76
 
 
@@ -25,6 +27,7 @@ def test_each_case_under_the_default_sampler(name):
 @pytest.mark.parametrize("sampler", OTHERS)
 def test_each_sampler_over_the_cases(sampler):
     compiled = [case for case in CASES.values() if case.density == "compiled family"]
+    compiled = [case for case in compiled if not case.name.startswith(DEAR)]
     levels = {(c.name, sampler): replicates(c, sampler, range(3))["level"] for c in compiled}
     assert p_value(with_pools(levels)[EVERY, sampler]) > THRESHOLD
 
