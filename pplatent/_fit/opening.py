@@ -99,10 +99,17 @@ def opened(
     factory: Factory, stream: Chunks, method: str, options: dict[str, Any], rng: Generator
 ) -> tuple[Opening, Batches]:
     """Also the rest of the stream."""
-    reading = None
+    reading, refusal = None, None
     if "likelihood" in inspect.signature(factory).parameters and len(rows := stream.telling_rows()):
-        reading = _streamable(factory(rows, **options), method)
-        stream.coding = reading.family.coding
+        try:
+            reading = _streamable(factory(rows, **options), method)
+            stream.coding = reading.family.coding
+        except ValueError as error:
+            # Later rows may mend plain numbers, unless these rows had to settle their coding.
+            are_numbers = all(kind.kind in "iuf" for kind in rows.dtypes)
+            if not (are_numbers or options.get("likelihood") == "gaussian"):
+                raise
+            refusal = error
     batches = Batches(stream)
     if (first := batches.whole_chunk()) is None:
         raise ValueError("`chunks` is empty. A generator or a reader can be read only once.")
@@ -110,6 +117,8 @@ def opened(
         first = stacked([first, more])
     if reading is None or stream.coding is None:
         reading, first = _read_from_first_rows(factory, first, batches, method, options)
+    if refusal and reading.family.coding:
+        raise refusal
     family, chosen = reading.family, method_for(reading, method)
     prior = {name: own for name, own in family.given_prior.items() if name in reading.users_priors}
     kind, digest = summed_named(family.name), Digest.of(first, _size_for(family), rng)
