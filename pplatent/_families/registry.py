@@ -29,6 +29,8 @@ _SUMMED = {
     "ppca": "factor.summed.SummedPPCA",
     "factor_analysis": "factor.summed.SummedFactorAnalysis",
 }
+# Those that a factory of another name makes, which messages therefore leave out.
+_WITHOUT_A_FACTORY = {"item_factor_analysis"}
 _registered: dict[str, type[Family]] = {}
 
 
@@ -58,7 +60,7 @@ def summed_named(name: str) -> Any:
 
 def names_of_those(suits: Callable[[type[Family]], Any]) -> str:
     """The families that suit, for an error's message. It imports them all."""
-    names = sorted(FAMILIES | _registered)
+    names = sorted((FAMILIES | _registered).keys() - _WITHOUT_A_FACTORY)
     *others, last = (f"`{name}`" for name in names if suits(family_named(name)))
     return f"{', '.join(others)} or {last}" if others else last
 

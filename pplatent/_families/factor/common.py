@@ -18,7 +18,7 @@ from pplatent._numerics.arrays import Floats
 from pplatent._results.stored import stored_family
 
 SCORES = "scores"
-FACTORIES = "`factor_analysis`, `confirmatory_factor` or `ppca`"
+FACTORIES = "`confirmatory_factor`, `factor_analysis` or `ppca`"
 DEFAULT_ROTATIONS = {True: "principal", False: "varimax"}  # by whether the noise is isotropic
 
 
