@@ -106,5 +106,5 @@ def test_an_oblique_table_keeps_the_communalities_and_text_stays_text():
 
 
 def test_the_table_refuses_a_mixture(penguins_result):
-    with pytest.raises(ValueError, match="needs a result of .*`factor_analysis` or `ppca`"):
+    with pytest.raises(ValueError, match=r"needs a result of .*`factor_analysis` or `ppca`"):
         ppl.factor_table(penguins_result)
