@@ -38,7 +38,7 @@ def small(kind, prior, table="compressed with gaps"):
 def draws_from(approximation, q, table, rng):
     """SciPy's draws of the parameters and the scores, and their log density in the data's units."""
     (coefficients, noise), family = approximation.split(q), approximation.family
-    unit, columns, log_q = family._unit, [], 0
+    unit, columns, log_q = family.unit, [], 0
     for d, (mean, covariance) in enumerate(zip(*coefficients)):
         centre = unit[d] * mean + [0, 0, family.table.summary.mean[d]]
         factor = stats.multivariate_normal(centre, unit[d] ** 2 * covariance)
