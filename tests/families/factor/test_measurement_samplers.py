@@ -96,7 +96,7 @@ def test_the_default_sampler_agrees_with_nuts_on_explicit_factors():
     assert "Gibbs" in result.attrs["sampler"]
     assert_agree(invariants(truth, result["posterior"], names), theirs)
     with pytest.raises(AssertionError, match="differ"):
-        other = sample(truth.model(np.c_[2 - table[:, :1], table[:, 1:]]), draws=3000)
+        other = sample(truth.model(table * [1, 1.5, 1, 1]), draws=3000)
         assert_agree(invariants(truth, other["posterior"], names), theirs)
 
 
