@@ -71,7 +71,3 @@ class StructuralFamily(StateSpaceFamily):
 
     def afresh(self, steps: NDArray[np.bool_]) -> Self:
         return super().afresh(steps).started()
-
-    @property
-    def state_names(self) -> NDArray[Any]:
-        return np.array(self.options["state_names"])
