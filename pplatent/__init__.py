@@ -14,19 +14,14 @@ if TYPE_CHECKING:
     from pplatent._families.ica.model import ica
     from pplatent._families.mixture.coclustering import coclustering
     from pplatent._families.mixture.kmeans import kmeans
+    from pplatent._families.mixture.markov.model import hidden_markov
+    from pplatent._families.mixture.markov.regimes import regimes
     from pplatent._families.mixture.model import gaussian_mixture, mixture
     from pplatent._families.mixture.tables import bivariate_residuals, odds_ratios, profiles
     from pplatent._families.neural.model import neural_latent
-    from pplatent._families.statespace.backtest import backtest
     from pplatent._families.statespace.decomposition import decompose
-    from pplatent._families.statespace.forecasts import forecast, forecast_draws
-    from pplatent._families.statespace.impact import impact
     from pplatent._families.statespace.model import dynamic_factor, state_space
-    from pplatent._families.statespace.series_queries import (
-        residuals,
-        state_covariances,
-        state_draws,
-    )
+    from pplatent._families.statespace.series_queries import state_covariances
     from pplatent._families.statespace.structural_model import structural
     from pplatent._families.statespace.tracking import KalmanFilter
     from pplatent._findings import DiagnosticWarning
@@ -50,6 +45,10 @@ if TYPE_CHECKING:
     from pplatent._results.sizes import effective_components
     from pplatent._results.stored import model_from, unalign
     from pplatent._selection.select import select
+    from pplatent._series.backtest import backtest
+    from pplatent._series.forecasts import forecast, forecast_draws
+    from pplatent._series.impact import impact
+    from pplatent._series.queries import residuals, state_draws
     from pplatent.montecarlo._evidence import evidence
 
 __all__ = [
@@ -87,6 +86,7 @@ __all__ = [
     "forecast",
     "forecast_draws",
     "gaussian_mixture",
+    "hidden_markov",
     "ica",
     "impact",
     "impute",
@@ -105,6 +105,7 @@ __all__ = [
     "ppca",
     "profiles",
     "reconstruct",
+    "regimes",
     "residuals",
     "sample",
     "select",
@@ -124,15 +125,17 @@ _HOMES = {
     "_families.factor.pca": ["pca"],
     "_families.ica.model": ["ica"],
     "_families.mixture.kmeans": ["kmeans"],
+    "_families.mixture.markov.model": ["hidden_markov"],
+    "_families.mixture.markov.regimes": ["regimes"],
     "_families.mixture.model": ["gaussian_mixture", "mixture"],
     "_families.mixture.tables": ["bivariate_residuals", "odds_ratios", "profiles"],
     "_families.neural.model": ["neural_latent"],
     "_families.statespace.model": ["dynamic_factor", "state_space"],
     "_families.statespace.structural_model": ["structural"],
-    "_families.statespace.backtest": ["backtest"],
-    "_families.statespace.impact": ["impact"],
+    "_series.backtest": ["backtest"],
+    "_series.impact": ["impact"],
     "_families.statespace.decomposition": ["decompose"],
-    "_families.statespace.forecasts": ["forecast", "forecast_draws"],
+    "_series.forecasts": ["forecast", "forecast_draws"],
     "_findings": ["DiagnosticWarning"],
     "_mcmc.align": ["align"],
     "_mcmc.compare": ["compare_samplers"],
@@ -146,11 +149,8 @@ _HOMES = {
     "_results.pointwise": ["log_likelihood"],
     "_results.queries": ["impute", "latents", "log_density", "reconstruct", "simulate"],
     "_results.rounding": ["discrete_bound"],
-    "_families.statespace.series_queries": [
-        "residuals",
-        "state_covariances",
-        "state_draws",
-    ],
+    "_families.statespace.series_queries": ["state_covariances"],
+    "_series.queries": ["residuals", "state_draws"],
     "_results.sizes": ["effective_components"],
     "_results.stored": ["model_from", "unalign"],
     "_families.statespace.tracking": ["KalmanFilter"],

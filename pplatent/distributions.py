@@ -7,6 +7,7 @@ from pplatent._families.factor.distribution import PPCA, FactorAnalysis
 from pplatent._families.ica.distribution import ICA, NoisyICA
 from pplatent._families.mixture.distribution import GaussianMixture
 from pplatent._families.mixture.general_distribution import Mixture
+from pplatent._families.mixture.markov.distribution import HiddenMarkov
 from pplatent._families.statespace.distribution import StateSpace
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Dirichlets",
     "FactorAnalysis",
     "GaussianMixture",
+    "HiddenMarkov",
     "InverseWishart",
     "Mixture",
     "NoisyICA",

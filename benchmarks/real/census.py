@@ -20,6 +20,7 @@ from benchmarks.measure import Row, markdown
 from benchmarks.real.census_cases import Case, cases
 from pplatent._jit.clock import Stopwatch
 from pplatent._model.capabilities import Estimated
+from pplatent._model.series import TimeSeries
 from pplatent._results.stored import stored_family, stored_parameters
 
 # The words by which a problem shows that it is the chains', and not the model's or the table's.
@@ -42,7 +43,12 @@ def quantities(result: xr.DataTree) -> np.ndarray:
     if hasattr(family, "membership"):
         rows = np.random.default_rng(0).integers(len(family.table.values), size=2 * _PAIRS)
         own, count = family.with_table(family.table.take(rows)), family.options["n_components"]
-        shares = own.membership().map(draws, len(rows) * count)[1].reshape(-1, 2, _PAIRS, count)
+        if isinstance(family, TimeSeries):
+            every = family.membership().map(draws, len(family.table.values) * count)[1]
+            shares = every.reshape(len(draws), -1, count)[:, rows]
+        else:
+            shares = own.membership().map(draws, len(rows) * count)[1]
+        shares = shares.reshape(-1, 2, _PAIRS, count)
         found += list(shares.prod(axis=1).sum(axis=2).T)
     return np.reshape(found, (-1, sizes["chain"], sizes["draw"]))
 

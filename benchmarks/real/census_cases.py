@@ -35,6 +35,7 @@ def cases(development: bool = False) -> list[Case]:
         *_of_ratings(tables.ratings(development)),
         *_of_groups(tables.grouped_tables(development)),
         *_of_parts(tables.dated_series(development)[:14]),
+        *_of_regimes(development),
     ]
 
 
@@ -170,6 +171,21 @@ def _of_parts(collection: list[tables.Named]) -> Iterator[Case]:
         ][place % 7]
         make = partial(ppl.structural, values, seasonal=seasonal, **named)
         yield Case(name, len(values), f"structural parts, {label}", make)
+
+
+def _of_regimes(development: bool) -> Iterator[Case]:
+    """Series mostly have a trend or a season, so these model their changes, or have lags."""
+    collection = tables.dated_series(development)[14:] + tables.series(development)
+    for place, (name, kind, values) in enumerate(collection):
+        changes = values.diff(int(kind) if kind.isdigit() else 1).iloc[1:]
+        label, data, named = [
+            ("changes", changes, {}),
+            ("AR(1)", values, {"ar": 1}),
+            ("student_t", changes, {"likelihood": "student_t", "initial": "learned"}),
+            ("levels", values, {"covariance_type": "diag"}),
+        ][place % 4]
+        make = partial(ppl.hidden_markov, data, count := 2 + place % 3, **named)
+        yield Case(name, len(values), f"hidden_markov, {count}, {label}", make)
 
 
 def _neural(name: str, values: pd.DataFrame) -> Case:

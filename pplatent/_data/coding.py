@@ -32,13 +32,16 @@ class Coding:
         table = coded(
             matched_columns(data, self.columns), self.levels, row_weights, self.unseen_remedy
         )
-        check_counts(table, self.are_counts)
+        self.check(table)
         if self.design is None:
             return table
         is_one_row = isinstance(data, dict) and not any(map(np.ndim, data.values()))
         frame = as_frame([data] if is_one_row else data)
         frame = frame.T if len(frame) != len(table.values) else frame
         return replace(table, covariates=self.design.matrix(frame))
+
+    def check(self, table: Table) -> None:
+        check_counts(table, self.are_counts)
 
     def frame(self, table: Table) -> pd.DataFrame:
         """What `read` turns back into the table."""

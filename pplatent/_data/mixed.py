@@ -63,6 +63,22 @@ def labelled(values: Floats, levels: Levels) -> NDArray[Any]:
     return rows
 
 
+def as_numbers(values: Floats, levels: Levels) -> Floats:
+    """Cells (..., D) on the scale of `level_moments`, which gives three or more labels none."""
+    numbers = values.copy()
+    for d, own in enumerate(levels):
+        if own:
+            codes = np.nan_to_num(values[..., d], nan=-1).astype(int)
+            numbers[..., d] = np.r_[level_numbers(own), np.nan][codes]
+    return numbers
+
+
+def level_numbers(levels: Sequence[Any]) -> Floats:
+    if any(isinstance(level, str) for level in levels):
+        return np.arange(2.0) if len(levels) == 2 else np.full(len(levels), np.nan)
+    return np.array(levels, float)
+
+
 def as_categories(table: Table, levels: Levels, ordered: bool = False) -> pd.DataFrame:
     """A frame that `read_mixed` reads back with the same levels, whichever rows it has."""
     frame = pd.DataFrame(table.values, columns=table.columns)
@@ -93,11 +109,9 @@ def checked_codes(table: Table, sizes: Ints) -> Table:
 
 def level_moments(chances: Floats, levels: Sequence[Any], tail: float) -> Floats:
     """The mean, sd and bounds (4, N) of levels that are numbers, or of two labels as 0 and 1."""
-    if any(isinstance(level, str) for level in levels):
-        if len(levels) > 2:
-            return np.full((4, len(chances)), np.nan)
-        levels = 0, 1
-    values, chances = np.sort(np.array(levels, float)), chances[:, np.argsort(levels)]
+    if np.isnan(values := level_numbers(levels)).any():
+        return np.full((4, len(chances)), np.nan)
+    values, chances = np.sort(values), chances[:, np.argsort(values)]
     mean, below = chances @ values, chances[:, :-1].cumsum(axis=1)
     bounds = (values[(below < level).sum(axis=1)] for level in (tail, 1 - tail))
     return np.stack([mean, np.sqrt(np.vecdot(chances, (values - mean[:, None]) ** 2)), *bounds])

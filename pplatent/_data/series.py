@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pplatent._arguments import quoted, within_memory
 from pplatent._data.calendars import Calendar, find_calendar, shown, zone_of
 from pplatent._data.matching import Rows, Steps, check_distinct, matching_rows
-from pplatent._data.reading import as_frame, read_new_rows, read_table
+from pplatent._data.mixed import Levels, coded, read_mixed
+from pplatent._data.reading import as_frame, matched_columns, plain_labels, read_table
 from pplatent._data.table import Table
 from pplatent._data.times import are_row_numbers, as_dates, as_times, refuse_unread_order
 from pplatent._findings import warn
@@ -79,11 +80,15 @@ def read_panel(
     exog: Any = None,
     columns: NDArray[Any] | None = None,
     calendar: Calendar | None = None,
+    levels: Levels = (),
 ) -> Panel:
-    """`columns` and `calendar` are a fitted model's, for new series to follow."""
+    """`columns` and `calendar` are a fitted model's, for new series to follow.
+
+    The first columns may have `levels`.
+    """
     given = one_for_each_series(data)
     parts, date_columns = zip(*map(indexed_by_date, given), strict=True)
-    tables = _read_alike(parts, columns)
+    tables = _read_alike(parts, columns, levels)
     rows = list(map(_rows, given, parts, tables))
     calendar, labels, places, remarks = _line_up([own.dated for own in rows], calendar)
     if date_columns[0] is not None:
@@ -98,6 +103,16 @@ def read_panel(
         known = _read_exog(exog, list(map(Steps, rows, labels, places)), calendar)
         check_known(known, calendar, table.informative)
     return Panel(table, lengths, known, calendar, remarks)
+
+
+def read_mixed_panel(
+    data: Any, exog: Any, likelihood: Any, continuous: Sequence[str]
+) -> tuple[Panel, Levels, list[str]]:
+    """As `read_mixed`, with the kinds and levels that all the series show together."""
+    frames = _matched([as_frame(indexed_by_date(part)[0]) for part in one_for_each_series(data)])
+    frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]
+    _, levels, kinds = read_mixed(pd.concat(frames), likelihood, continuous)
+    return read_panel(data, exog, levels=levels), levels, kinds
 
 
 def future_exog(exog: Any, ahead: list[pd.Index], calendar: Calendar, names: NDArray[Any]) -> Table:
@@ -124,21 +139,27 @@ def check_known(exog: Table, calendar: Calendar, needed: NDArray[np.bool_] | boo
         )
 
 
-def _read_alike(parts: Sequence[Any], columns: NDArray[Any] | None) -> list[Table]:
-    if columns is not None:
-        return [read_new_rows(part, columns) for part in parts]
-    tables = [read_table(part) for part in parts]
-    columns = tables[0].columns
-    for number, table in enumerate(tables):
-        alike = sorted(map(str, table.columns)) == sorted(map(str, columns))
-        if not (alike or len(columns) == len(table.columns) == 1):
+def _read_alike(
+    parts: Sequence[Any], columns: NDArray[Any] | None, levels: Levels = ()
+) -> list[Table]:
+    frames = _matched(parts) if columns is None else [matched_columns(p, columns) for p in parts]
+    return [
+        coded(as_frame(frame), levels) if any(levels) else read_table(frame) for frame in frames
+    ]
+
+
+def _matched(parts: Sequence[Any]) -> list[Any]:
+    """With their columns in the first one's order."""
+    if len(parts) == 1:
+        return list(parts)
+    first, *others = (plain_labels(as_frame(part).columns) for part in parts)
+    for number, own in enumerate(others, 1):
+        if not (sorted(map(str, own)) == sorted(map(str, first)) or len(own) == len(first) == 1):
             raise ValueError(
-                f"Series {number} has the columns {quoted(table.columns)}, but series 0 has "
-                f"{quoted(columns)}. Give all the same columns, with NaN in any that is absent."
+                f"Series {number} has the columns {quoted(own)}, but series 0 has "
+                f"{quoted(first)}. Give all the same columns, with NaN in any that is absent."
             )
-    if len(columns) == 1 or len(parts) == 1:
-        return tables
-    return [read_new_rows(part, columns) for part in parts]
+    return list(parts) if len(first) == 1 else [matched_columns(part, first) for part in parts]
 
 
 def _rows(given: Any, part: Any, table: Table) -> Rows:

@@ -15,6 +15,7 @@ from pplatent._numerics.arrays import Floats, Ints
 OBS = "obs"
 FEATURE = "feature"
 COMPONENT = "component"
+TIME, SERIES, REGRESSOR = "time", "series", "regressor"
 # The dimensions that run over some of the columns, or all.
 CONTINUOUS, HEAVY_TAILED = "continuous", "heavy_tailed"
 COLUMN_DIMS = FEATURE, CONTINUOUS, HEAVY_TAILED

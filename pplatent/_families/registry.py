@@ -11,6 +11,7 @@ from pplatent._model.family import Family
 FAMILIES = {
     "gaussian_mixture": "mixture.family.GaussianMixtureFamily",
     "mixture": "mixture.general.MixtureFamily",
+    "hidden_markov": "mixture.markov.family.HiddenMarkovFamily",
     "ppca": "factor.family.PPCAFamily",
     "factor_analysis": "factor.family.FactorAnalysisFamily",
     "item_factor_analysis": "factor.measurement.family.ItemFactorFamily",

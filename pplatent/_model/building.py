@@ -13,7 +13,8 @@ from pplatent._blocks.priors.reading import conjugate_prior, users_prior
 from pplatent._data.digest import AbsentRows
 from pplatent._jit.clock import compiling
 from pplatent._model.family import Family
-from pplatent._pymc.bridge import constant_sharing, mark_as_default, register
+from pplatent._numerics.arrays import Floats
+from pplatent._pymc.bridge import Tensor, constant_sharing, mark_as_default, register
 
 # PyMC keeps labels as a tuple of Python objects, which for a long table outweighs the data.
 _MOST_POSITIONS_LISTED = 100_000
@@ -71,6 +72,13 @@ def _check_declaration(family: Family) -> None:
         raise TypeError(
             "A family's `options` must fit in JSON. Put arrays in `constants`."
         ) from error
+
+
+def data_variable(name: str, values: Floats, dims: tuple[str, ...]) -> Tensor:
+    """A `pm.Data`, which would refuse the NaN of a regressor that is not needed at some step."""
+    variable = pm.Data(name, np.nan_to_num(values), dims=dims)
+    variable.set_value(values)
+    return variable
 
 
 def check_sparse(priors: Mapping[str, Any] | None, name: str) -> None:

@@ -54,17 +54,24 @@ class RVWithOptions(SymbolicRandomVariable):
     """`options` ride along for a factory, since a model's graph is all that copies keep."""
 
     options: dict[str, Any]
+    support = "(d)"
 
     @classmethod
     def row(cls, inputs: list[Any], outputs: list[Any], cores: str, options: dict[str, Any]) -> Any:
         """The variable from [rng, size, *parameters] to [rng, a row], given their core shapes."""
-        op = cls(inputs, outputs, extended_signature=f"[rng],[size],{cores}->[rng],(d)")
+        op = cls(inputs, outputs, extended_signature=f"[rng],[size],{cores}->[rng],{cls.support}")
         op.options = options
         return op(*inputs)
 
     def rebuild_rv(self, *parameters: Tensor, **kwargs: Any) -> Any:
         rebuilt = self.rv_op(*parameters, options=self.options, **kwargs)
         return rebuilt[1] if isinstance(rebuilt, list | tuple) else rebuilt
+
+
+def core_shapes(parameters: Iterable[Tensor]) -> str:
+    """Their part of a signature, if none has leading axes."""
+    axes = ((f"n{i}_{axis}" for axis in range(own.ndim)) for i, own in enumerate(parameters))
+    return ",".join(f"({','.join(own)})" for own in axes)
 
 
 def default_transform(variable: Tensor) -> Any:

@@ -214,7 +214,7 @@ def _scored_rows(candidates: list[Candidate], criterion: str) -> NDArray[np.bool
         assert candidate.result is not None
         family = stored_family(candidate.result)
         if isinstance(family, TimeSeries):
-            wide.append(family.wide_start_rows(stored_parameters(candidate.result, family)[0]))
+            wide.append(family.unscored_steps(stored_parameters(candidate.result, family)[0]))
         else:
             wide.append(np.zeros(len(family.table.values), bool))
     scored: NDArray[np.bool_] = informative & ~np.any(wide, axis=0)

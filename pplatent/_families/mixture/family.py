@@ -17,13 +17,13 @@ from pplatent._families.mixture.passes import Mixture
 from pplatent._families.mixture.starts import Starts
 from pplatent._families.mixture.variational import MixtureApproximation
 from pplatent._findings import Finding
-from pplatent._model.capabilities import ExactLatents, MeanField
+from pplatent._model.capabilities import ExactLatents
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
 from pplatent._optimise.search import Objective
 
 
-class GaussianMixtureFamily(GaussianDefinition, MeanField, ExactLatents):
+class GaussianMixtureFamily(GaussianDefinition, ExactLatents):
     def collapsed_columns(self, points: Iterable[Floats]) -> Ints:
         return collapsed_columns(self.shape, self.table.summary.sd, points)
 

@@ -12,7 +12,6 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Goal
 from pplatent._data.coding import Coding
 from pplatent._data.coreset import coreset
@@ -28,18 +27,14 @@ from pplatent._families.mixture.emissions.counts import CountEmission
 from pplatent._families.mixture.emissions.emission import Emission, simulated_rows
 from pplatent._families.mixture.emissions.logit import COEFFICIENTS
 from pplatent._families.mixture.emissions.registry import emissions_of
-from pplatent._families.mixture.expected import Gradient
 from pplatent._families.mixture.general_distribution import MixtureRV, inputs_of
 from pplatent._families.mixture.general_starts import PartitionStarts
 from pplatent._families.mixture.variational import MixtureApproximation
-from pplatent._findings import Finding, problem
-from pplatent._model.capabilities import MeanField
+from pplatent._findings import Finding
 from pplatent._model.family import OBSERVED, GraphReading
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
-from pplatent._numerics.callbacks import Function
 from pplatent._numerics.resampling import resample
-from pplatent._optimise.quasi_newton import Finisher
 from pplatent._optimise.search import Objective
 from pplatent._pymc import bridge
 from pplatent._pymc.bridge import Tensor
@@ -48,7 +43,7 @@ from pplatent._pymc.bridge import Tensor
 _MOST_DISTINCT = 0.5
 
 
-class MixtureFamily(MixtureBase, MeanField):
+class MixtureFamily(MixtureBase):
     """The options "likelihood" and "levels" go by column, and "covariates" is any `Design`."""
 
     name = "mixture"
@@ -70,11 +65,8 @@ class MixtureFamily(MixtureBase, MeanField):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        kinds = (CATEGORICAL if kind == BERNOULLI else kind for kind in self.options["likelihood"])
-        return {name: self.options[name] for name in ("n_components", "covariance_type")} | {
-            "likelihood": dict(zip(self.table.columns.tolist(), kinds, strict=True)),
-            COVARIATES: self.logit and self.logit.design.columns,
-        }
+        own = {COVARIATES: self.logit and self.logit.design.columns}
+        return emission_arguments(self.table.columns, self.options) | own
 
     @property
     def one_row(self) -> Table:
@@ -152,7 +144,7 @@ class MixtureFamily(MixtureBase, MeanField):
 
     def _objective(self, goal: Goal, n_rows: float) -> Objective:
         def is_spurious(top: Floats) -> bool:
-            return goal is not Goal.UNCONSTRAINED and bool(self._unsound(top, n_rows))
+            return goal is not Goal.UNCONSTRAINED and bool(self._unsound_components(top, n_rows))
 
         return Objective(
             self._ascent(self.workspace(goal), goal),
@@ -160,7 +152,7 @@ class MixtureFamily(MixtureBase, MeanField):
             self.signature,
             self.pass_cost,
             lambda top, rng: self._starts.moves(top, rng),
-            slope=self._finisher(goal) if any(e.has_latents for e in self.emissions) else None,
+            slope=self._finisher(goal),
             is_spurious=is_spurious,
             is_rugged=True,
         )
@@ -174,25 +166,13 @@ class MixtureFamily(MixtureBase, MeanField):
         own = self._on(
             self.table.digest.stand_in if isinstance(self.table, AbsentRows) else self.distinct_rows
         )
-        values = {name: value for e in own.emissions for name, value in e.pooled.items()}
         return PartitionStarts(
             np.hstack([emission.points() for emission in own.emissions]),
             own.table.weights * own.table.informative,
-            own.layout.join(values | {"weights": np.array(1 / self.count)}),
+            own._pooled,
             own._maximiser(own.workspace(), Goal.UNCONSTRAINED),
             own.membership(),
         )
-
-    def _finisher(self, goal: Goal) -> Finisher:
-        """Latents beside the labels make EM crawl near a maximum."""
-        mixture = self.workspace(goal)
-        return self._slope(
-            Function.bind(Gradient.run, Gradient(mixture, self._pass(mixture))), goal
-        )
-
-    def _unsound(self, parameters: Floats, n_rows: float) -> list[int]:
-        values, rows = self.layout.split(parameters), self.sizes(parameters[None])[0] * n_rows
-        return sorted({k for emission in self.emissions for k in emission.unsound(values, rows)})
 
     def approximation(self) -> MixtureApproximation:
         return MixtureApproximation(self, self.workspace())
@@ -225,27 +205,18 @@ class MixtureFamily(MixtureBase, MeanField):
             chances = softmax(np.matvec(values[COEFFICIENTS][chosen], covariates), axis=1)
         return simulated_rows(self.emissions, values, chosen, chances, rng)
 
-    def light_tailed_columns(self) -> Ints:
-        own = [emission.columns for emission in self.emissions if emission.has_light_tails]
-        return np.concatenate([np.arange(0), *own])
-
-    def least_sd(self, parameters: Floats) -> Floats:
-        sd, values = np.empty(len(self.table.columns)), self.layout.split(parameters)
-        for emission in self.emissions:
-            sd[emission.columns] = emission.least_sd(values)
-        return sd
-
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         found = super().findings(parameters, used_prior) + identification.findings(self)
-        if len(parameters) == 1 and (unsound := self._unsound(parameters[0], self._n_rows)):
-            text = (
-                f"Component {quoted(unsound)} fits only a few rows, wild or lined up by chance, "
-                "and no start found a fit without one. Lower `n_components`, or use `sample`."
-            )
-            found.append(problem(text))
+        found += self._unsound_findings(parameters)
         if self.logit and not used_prior:
             found += identification.separation(self.logit, self.layout.split(parameters[0]))
         return found + dependence.findings(self, parameters)
+
+
+def emission_arguments(columns: NDArray[Any], options: dict[str, Any]) -> dict[str, Any]:
+    kinds = (CATEGORICAL if kind == BERNOULLI else kind for kind in options["likelihood"])
+    own = {"likelihood": dict(zip(columns.tolist(), kinds, strict=True))}
+    return {name: options[name] for name in ("n_components", "covariance_type")} | own
 
 
 def coding_for(columns: NDArray[Any], options: dict[str, Any]) -> Coding:

@@ -77,12 +77,10 @@ class MixtureRV(bridge.RVWithOptions):
         draw = _Draw(json.dumps(options))(seed, rows.size, first, *others)
         length = rows.type.shape[0] if rows.ndim else 1
         draw = pt.specify_shape(draw, (length, len(options["likelihood"])))
-        cores = ",".join(
-            f"({','.join(f'n{i}_{axis}' for axis in range(own.ndim))})"
-            for i, own in enumerate(others)
-        )
         outputs = [after, draw if rows.ndim else draw[0]]
-        return cls.row([rng, size, *parameters], outputs, f"(),(k),{cores}", options)
+        return cls.row(
+            [rng, size, *parameters], outputs, f"(),(k),{bridge.core_shapes(others)}", options
+        )
 
 
 class Mixture(bridge.Continuous):
@@ -124,19 +122,25 @@ class Mixture(bridge.Continuous):
         options = {
             "n_components": bridge.shape_of(weights)[-1],
             "covariance_type": one_of("covariance_type", covariance_type, COVARIANCE_DIMS),
-            **_kinds_and_levels(likelihood, n_levels),
+            **kinds_and_levels(likelihood, n_levels),
         }
-        own = [row_weights, weights]
-        for name, part in (item for e in _emissions(options) for item in e.parameters.items()):
-            if name not in parameters:
-                raise TypeError(f"These columns need the parameters {quoted(inputs_of(options))}.")
-            own.append(pt.as_tensor(parameters.pop(name)).astype("float64"))
-            if (shape := bridge.shape_of(own[-1])) != part.shape:
-                raise ValueError(f"`{name}` must have the shape {part.shape}, not {shape}.")
-        return super().dist(own, options=options, **parameters)
+        own = emission_inputs(_emissions(options), parameters)
+        return super().dist([row_weights, weights, *own], options=options, **parameters)
 
 
-def _kinds_and_levels(likelihood: Sequence[str], n_levels: Sequence[int]) -> dict[str, Any]:
+def emission_inputs(emissions: Sequence[Emission], given: dict[str, Any]) -> list[Tensor]:
+    """It takes them out of a user's keyword arguments."""
+    wanted, own = {name: part for e in emissions for name, part in e.parameters.items()}, []
+    for name, part in wanted.items():
+        if name not in given:
+            raise TypeError(f"These columns need the parameters {quoted(wanted)}.")
+        own.append(pt.as_tensor(given.pop(name)).astype("float64"))
+        if (shape := bridge.shape_of(own[-1])) != part.shape:
+            raise ValueError(f"`{name}` must have the shape {part.shape}, not {shape}.")
+    return own
+
+
+def kinds_and_levels(likelihood: Sequence[str], n_levels: Sequence[int]) -> dict[str, Any]:
     if isinstance(likelihood, str):
         raise TypeError("`likelihood` must list one kind for each column.")
     known = [name for emission in EMISSIONS for name in emission.likelihoods]

@@ -16,6 +16,10 @@ LABELS = "labels"
 _MOST_ROUNDS = 20
 
 
+def component_axes(dims: Sequence[str | None]) -> list[int]:
+    return [axis for axis, dim in enumerate(dims) if dim in (COMPONENT, COMPONENT + "_")]
+
+
 class Permutations:
     """A permutation p puts the component that was p[k] in place k."""
 
@@ -48,11 +52,10 @@ class Permutations:
     def apply(self, draws: Draws, dims: Dims, transformations: Ints) -> Draws:
         moved = dict(draws)
         for name, values in draws.items():
-            for axis, dim in enumerate(dims.get(name, ()), start=1):
-                if dim == COMPONENT:
-                    others = [a for a in range(1, values.ndim) if a != axis]
-                    order = np.expand_dims(transformations, tuple(others))
-                    moved[name] = np.take_along_axis(moved[name], order, axis)
+            for axis in component_axes(dims.get(name, ())):
+                others = [a for a in range(1, values.ndim) if a != axis + 1]
+                order = np.expand_dims(transformations, tuple(others))
+                moved[name] = np.take_along_axis(moved[name], order, axis + 1)
         if LABELS in draws and COMPONENT not in dims.get(LABELS, ()):
             labels = draws[LABELS].astype(np.int64)
             moved[LABELS] = np.take_along_axis(self.invert(transformations), labels, axis=1)

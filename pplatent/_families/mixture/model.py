@@ -16,7 +16,7 @@ from pplatent._data.partitions import Partitions, telling_rows_of
 from pplatent._data.reading import TextError, is_dask
 from pplatent._data.table import Table
 from pplatent._families.mixture.emissions.logit import COEFFICIENTS
-from pplatent._families.mixture.emissions.registry import EMISSIONS
+from pplatent._families.mixture.emissions.registry import NUMERIC
 from pplatent._families.mixture.general import MixtureFamily
 from pplatent._families.mixture.shape import COVARIANCE_DIMS
 from pplatent._families.mixture.summed import SummedGaussianMixture, SummedMixture
@@ -164,9 +164,8 @@ def _read(
     data: Any, likelihood: Any, covariates: Any, row_weights: Any
 ) -> tuple[Table, dict[str, Any]]:
     """The table, and the options that follow from it."""
-    numeric = [name for kind in EMISSIONS if not kind.has_levels for name in kind.likelihoods]
     data, given = (data, None) if covariates is None else set_apart(data, covariates)
-    table, levels, kinds = read_mixed(data, likelihood, numeric, row_weights)
+    table, levels, kinds = read_mixed(data, likelihood, NUMERIC, row_weights)
     options: dict[str, Any] = {"likelihood": kinds, "levels": levels}
     if given is None:
         return table, options

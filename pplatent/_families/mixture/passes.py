@@ -48,14 +48,22 @@ class Mixture(Struct):
 
     @classmethod
     def of(
-        cls, emissions: Sequence[Emission], tiles: Sequence[Tiles], goal: Goal | None = None
+        cls,
+        emissions: Sequence[Emission],
+        tiles: Sequence[Tiles],
+        goal: Goal | None = None,
+        others: tuple[int, int] = (0, 0),
     ) -> "Mixture":
-        """Each emission has tiles of its own columns."""
+        """Each emission has tiles of its own columns.
+
+        Labels that have no weights may have `others`: a number of parameters, which come first,
+        and of statistics, which come last.
+        """
         count, sizes = emissions[0].count, [emission.layout.size for emission in emissions]
-        n_weights = count * (COVARIATES not in emissions[0].options)
+        n_weights = count * (COVARIATES not in emissions[0].options and not any(others))
         lengths = [Layout(emission.statistics).size for emission in emissions]
-        ends = np.cumsum([n_weights, *sizes]), np.cumsum([count, *lengths])
-        parameters, statistics = np.zeros(ends[0][-1]), np.zeros(ends[1][-1])
+        ends = np.cumsum([n_weights + others[0], *sizes]), np.cumsum([count, *lengths])
+        parameters, statistics = np.zeros(ends[0][-1]), np.zeros(ends[1][-1] + others[1])
         spans = ([slice(*pair) for pair in itertools.pairwise(own)] for own in ends)
         parts = [
             emission.workspace(own, parameters[values], statistics[sums], goal)
@@ -116,10 +124,14 @@ class Mixture(Struct):
                 self.draw_counts(rng, tile)
             else:
                 self.draw_labels(rng.random(), tile)
-            self._count(tile)
-            for k in range(len(self.counts)):
-                self.emission.draw(rng, tile, k, self.shares[k])
+            self.add_drawn(rng, tile)
         return log_likelihood
+
+    @kernel
+    def add_drawn(self, rng: Generator, tile: int) -> None:
+        self._count(tile)
+        for k in range(len(self.counts)):
+            self.emission.draw(rng, tile, k, self.shares[k])
 
     @kernel
     def weigh(self, tile: int) -> float:

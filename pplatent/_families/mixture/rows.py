@@ -1,8 +1,12 @@
 """Row-by-row quantities at one value of the parameters, from which the queries are averaged."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pplatent._data.tiles import TILE
+from pplatent._families.mixture.emissions.emission import Emission
 from pplatent._families.mixture.passes import Mixture
 from pplatent._jit.lanes import LANES, load, log, store
 from pplatent._jit.numba import kernel
@@ -24,9 +28,18 @@ class RowQueries(Struct):
     first_gap: Ints
     cells: Floats
 
+    @classmethod
+    def of(
+        cls, mixture: Mixture, emissions: Sequence[Emission], number: int, n_parts: int
+    ) -> "RowQueries":
+        """Only `gaps` needs an emission's `number`, and the Gaussians that describe each cell."""
+        gaps = emissions[number].table.gaps_by_row.astype(np.int64) if n_parts else np.arange(0)
+        cells = np.zeros((len(emissions[number].columns), n_parts, 3))
+        return cls(mixture, mixture.parts[number], np.cumsum(gaps) - gaps, cells)
+
     @kernel
     def _load(self, parameters: Floats) -> None:
-        linalg.copy(parameters, self.mixture.parameters)
+        linalg.copy(parameters[: len(self.mixture.parameters)], self.mixture.parameters)
         if not self.mixture.refresh():
             raise ValueError("A draw has a negative weight or a singular covariance.")
 
@@ -57,7 +70,11 @@ class RowQueries(Struct):
 
     @kernel
     def gaps(self, parameters: Floats, out: Floats) -> float:
-        """out (missing cells, M, 3) = weight, mean and variance of each cell's Gaussian mixture."""
+        """out (missing cells, M, 3) = weight, mean and variance of each cell's Gaussian mixture.
+
+        Memberships (N, K) may follow the parameters, to take the place of the mixture's own.
+        """
+        given = parameters[len(self.mixture.parameters) :]
         mixture, block, cells, tiles = self.mixture, self.block, self.cells, self.block.tiles
         count, n_parts = len(mixture.counts), self.cells.shape[1]
         self._load(parameters)
@@ -68,8 +85,10 @@ class RowQueries(Struct):
                 for k in range(count):
                     block.gap_variances(k, gaps)
                     for n in range(start, stop):
-                        block.describe_gaps(k, gaps, n, mixture.shares[k, n], cells)
-                        first = self.first_gap[tiles.source[tile * TILE + n]]
+                        row = tiles.source[tile * TILE + n]
+                        share = given[row * count + k] if len(given) else mixture.shares[k, n]
+                        block.describe_gaps(k, gaps, n, share, cells)
+                        first = self.first_gap[row]
                         for a in range(len(gaps)):
                             for m in range(k * n_parts // count, (k + 1) * n_parts // count):
                                 linalg.copy(cells[a, m], out[3 * ((first + a) * n_parts + m) :])

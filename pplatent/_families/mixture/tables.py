@@ -11,6 +11,7 @@ from pplatent._data.covariates import COVARIATE
 from pplatent._data.table import COMPONENT
 from pplatent._families.mixture import dependence
 from pplatent._families.mixture.base import MixtureBase
+from pplatent._families.mixture.components import ComponentFamily
 from pplatent._families.mixture.emissions.logit import COEFFICIENTS, MembershipLogit
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
@@ -25,6 +26,13 @@ def stored_mixture(result: xr.DataTree, user: str) -> tuple[MixtureBase, Floats]
     if not isinstance(family, MixtureBase):
         raise ValueError(f"`{user}` needs a mixture, and this result is of `{family.name}`.")
     return family, stored_parameters(result, family)[:]
+
+
+def stored_components(result: xr.DataTree, user: str) -> tuple[ComponentFamily, Floats]:
+    """Also of a hidden Markov model."""
+    if isinstance(family := stored_family(result), ComponentFamily):
+        return family, stored_parameters(result, family)[:]
+    return stored_mixture(result, user)
 
 
 def stored_logit(result: xr.DataTree, user: str) -> tuple[MixtureBase, MembershipLogit, Floats]:
@@ -51,9 +59,10 @@ def profiles(result: xr.DataTree, *, ci_prob: float = 0.89) -> pd.DataFrame:
         Its rows are (column, level), after the components' sizes; a column of numbers has the level
         "". Its columns are (component, statistic), for the posterior `mean` and the interval from
         `lower` to `upper`, which a point fit leaves NaN. With covariates, a size is the component's
-        probability averaged over the fitted rows.
+        probability averaged over the fitted rows. In a hidden Markov model it is its share of
+        the steps.
     """
-    family, parameters = stored_mixture(result, "profiles")
+    family, parameters = stored_components(result, "profiles")
     parts = [emission.profile(family.layout.split(parameters)) for emission in family.emissions]
     columns = np.concatenate([part.columns for part in parts])
     order, levels = np.argsort(columns, kind="stable"), [x for part in parts for x in part.levels]

@@ -19,13 +19,10 @@ _PROBING_WIDTHS = 1e5, 1e8
 def first_steps(
     family: StateSpaceDefinition, kept: NDArray[np.bool_]
 ) -> tuple[Any, dict[str, Any]]:
-    """The kept steps as a factory's `data` and `exog`, undated since they are already lined up."""
-    ends = np.cumsum(kept)[family.starts[1:-1] - 1]
-
     def tables(values: Floats, columns: Any) -> Any:
-        parts = [pd.DataFrame(part, columns=columns) for part in np.split(values[kept], ends)]
-        return parts if len(parts) > 1 else parts[0]
+        return family.by_series(pd.DataFrame(values, columns=columns), kept)
 
+    ends = np.cumsum(kept)[family.starts[1:-1] - 1]
     names, by_row = np.array(family.options["regressors"]), {}
     # A user of `state_space` gives the regressors that drive the emission as that matrix itself.
     is_given_whole = family.name == "state_space" and len(family.drivers)
@@ -60,15 +57,7 @@ def wide_steps(family: StateSpaceDefinition, parameters: Floats) -> NDArray[np.b
 
 
 def start_correction(family: StateSpaceDefinition, parameters: Floats) -> float:
-    """The gain from scoring each cell of the wide steps as the other cells score on average.
-
-    Leaving those steps out would free the total of the width, but a model with fewer terms would
-    then gain or lose by the units. The average is taken with each column in its own unit.
-    """
-    wide, seen = wide_steps(family, parameters), ~np.isnan(family.table.values)
-    if not (wide.any() and seen[~wide].any()):
+    if not (wide := wide_steps(family, parameters)).any():
         return 0.0
-    terms = _step_densities(family.engine, parameters) + seen @ np.log(family.scales.column)
-    if not np.isfinite(terms).all():
-        return 0.0
-    return float(terms[~wide].sum() * seen[wide].sum() / seen[~wide].sum() - terms[wide].sum())
+    terms = _step_densities(family.engine, parameters)
+    return family.gain_from_averaging(wide, terms, family.scales.column)

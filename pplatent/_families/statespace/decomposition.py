@@ -7,12 +7,12 @@ import xarray as xr
 
 from pplatent._arguments import Seed, number_between
 from pplatent._blocks.cells import predicted
+from pplatent._data.table import TIME
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.parts import TREND
 from pplatent._families.statespace.queries import PartQuery
-from pplatent._families.statespace.series_queries import series_subject
+from pplatent._families.statespace.series_queries import state_space_subject
 from pplatent._families.statespace.structural import StructuralFamily
-from pplatent._families.statespace.structure import TIME
 from pplatent._model.family import SUMMARY
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
@@ -38,7 +38,7 @@ def decompose(
     `latents`.
     """
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
-    family, parameters = series_subject(result, data, "decompose")
+    family, parameters = state_space_subject(result, data, "decompose")
     found = parts_summary(
         structural_only(family, "decompose"), result, parameters, tail, progressbar
     )

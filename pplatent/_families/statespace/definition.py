@@ -11,12 +11,9 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
-from pplatent._data.calendars import Calendar
-from pplatent._data.series import Panel
-from pplatent._data.table import FEATURE, Table
+from pplatent._data.table import FEATURE, REGRESSOR, TIME, Table
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
-from pplatent._families.statespace.continuing import earlier_steps, with_earlier
 from pplatent._families.statespace.distribution import (
     FactoryRecipe,
     FreeStates,
@@ -26,14 +23,13 @@ from pplatent._families.statespace.distribution import (
 )
 from pplatent._families.statespace.engine import Engine
 from pplatent._families.statespace.lyapunov import stationary_cov
-from pplatent._families.statespace.panels import STATE_DIMS, constants_of, exog_name, new_panel
 from pplatent._families.statespace.prior import Prior
 from pplatent._families.statespace.scales import LEAST_WIDE, Scales
-from pplatent._families.statespace.structure import INPUT, REGRESSOR, SERIES, STATE, TIME, Structure
+from pplatent._families.statespace.structure import INPUT, STATE, STATE_DIMS, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
 from pplatent._model.family import OBSERVED, Draws, GraphReading
-from pplatent._model.marginal import MarginalFamily
+from pplatent._model.series import TimeSeries
 from pplatent._model.symmetry import Alignment, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
@@ -43,20 +39,17 @@ from pplatent._pymc.bridge import Tensor
 STATES, EIGENVALUE = "states", "eigenvalue"
 
 
-class StateSpaceDefinition(MarginalFamily, Symmetric):
+class StateSpaceDefinition(TimeSeries, Symmetric):
     latent_name = STATES
     latent_dims = (TIME, STATE)
-    row_dim = TIME
     derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {
         "initial_mean": (STATE,),
         "initial_cov": STATE_DIMS,
         "eigenvalue_modulus": (EIGENVALUE,),
         "eigenvalue_angle": (EIGENVALUE,),
     }
-    constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {
-        "exog": (TIME, REGRESSOR),
-        "inputs": (TIME, INPUT),
-        "lengths": (SERIES,),
+    constant_dims: ClassVar[dict[str, tuple[str, ...]]] = TimeSeries.constant_dims | {
+        "inputs": (TIME, INPUT)
     }
     _reads_start = False
 
@@ -67,10 +60,6 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     @property
     def state_names(self) -> NDArray[Any]:
         return np.array(self.options.get("state_names") or range(self.structure.n_states))
-
-    @cached_property
-    def exog(self) -> Floats:
-        return self.constants.get(exog_name(self.options), np.zeros((len(self.table.values), 0)))
 
     @cached_property
     def drivers(self) -> Ints:
@@ -96,15 +85,6 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
         return self.structure
 
     @cached_property
-    def starts(self) -> Ints:
-        if self.constants["lengths"].sum() != len(self.table.values):
-            raise ValueError(
-                "This result was cut along `time` or `series`. Query the whole one, and cut the "
-                "answer or pass the shorter series as `data`."
-            )
-        return np.r_[0, np.cumsum(self.constants["lengths"])].astype(np.int64)
-
-    @cached_property
     def scales(self) -> Scales:
         return Scales(self.structure, self.table, self.exog)
 
@@ -123,14 +103,7 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     def engine(self) -> Engine:
         structure = self.filtered_structure
         structure = structure.reading_start() if self._reads_start else structure
-        series = Series(self.table.values, self.exog, self.starts)
-        return Engine(structure, with_earlier(series, self.constants))
-
-    @cached_property
-    def places(self) -> Ints:
-        """Where the table's rows are among the engine's, which include any that lead up to them."""
-        earlier = self.engine.series.starts[1:] - self.starts[1:]
-        return np.arange(len(self.table.values)) + np.repeat(earlier, np.diff(self.starts))
+        return Engine(structure, Series(*self.all_steps))
 
     @cached_property
     def layout(self) -> Layout:
@@ -144,40 +117,10 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
         family._reads_start = True
         return family
 
-    def on(self, table: Any, constants: dict[str, Floats], **options: Any) -> Self:
-        family = type(self)(
-            table, self.options | options, self.given_prior, self.constants | constants
-        )
+    def on(self, table: Table, constants: dict[str, Floats], **options: Any) -> Self:
+        family = super().on(table, constants, **options)
         family._reads_start = self._reads_start
         return family
-
-    def with_table(self, table: Table) -> Self:
-        return self.on(table, {})
-
-    def with_data(self, data: Any) -> Self:
-        panel = new_panel(data, self.table.columns, self.options)
-        exog = Table(self.exog, np.array(self.options["regressors"]))
-        own = Panel(
-            self.table, np.diff(self.starts), exog, Calendar(**self.options["calendar"]), []
-        )
-        constants = constants_of(panel, self.options) | earlier_steps(own, panel)
-        return self.on(panel.table, constants, calendar=vars(panel.calendar))
-
-    def afresh(self, steps: NDArray[np.bool_]) -> Self:
-        """On the first steps of each series alone, with default priors that have seen no others."""
-        table, lengths = self.table, np.add.reduceat(steps.astype(float), self.starts[:-1])
-        labels = None if table.rows is None else table.rows[steps]
-        constants = self.constants | {"lengths": lengths}
-        constants |= {exog_name(self.options): self.exog[steps]} if self.exog.size else {}
-        return type(self)(
-            Table(table.values[steps], table.columns, labels), self.options, None, constants
-        )
-
-    @property
-    def row_coords(self) -> dict[str, Any]:
-        lengths = np.diff(self.starts)
-        numbers = {SERIES: (TIME, np.repeat(np.arange(len(lengths)), lengths))}
-        return super().row_coords | (numbers if len(lengths) > 1 else {})
 
     @classmethod
     def read(cls, observed: Tensor, data: Floats) -> GraphReading | None:

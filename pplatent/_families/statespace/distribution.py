@@ -9,14 +9,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pplatent._blocks.likelihoods import checked_parameters, observed_cells
+from pplatent._blocks.likelihoods import OverSteps, checked_parameters, observed_cells, step_counts
 from pplatent._blocks.priors.inverse_wishart import log_diagonal
 from pplatent._families.statespace.lyapunov import StationaryCov
 from pplatent._families.statespace.ops import FirstStates, LogLikelihood, Propagate
 from pplatent._families.statespace.structure import Structure
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._pymc import bridge
-from pplatent._pymc.bridge import Continuous, SymbolicRandomVariable, Tensor, Transform
+from pplatent._pymc.bridge import SymbolicRandomVariable, Tensor, Transform
 from pplatent._pymc.predictive import register_posterior_predictive
 
 _LOG_TAU = math.log(2 * math.pi)
@@ -179,20 +179,14 @@ class _RecipeRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, *parameters: Tensor, recipe: Recipe, size: Any = None, rng: Any = None) -> Any:
         rng, size = bridge.normalize_rng_param(rng), bridge.normalize_size_param(size)
-        if not bridge.rv_size_is_none(size) and size.type.shape != (0,):
-            raise ValueError(
-                "A StateSpace is one table of steps by columns. For several series, put them end "
-                "to end and give their `lengths`."
-            )
+        OverSteps.refuse_batches(size)
         inputs = [rng, size, *(parameter.type() for parameter in parameters)]
-        cores = (
-            ",".join(f"p{i}{axis}" for axis in "ab"[: p.ndim]) for i, p in enumerate(parameters)
-        )
-        signature = "".join(f",({core})" for core in cores)
         op = cls(
             inputs,
             list(cls.draw(recipe, rng, *inputs[2:])),
-            extended_signature=f"[rng],[size]{signature}->[rng],(t,d)",
+            extended_signature=f"[rng],[size]{',' * bool(parameters)}{
+                bridge.core_shapes(parameters)
+            }->[rng],(t,d)",
             on_unused_input="ignore",
         )
         op.recipe = recipe
@@ -353,7 +347,7 @@ class FreeStates(Transform):
         return pt.as_tensor(np.log(self.unit)[self._free[1]].sum())
 
 
-class StateSpace(Continuous):
+class StateSpace(OverSteps):
     """Series from a linear-Gaussian state-space model, with the states integrated out.
 
     ``z[0] ~ N(initial_mean, initial_cov)``, ``z[t] = transition @ z[t-1] + N(0, state_cov)`` and
@@ -382,17 +376,6 @@ class StateSpace(Continuous):
     rv_type = StateSpaceRV
     rv_op = StateSpaceRV.rv_op
 
-    def __new__(cls, *args: Any, lengths: Any = None, **kwargs: Any) -> Any:
-        if (observed := kwargs.get("observed")) is not None:
-            shape = bridge.shape_of(observed) if hasattr(observed, "owner") else np.shape(observed)
-            lengths = shape[:1] if lengths is None else lengths
-            if len(shape) != 2 or shape[0] != np.sum(lengths):
-                raise ValueError(
-                    f"`observed` has the shape {shape}, but must be a table of {np.sum(lengths)} "
-                    "steps, as `lengths` adds up to, with a second axis even for one column."
-                )
-        return super().__new__(cls, *args, lengths=lengths, **kwargs)
-
     @classmethod
     def dist(
         cls,
@@ -407,11 +390,7 @@ class StateSpace(Continuous):
         lengths: Any = None,
         **kwargs: Any,
     ) -> Tensor:
-        counts = np.atleast_1d(lengths)
-        if counts.dtype.kind not in "iu" or counts.ndim > 1 or (counts < 1).any():
-            raise ValueError(
-                f"`lengths` must be the number of steps, or one for each series, not {lengths!r}."
-            )
+        counts = step_counts(lengths)
         obs_cov = pt.as_tensor(obs_cov)
         given = {
             "initial_mean": (initial_mean, "(s)"),

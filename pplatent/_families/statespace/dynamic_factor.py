@@ -13,12 +13,11 @@ from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._blocks.priors.matrix_t import MatrixT
 from pplatent._blocks.transforms.entrywise import Standardised
 from pplatent._blocks.transforms.identified import IdentifiedLoadings
-from pplatent._data.table import FEATURE
+from pplatent._data.table import FEATURE, REGRESSOR
 from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.quarterly import weights_by_lag, with_lags
 from pplatent._families.statespace.stored import DynamicFactors
-from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
+from pplatent._families.statespace.structure import STATE, STATE_DIMS, Structure, Variable
 from pplatent._findings import Finding, note
 from pplatent._model.capabilities import AutoMove
 from pplatent._model.loadings import WithLoadings

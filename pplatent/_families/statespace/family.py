@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.parameter import Goal
-from pplatent._data.folds import Fold, forward_folds
-from pplatent._data.table import FEATURE
+from pplatent._data.table import TIME
 from pplatent._families.statespace import (
     basis_moves,
     checks,
@@ -30,15 +29,14 @@ from pplatent._families.statespace.fitting import (
     starting_points,
 )
 from pplatent._families.statespace.leaving_out import LeavingOut
+from pplatent._families.statespace.predictions import CELLS_AT_ONCE, predictions
 from pplatent._families.statespace.queries import DENSITIES
-from pplatent._families.statespace.structure import SERIES, STATE, TIME
+from pplatent._families.statespace.structure import STATE
 from pplatent._families.statespace.student import AssumedDensity, LeavingOutStudent
 from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
 from pplatent._model.capabilities import AutoMove, Degenerate, Estimated, Sweeping, SweepTraits
 from pplatent._model.density import posterior
-from pplatent._model.family import Family
-from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches, evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function, Transition
@@ -55,13 +53,13 @@ _DRAWS_FOR_SMOOTHING = 400
 _PASSES_FOR_A_SLICE = 4
 
 
-class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, Estimated):
+class StateSpaceFamily(StateSpaceDefinition, Sweeping, Degenerate, Estimated):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
     )
     other_remedies = 'or noise="gaussian"'
-    cells_at_once = 20_000
+    cells_at_once = CELLS_AT_ONCE
 
     # Inference
 
@@ -214,19 +212,10 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
 
     # Comparing models
 
-    def folds(self, count: int) -> list[Fold]:
-        return forward_folds(self.table, self.starts, count)
-
     def factory_input(self, weights: Floats) -> tuple[Any, dict[str, Any]]:
         return comparing.first_steps(self, weights > 0)
 
-    def with_rows_of(self, other: Family) -> Self:
-        by_row = {
-            name: v for name, v in other.constants.items() if name in ("lengths", "exog", "inputs")
-        }
-        return self.on(other.table, by_row)
-
-    def wide_start_rows(self, parameters: Floats) -> NDArray[np.bool_]:
+    def unscored_steps(self, parameters: Floats) -> NDArray[np.bool_]:
         return comparing.wide_steps(self, parameters)
 
     def start_correction(self, parameters: Floats) -> float:
@@ -252,7 +241,7 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
         function(parameters[0], np.empty(length))
         sd = np.where(smoother.pivots > 0, smoother.pivots, np.inf) ** -0.5
         alone = ((sd > 0) & ~findings.is_settled(self, sd)).any(axis=1)
-        alone &= self.wide_start_rows(parameters[0])
+        alone &= self.unscored_steps(parameters[0])
         others = self.table.informative & ~alone
         for batch in self._left_out(function, smoother, parameters, progressbar):
             if alone.any() and others.any():
@@ -305,22 +294,45 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
             arrays["weight"] = (TIME,), np.where(self.table.informative, weights, np.nan)
         return xr.Dataset(arrays, coords, {"n_draws": len(draws)})
 
-    @property
-    def _longest(self) -> slice:
-        number = np.diff(self.starts).argmax()
-        return slice(self.starts[number], self.starts[number + 1])
+    def _predictions(
+        self, parameters: Vectors, rows: Ints, tail: float, progressbar: bool, is_future: bool
+    ) -> xr.Dataset:
+        """The scales of Student's t rest on all the data, so they are drawn only for the future."""
+        draws = draws_for(self.affordable(parameters), len(rows) * len(self.table.columns))
+        if self.structure.is_student:
+            draws = self.for_smoothing(draws)[:, : None if is_future else draws.shape[1]].copy()
+        return predictions(self.engine, draws, self.places[rows], tail, progressbar)
 
-    @property
-    def simulated_coords(self) -> dict[str, NDArray[Any]]:
-        return {
-            SERIES: np.arange(1),
-            TIME: self.table.row_labels[self._longest],
-            FEATURE: self.table.columns,
-        }
+    def future_summary(
+        self, parameters: Vectors, rows: Ints, tail: float, progressbar: bool
+    ) -> xr.Dataset:
+        return self._predictions(parameters, rows, tail, progressbar, True)
+
+    def draw_future(self, parameters: Floats, rows: Ints, rng: Generator) -> Floats:
+        return paths.draw_cells(
+            self.engine, self.with_scales(parameters, rng), rng, self.places[rows]
+        )
+
+    def one_step_errors(
+        self, parameters: Vectors, tail: float, rng: Generator, progressbar: bool
+    ) -> xr.Dataset:
+        found = self._predictions(parameters, np.arange(len(self.places)), tail, progressbar, False)
+        errors = self.table.values - found["mean"]
+        return found.assign(
+            residual=errors, standardised=errors / found["sd"].where(found["sd"] > 0)
+        )
+
+    def is_settled(self, sd: Floats) -> NDArray[np.bool_]:
+        return findings.is_settled(self, sd)
+
+    def draw_paths(self, parameters: Floats, rng: Generator) -> xr.DataArray:
+        drawn = paths.draw_paths(self.engine, self.with_scales(parameters, rng), rng, self.places)
+        names = self.state_names
+        return xr.DataArray(drawn[..., : len(names)], {STATE: names}, ("sample", TIME, STATE))
 
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> Floats:
         draws = self.with_scales(parameters[chosen], rng)
-        return paths.simulate(self.engine, self._longest, draws, self.options["wide_start"], rng)
+        return paths.simulate(self.engine, self.longest, draws, self.options["wide_start"], rng)
 
     def light_tailed_columns(self) -> Ints:
         """`findings` judges each value by its neighbours in time instead."""

@@ -6,11 +6,10 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pplatent._data.table import FEATURE
+from pplatent._data.table import FEATURE, REGRESSOR
 from pplatent._families.statespace.checks import check_correlated_noise
 from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.panels import STATE_DIMS
-from pplatent._families.statespace.structure import REGRESSOR, STATE, Structure, Variable
+from pplatent._families.statespace.structure import STATE, STATE_DIMS, Structure, Variable
 
 DIMS = {
     "transition": STATE_DIMS,

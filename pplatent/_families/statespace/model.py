@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 
 from pplatent._arguments import one_of, quoted, whole_number
+from pplatent._data.panels import constants_of, options_of
 from pplatent._data.reading import plain_labels
 from pplatent._data.series import read_panel
 from pplatent._families.statespace import matrices
@@ -14,7 +15,6 @@ from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
 from pplatent._families.statespace.general import PATTERN, GeneralFamily
 from pplatent._families.statespace.labelled import by_label
-from pplatent._families.statespace.panels import constants_of, options_of
 from pplatent._families.statespace.quarterly import read_quarterly
 from pplatent._families.statespace.stability import stationary_states
 from pplatent._families.statespace.varying import is_varying, read_varying

@@ -7,16 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pplatent._data.table import REGRESSOR
 from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.parts import AR_LAG, MA_LAG, PERIOD, Part, joined, parts_of
-from pplatent._families.statespace.structure import (
-    DRIFTING,
-    REGRESSOR,
-    STATE,
-    Structure,
-    Variable,
-)
+from pplatent._families.statespace.structure import DRIFTING, STATE, STATE_DIMS, Structure, Variable
 
 
 class StructuralFamily(StateSpaceFamily):

@@ -11,10 +11,10 @@ import pymc as pm
 
 from pplatent._arguments import one_of, quoted, whole_number
 from pplatent._data.calendars import check_period
+from pplatent._data.panels import constants_of, options_of
 from pplatent._data.series import Panel, read_panel
 from pplatent._families.statespace import parts
 from pplatent._families.statespace.checks import check_size
-from pplatent._families.statespace.panels import constants_of, options_of
 from pplatent._families.statespace.structural import StructuralFamily
 from pplatent._model.building import build_model
 

@@ -13,7 +13,8 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
 
 MATRICES = ("initial_mean", "initial_cov", "transition", "state_cov", "observation", "obs_cov")
-TIME, STATE, REGRESSOR, SERIES = "time", "state", "regressor", "series"
+STATE = "state"
+STATE_DIMS = (STATE, STATE + "_")
 DRIFTING, INPUT = "drifting", "input"
 
 type Kind = Literal[

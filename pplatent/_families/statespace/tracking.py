@@ -15,7 +15,7 @@ from pplatent._families.statespace.binding import INVALID, Binding
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.labelled import by_label
-from pplatent._families.statespace.series_queries import series_subject
+from pplatent._families.statespace.series_queries import state_space_subject
 from pplatent._families.statespace.system import System
 from pplatent._numerics.arrays import Floats
 
@@ -105,7 +105,7 @@ class KalmanFilter:
             Stand at the last step of the last fitted series, having seen it, so that `predict`
             comes next. Otherwise stand at the initial state, for a new series.
         """
-        family, draws = series_subject(result, None, "KalmanFilter.from_result")
+        family, draws = state_space_subject(result, None, "KalmanFilter.from_result")
         if family.structure.is_student:
             raise ValueError(
                 "A Kalman filter needs Gaussian noise. To follow a series with Student's t, pass "

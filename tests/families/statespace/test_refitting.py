@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families.statespace.backtest import crps
 from pplatent._families.statespace.definition import StateSpaceDefinition
+from pplatent._series.backtest import crps
 from tests.harness.planting import planted
 from tests.harness.running import QUIET
 

@@ -212,5 +212,10 @@ class CategoricalEmission(Emission):
         summary = [level_moments(by_column[d], own, tail) for d, own in enumerate(self._levels)]
         return np.stack(summary, -1), level_summary(self.table.columns, self._levels, by_column)
 
+    def tails(self, draws: Draws, d: int, rows: slice) -> Floats:
+        chances = np.split(draws["probabilities"], self._firsts[1:], axis=-1)[d]
+        sides = self.table.values[rows, d, None] - np.arange(self._sizes[d])
+        return np.array([(sides > 0) @ chances.mT, (sides < 0) @ chances.mT])
+
     def least_sd(self, values: Draws) -> Floats:
         return np.full(len(self.columns), np.inf)

@@ -228,6 +228,13 @@ class CountEmission(Emission):
                 summary[:, rows[span][missing], d] = _summarised(*own, tail)
         return summary, xr.Dataset()
 
+    def tails(self, draws: Draws, d: int, rows: slice) -> Floats:
+        rates, phi = draws["rates"][:, None, :, d], self._dispersions(draws)[:, None, :, d]
+        counts, places = np.unique(np.nan_to_num(self.table.values[rows, d]), return_inverse=True)
+        y = counts[:, None]
+        below = np.where(y > 0, _at_most(np.maximum(y - 1, 0), rates, phi), 0.0)
+        return np.array([below, _at_most(y, rates, phi, opposite=True)])[:, :, places]
+
     def least_sd(self, values: Draws) -> Floats:
         return np.full(len(self.columns), np.inf)
 
@@ -244,15 +251,23 @@ def _summarised(shares: Floats, rates: Floats, phi: Floats, tail: float) -> Floa
     return np.array([mean, sd, *(_quantiles(*some, p, highest) for p in (tail, 1 - tail))])
 
 
+def _at_most(y: Floats, rates: Floats, phi: Floats, opposite: bool = False) -> Floats:
+    """P(count <= y), or one less that."""
+    extra = np.maximum(rates * phi, _NEGLIGIBLE)
+    beta, poisson = (
+        (special.betainc, special.pdtrc) if opposite else (special.betaincc, special.pdtr)
+    )
+    dispersed = beta(y + 1, np.maximum(rates, 1e-300) / extra, extra / (1 + extra))
+    return np.where(extra > _NEGLIGIBLE, dispersed, poisson(y, rates))
+
+
 def _quantiles(shares: Floats, rates: Floats, phi: Floats, level: float, high: Floats) -> Floats:
     """The least counts whose cumulative probability reaches the level, by bisection."""
-    low, extra = np.full_like(high, -1.0), np.maximum(rates * phi, _NEGLIGIBLE)
+    low = np.full_like(high, -1.0)
     while (high - low > 1).any():
         middle = np.ceil((low + high) / 2)
         tried, places = np.unique(middle, return_inverse=True)
-        y = tried[:, None, None]
-        dispersed = special.betaincc(y + 1, np.maximum(rates, 1e-300) / extra, extra / (1 + extra))
-        below = np.where(extra > _NEGLIGIBLE, dispersed, special.pdtr(y, rates))
+        below = _at_most(tried[:, None, None], rates, phi)
         reached = np.einsum("sck,csk->c", shares, below[places]) >= level * len(shares)
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high

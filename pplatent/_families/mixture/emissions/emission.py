@@ -193,6 +193,10 @@ class Emission(ABC):
     def impute(self, fitted: "Fitted", tail: float) -> tuple[Floats, xr.Dataset]:
         """The SUMMARY (4, N, D) of its missing cells, and anything else that `impute` returns."""
 
+    def tails(self, draws: Draws, d: int, rows: slice) -> Floats:
+        """(2, S, rows, K): the chances of a value below, and above, the cell in its column d."""
+        raise NotImplementedError
+
     def least_sd(self, values: Draws) -> Floats:
         """For each column, a width that the density is known to be no narrower than."""
         return np.zeros(len(self.columns))
@@ -207,6 +211,17 @@ def simulated_rows(
     for emission in emissions:
         rows[:, emission.columns] = emission.simulate(values, chosen, labels, rng)
     return rows
+
+
+def imputed(
+    emissions: Sequence[Emission], fitted: "Fitted", tail: float
+) -> tuple[Floats, xr.Dataset]:
+    """As `Emission.impute`, for all the columns."""
+    filled, more = np.empty((4, *emissions[0].whole.values.shape)), xr.Dataset()
+    for emission in emissions:
+        filled[..., emission.columns], own = emission.impute(fitted, tail)
+        more = more.merge(own)
+    return filled, more
 
 
 class Fitted(Protocol):

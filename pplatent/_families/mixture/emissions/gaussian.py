@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
 from pplatent._arguments import within_memory
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
@@ -317,6 +318,17 @@ class GaussianEmission(Emission):
 
     def profile(self, draws: Draws) -> Profile:
         return Profile(self.columns, [""] * len(self.columns), draws[self.names[0]])
+
+    def _means_at(self, draws: Draws, d: int, rows: slice) -> Floats:
+        return draws[self.names[0]][:, None, :, d]
+
+    def _standardised(self, draws: Draws, d: int, rows: slice) -> Floats:
+        variances = self.shape.variances(draws[self.names[1]].reshape(-1, *self.shape.blocks))
+        errors = self.table.values[rows, d, None] - self._means_at(draws, d, rows)
+        return np.asarray(errors / np.sqrt(variances[:, None, :, d]))
+
+    def tails(self, draws: Draws, d: int, rows: slice) -> Floats:
+        return np.asarray(ndtr(np.multiply.outer([1, -1], self._standardised(draws, d, rows))))
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
         return fitted.summarise(self, self.count, tail), xr.Dataset()

@@ -19,6 +19,7 @@ EMISSIONS: tuple[type[Emission], ...] = (
     CountEmission,
     CategoricalEmission,
 )
+NUMERIC = [name for kind in EMISSIONS if not kind.has_levels for name in kind.likelihoods]
 
 
 def emissions_of(table: Table, options: dict[str, Any]) -> list[Emission]:

@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
+from scipy.special import stdtr
 
 from pplatent._blocks.likelihoods import observed_cells
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
@@ -348,6 +349,11 @@ class StudentTEmission(GaussianEmission):
             return found
         is_wide = (variances > _WILD_VARIANCE * variances[~is_few].max(axis=0)).any(axis=1)
         return sorted({*found, *np.flatnonzero(is_few & is_wide).tolist()})
+
+    def tails(self, draws: Draws, d: int, rows: slice) -> Floats:
+        errors = self._standardised(draws, d, rows)
+        lesser = stdtr(draws["df"][:, None, None], -np.abs(errors))
+        return np.where([errors < 0, errors >= 0], lesser, 1 - lesser)
 
     def impute(self, fitted: Fitted, tail: float) -> tuple[Floats, xr.Dataset]:
         return fitted.summarise(self, self.count * NODES, tail), xr.Dataset()

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
-from pplatent._families.mixture.tables import bounds, stored_mixture
+from pplatent._families.mixture.tables import bounds, stored_components
 from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import chosen_columns
@@ -42,7 +42,7 @@ def profiles(
     ax
         One Axes for each panel.
     """
-    family, parameters = stored_mixture(result, "plots.profiles")
+    family, parameters = stored_components(result, "plots.profiles")
     table, draws = family.table, family.layout.split(parameters)
     columns: Columns = {}
     for own in (emission.profile(draws) for emission in family.emissions):

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, quoted
 from pplatent._families.statespace.decomposition import parts_summary, structural_only
-from pplatent._families.statespace.plots.timeline import (
-    Timeline,
+from pplatent._families.statespace.plots.timeline import StateTimeline
+from pplatent._numerics.arrays import Floats
+from pplatent._plotting import canvas
+from pplatent._plotting.arguments import half_width, listed
+from pplatent._series.plots.timeline import (
     draw_band,
     draw_dots,
     draw_interval,
     is_solid,
 )
-from pplatent._numerics.arrays import Floats
-from pplatent._plotting import canvas
-from pplatent._plotting.arguments import half_width, listed
 
 _SLOPE = "slope"
 _MOST_PARTS, _PERIODS_IN_AN_INSET = 10, 3
@@ -42,7 +42,7 @@ def decomposition(
     """
     share, line = (
         number_between("ci_prob", ci_prob, 0, 1),
-        Timeline(result, data, series, "decomposition"),
+        StateTimeline(result, data, series, "decomposition"),
     )
     family = structural_only(line.family, "plots.decomposition")
     found = parts_summary(family, result, line.parameters, (1 - share) / 2, False).isel(
@@ -82,7 +82,7 @@ def decomposition(
     return line.finish(panels, [family.table.columns[0], *names, *noise], key)
 
 
-def _inset(panel: Axes, steps: int, line: Timeline, curves: list[Floats]) -> None:
+def _inset(panel: Axes, steps: int, line: StateTimeline, curves: list[Floats]) -> None:
     inset = panel.inset_axes((0.78, 0.0, 0.22, 1.0), xticks=[], sharey=panel)
     inset.tick_params(left=False, labelleft=False)
     inset.spines[:].set_color(canvas.MUTED)

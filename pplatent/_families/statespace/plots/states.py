@@ -8,10 +8,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from pplatent._families.statespace.plots.timeline import Timeline, draw_band, draw_dots
+from pplatent._families.statespace.plots.timeline import StateTimeline
 from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import half_width
+from pplatent._series.plots.timeline import draw_band, draw_dots
 
 
 def states(
@@ -43,7 +44,7 @@ def states(
     ax
         One Axes for each panel.
     """
-    width, line = half_width(ci_prob), Timeline(result, data, series, "states")
+    width, line = half_width(ci_prob), StateTimeline(result, data, series, "states")
     chosen, name = line.states(states), "filtered" if filtered else "states"
     found = line.family.latents(line.parameters, False).isel(time=line.steps)
     panels, read = line.panels(ax, len(chosen), "state"), False

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from pplatent._arguments import number_between, quoted, whole_number
-from pplatent._families.statespace.plots.timeline import Timeline, draw_dots
+from pplatent._families.statespace.plots.timeline import StateTimeline
 from pplatent._families.statespace.series_queries import state_covariances
 from pplatent._plotting import canvas
+from pplatent._series.plots.timeline import draw_dots
 
 
 def track(
@@ -42,7 +43,10 @@ def track(
         At how many evenly spaced steps to draw one.
     """
     radius = np.sqrt(-2 * np.log1p(-number_between("mass", mass, 0, 1)))
-    count, line = whole_number("ellipses", ellipses, 0), Timeline(result, data, series, "track")
+    count, line = (
+        whole_number("ellipses", ellipses, 0),
+        StateTimeline(result, data, series, "track"),
+    )
     pair = _two_states(line, states)
     moments = line.family.latents(line.parameters, False)
     means = moments["filtered" if filtered else "states"].values[line.steps, pair]
@@ -75,7 +79,7 @@ def track(
     return ax
 
 
-def _two_states(line: Timeline, states: Any) -> list[int]:
+def _two_states(line: StateTimeline, states: Any) -> list[int]:
     names = line.family.state_names
     if states is None:
         read = [s for s in range(len(names)) if line.column_reading(s) is not None]

@@ -8,14 +8,14 @@ import pymc as pm
 from numpy.random import Generator
 
 from pplatent._arguments import quoted
-from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.forecasts import Future
-from pplatent._families.statespace.series_queries import series_subject
 from pplatent._fit.fit import fit
 from pplatent._mcmc.sample import sample
 from pplatent._model.building import build_model
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
+from pplatent._series.forecasts import Future
+from pplatent._series.queries import series_factories, series_subject
 from pplatent._targets.reading import Reading, read_model
 
 
@@ -23,15 +23,13 @@ from pplatent._targets.reading import Reading, read_model
 class Refitter:
     model: pm.Model
     reading: Reading
-    family: StateSpaceFamily
+    family: TimeSeries
 
     @classmethod
     def of(cls, model: pm.Model, verb: str) -> Self:
         reading = read_model(model)
-        if reading is None or not isinstance(reading.family, StateSpaceFamily):
-            raise ValueError(
-                f"`{verb}` needs a model of `structural`, `dynamic_factor` or `state_space`."
-            )
+        if reading is None or not isinstance(reading.family, TimeSeries):
+            raise ValueError(f"`{verb}` needs a model of {series_factories()}.")
         if reading.added:
             raise ValueError(
                 f"`{verb}` builds the model again on fewer steps, which would lose "

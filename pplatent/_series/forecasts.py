@@ -10,28 +10,26 @@ from numpy.random import Generator
 
 from pplatent._arguments import Seed, quoted, whole_number, within_memory
 from pplatent._data.calendars import Calendar
+from pplatent._data.mixed import labelled as with_levels
+from pplatent._data.panels import exog_name
 from pplatent._data.series import future_exog
-from pplatent._data.table import FEATURE, Table
-from pplatent._families.statespace import paths
-from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.panels import exog_name
-from pplatent._families.statespace.series_queries import labelled, predictions, series_subject
-from pplatent._families.statespace.structure import TIME
-from pplatent._model.family import SUMMARY
+from pplatent._data.table import FEATURE, TIME, Table
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches
 from pplatent._progress import Progress
+from pplatent._series.queries import labelled, series_subject, tail_of
 
 
 @dataclass(frozen=True)
 class Future:
     """`longer` has each series go on with missing steps, which are its `rows`."""
 
-    longer: StateSpaceFamily
+    longer: TimeSeries
     rows: Ints
 
     @classmethod
-    def of(cls, family: StateSpaceFamily, steps: int, exog: Floats | None) -> Self:
+    def of(cls, family: TimeSeries, steps: int, exog: Floats | None) -> Self:
         table, at = family.table, np.repeat(family.starts[1:], steps)
         constants = {"lengths": np.diff(family.starts) + float(steps)}
         if exog is not None:
@@ -39,24 +37,23 @@ class Future:
         values = np.insert(table.values, at, np.nan, axis=0)
         return cls(family.on(Table(values, table.columns), constants), at + np.arange(len(at)))
 
-    def summary(self, parameters: Vectors, ci_prob: float, progressbar: bool) -> tuple[Floats, int]:
-        return predictions(self.longer, parameters, self.rows, ci_prob, progressbar, True)
+    def summary(self, parameters: Vectors, ci_prob: float, progressbar: bool) -> xr.Dataset:
+        return self.longer.future_summary(parameters, self.rows, tail_of(ci_prob), progressbar)
 
     def draws(self, parameters: Vectors, size: int, rng: Generator, progressbar: bool) -> Floats:
         """(size, rows, D), each under a draw of the parameters of its own."""
         family, shape = self.longer, (size, len(self.rows), len(self.longer.table.columns))
         within_memory(f"{size:,} forecasts", np.prod(shape, dtype=float), "Ask for fewer.")
         chosen = rng.choice(len(parameters), size, replace=size > len(parameters))
-        drawn, steps = np.empty(shape), family.places[self.rows]
+        drawn = np.empty(shape)
         with Progress("Drawing forecasts", progressbar) as progress:
             for span in batches(size, family.latent_size + parameters.shape[1]):
-                own = family.with_scales(parameters[chosen[span]], rng)
-                drawn[span] = paths.draw_cells(family.engine, own, rng, steps)
+                drawn[span] = family.draw_future(parameters[chosen[span]], self.rows, rng)
                 progress.update(span.stop, size)
         return drawn
 
 
-def _future(family: StateSpaceFamily, steps: int, exog: Any) -> tuple[Future, StateSpaceFamily]:
+def _future(family: TimeSeries, steps: int, exog: Any) -> tuple[Future, TimeSeries]:
     """Also the family on those steps alone, for their labels."""
     table, starts, regressors = family.table, family.starts, family.options["regressors"]
     count, width = len(starts) - 1, len(table.columns)
@@ -90,6 +87,7 @@ def forecast(
 
     Returns `mean`, `sd`, and the equal-tailed interval from `lower` to `upper`, each (time,
     feature). They carry the uncertainty of the parameters, the states and the observation noise.
+    Discrete columns are laid out as by `impute`.
 
     Parameters
     ----------
@@ -101,14 +99,13 @@ def forecast(
     data
         Newer rows, or other series, to forecast from, as for `latents`. Nothing is refitted.
     random_seed
-        Has no effect here, nor in `residuals`, `decompose` and `state_covariances`, whose answers
+        Has no effect here, nor in `decompose` and `state_covariances`, whose answers
         are the same at every call.
     """
     steps = whole_number("steps", steps)
     family, parameters = series_subject(result, data, "forecast")
     future, later = _future(family, steps, exog)
-    predicted, n_draws = future.summary(parameters, ci_prob, progressbar)
-    return labelled(later, dict(zip(SUMMARY, predicted, strict=True)), ci_prob, n_draws)
+    return labelled(later, future.summary(parameters, ci_prob, progressbar), ci_prob)
 
 
 def forecast_draws(
@@ -131,4 +128,5 @@ def forecast_draws(
     future, later = _future(family, steps, exog)
     drawn = future.draws(parameters, size, np.random.default_rng(random_seed), progressbar)
     coords = {"sample": np.arange(size), FEATURE: family.table.columns} | later.row_coords
+    drawn = with_levels(drawn.reshape(-1, drawn.shape[-1]), family.levels).reshape(drawn.shape)
     return xr.DataArray(drawn, coords, ("sample", TIME, FEATURE), "forecast")

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from pplatent._arguments import quoted, whole_number
-from pplatent._families.statespace import series_queries as queries
-from pplatent._families.statespace.family import StateSpaceFamily
-from pplatent._families.statespace.findings import is_settled
-from pplatent._families.statespace.plots.timeline import Timeline
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import half_width
 from pplatent._results.stored import stored_family
+from pplatent._series import queries
+from pplatent._series.plots.timeline import Timeline
 
 
 def residuals(
@@ -54,7 +53,7 @@ def residuals(
     line.remarks = [f"The {len(lengths):,} series are pooled."] * (len(lengths) > 1)
     columns = line.columns(features)
     found = queries.residuals(result, data, progressbar=False)
-    settled = is_settled(cast(StateSpaceFamily, stored_family(result)), found["sd"].values)
+    settled = cast(TimeSeries, stored_family(result)).is_settled(found["sd"].values)
     errors = np.where(settled, found["standardised"].values, np.nan)[:, columns]
     names, counts = family.table.columns[columns], np.isfinite(errors).sum(axis=0)
     if not counts.any():

@@ -8,9 +8,8 @@ import pandas as pd
 from pplatent._arguments import within_memory
 from pplatent._data.calendars import Calendar, shown
 from pplatent._data.series import Panel
-from pplatent._families.statespace.system import Series
 from pplatent._findings import warn
-from pplatent._numerics.arrays import Floats
+from pplatent._numerics.arrays import Floats, Ints
 
 # Among a family's constants: the steps before each series, values then regressors, and how many.
 EARLIER, EARLIER_LENGTHS = "earlier", "earlier_lengths"
@@ -100,14 +99,16 @@ def earlier_steps(fitted: Panel, new: Panel) -> dict[str, Floats]:
     }
 
 
-def with_earlier(series: Series, constants: dict[str, Floats]) -> Series:
-    """Each series with the steps that lead up to it."""
+def with_earlier(
+    values: Floats, exog: Floats, starts: Ints, constants: dict[str, Floats]
+) -> tuple[Floats, Floats, Ints]:
+    """The same three, with the steps that lead up to each series."""
     if not len(earlier := constants.get(EARLIER, np.empty(0))):
-        return series
-    counts, width = constants[EARLIER_LENGTHS].astype(np.int64), series.values.shape[1]
-    at = np.repeat(series.starts[:-1], counts)
-    return Series(
-        np.insert(series.values, at, earlier[:, :width], axis=0),
-        np.insert(series.exog, at, earlier[:, width:], axis=0),
-        series.starts + np.r_[0, np.cumsum(counts)],
+        return values, exog, starts
+    counts, width = constants[EARLIER_LENGTHS].astype(np.int64), values.shape[1]
+    at = np.repeat(starts[:-1], counts)
+    return (
+        np.insert(values, at, earlier[:, :width], axis=0),
+        np.insert(exog, at, earlier[:, width:], axis=0),
+        starts + np.r_[0, np.cumsum(counts)],
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
 from pplatent._data.calendars import Calendar
+from pplatent._data.mixed import Levels
 from pplatent._data.reading import as_frame, label_text
 from pplatent._data.series import (
     Panel,
@@ -17,13 +18,10 @@ from pplatent._data.series import (
     read_panel,
 )
 from pplatent._data.table import Table
-from pplatent._families.statespace.structure import STATE
 from pplatent._numerics.arrays import Floats
 
-STATE_DIMS = (STATE, STATE + "_")
 
-
-def options_of(panel: Panel, explicit_latents: Any) -> dict[str, Any]:
+def options_of(panel: Panel, explicit_latents: Any = False) -> dict[str, Any]:
     names = np.array([]) if panel.exog is None else panel.exog.columns
     return {
         "explicit_latents": bool(explicit_latents),
@@ -43,11 +41,13 @@ def constants_of(panel: Panel, options: dict[str, Any]) -> dict[str, Floats]:
     return constants if panel.exog is None else constants | {exog_name(options): panel.exog.values}
 
 
-def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Panel:
+def new_panel(
+    data: Any, columns: NDArray[Any], options: dict[str, Any], levels: Levels = ()
+) -> Panel:
     """New series for a fitted model, whose regressors are among their columns."""
     calendar, regressors = Calendar(**options["calendar"]), np.array(options["regressors"])
     if not len(regressors):
-        return read_panel(data, None, columns, calendar)
+        return read_panel(data, None, columns, calendar, levels)
     names = np.r_[label_text(columns), label_text(regressors)]
     for part in one_for_each_series(data):
         if as_frame(indexed_by_date(part)[0]).shape[1] < len(names):
@@ -57,7 +57,7 @@ def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Pane
             )
     # Names that repeat, as those of two arrays or of a column and its lag do, cannot be matched.
     wanted = names if pd.Index(names).is_unique else np.arange(len(names))
-    both, count = read_panel(data, None, wanted, calendar), len(columns)
+    both, count = read_panel(data, None, wanted, calendar, levels), len(columns)
     table = Table(both.table.values[:, :count].copy(), columns, both.table.rows)
     exog = Table(both.table.values[:, count:].copy(), regressors, both.table.rows)
     check_known(exog, both.calendar, table.informative)

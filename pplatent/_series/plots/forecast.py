@@ -7,10 +7,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
-from pplatent._families.statespace import forecasts as queries
-from pplatent._families.statespace.plots.timeline import Timeline, draw_dots
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import listed
+from pplatent._series import forecasts as queries
+from pplatent._series.plots.timeline import Timeline, draw_dots
 
 
 def forecast(
@@ -69,6 +69,6 @@ def forecast(
         mean, marker = fan[0]["mean"].values[:, column], "o" * (steps == 1)
         panel.plot(ahead, mean, color=canvas.ACCENT, linewidth=1.2, marker=marker, gid="mean")
     key = f"Forecast: the mean, with {', '.join(map(canvas.percent, shares))} intervals."
-    if len(line.parameters) == 1 and line.family.structure.variables:
+    if len(line.parameters) == 1 and line.family.parameters:
         line.remarks.append("A point fit leaves out the uncertainty of the parameters.")
     return line.finish(panels, list(line.family.table.columns[columns]), key)

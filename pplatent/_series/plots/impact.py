@@ -9,8 +9,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._data.calendars import Calendar
-from pplatent._families.statespace.plots.timeline import TimeAxis, draw_dots, draw_interval
 from pplatent._plotting import canvas
+from pplatent._series.plots.timeline import TimeAxis, draw_dots, draw_interval
 
 
 def impact(found: xr.Dataset, *, ax: Any = None) -> NDArray[Any]:

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
 from pplatent._arguments import Seed, number_between, whole_number
+from pplatent._data.mixed import Levels, as_numbers
 from pplatent._data.table import FEATURE
-from pplatent._families.statespace.refitting import Refitter
 from pplatent._numerics.arrays import Floats
 from pplatent._progress import Progress
+from pplatent._series.refitting import Refitter
 
 _DRAWS = 1000
 
@@ -42,6 +44,7 @@ def backtest(
         By horizon, and by feature if there are several: the `rmse` and `mae` of the forecast's
         mean, the continuous ranked probability score `crps`, the `coverage` of the `ci_prob`
         interval, and the number `n` of values behind them. Lower errors and scores are better.
+        A column of three or more labels has only `crps`, which is then half of Brier's score.
     """
     horizon, count = whole_number("horizon", horizon), whole_number("n_origins", n_origins)
     ci_prob, refitter = number_between("ci_prob", ci_prob, 0, 1), Refitter.of(model, "backtest")
@@ -57,19 +60,31 @@ def backtest(
         for origin in range(count):
             held_out = horizon + spacing * (count - 1 - origin)
             future, parameters, seen = refitter.before(held_out, horizon, rng, options)
-            mean, _, lower, upper = future.summary(parameters, ci_prob, False)[0]
-            covered = np.where(np.isnan(seen), np.nan, (lower <= seen) & (seen <= upper))
-            score = crps(future.draws(parameters, _DRAWS, rng, False), seen)
-            scores.append(np.stack([(seen - mean) ** 2, np.abs(seen - mean), score, covered], -1))
+            summary = future.summary(parameters, ci_prob, False)
+            draws = future.draws(parameters, _DRAWS, rng, False)
+            scores.append(_scores(summary, draws, seen, refitter.family.levels))
             progress.update(origin + 1, count)
     cells = pd.DataFrame(np.reshape(scores, (-1, 4)), columns=["rmse", "mae", "crps", "coverage"])
     by_cell = cells.groupby(np.arange(len(cells)) % (horizon * len(columns)))
-    table = by_cell.mean().assign(n=by_cell["mae"].count())
+    table = by_cell.mean().assign(n=by_cell["crps"].count())
     index = pd.MultiIndex.from_product([range(1, horizon + 1), columns], names=["horizon", FEATURE])
     table = table.set_axis(index if len(columns) > 1 else index.droplevel(FEATURE))
     table["rmse"] **= 0.5
     table.attrs["ci_prob"] = ci_prob
     return table
+
+
+def _scores(summary: xr.Dataset, draws: Floats, codes: Floats, levels: Levels) -> Floats:
+    """The squared error, absolute error, CRPS and coverage of each cell, (rows, D, 4)."""
+    mean, lower, upper = (summary[name].values for name in ("mean", "lower", "upper"))
+    seen = as_numbers(codes, levels)
+    score = crps(as_numbers(draws, levels), seen)
+    for d in np.flatnonzero((np.isnan(seen) & ~np.isnan(codes)).any(axis=0)).tolist():
+        each = np.arange(len(levels[d]))
+        halves = crps(1.0 * (draws[..., d, None] == each), 1.0 * (codes[:, d, None] == each)) / 2
+        score[:, d] = np.where(np.isnan(codes[:, d]), np.nan, halves.sum(axis=1))
+    covered = np.where(np.isnan(seen), np.nan, (lower <= seen) & (seen <= upper))
+    return np.stack([(seen - mean) ** 2, np.abs(seen - mean), score, covered], -1)
 
 
 def crps(draws: Floats, observed: Floats) -> Floats:

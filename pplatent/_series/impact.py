@@ -13,10 +13,10 @@ import xarray as xr
 
 from pplatent._arguments import Seed, number_between, quoted
 from pplatent._data.calendars import Calendar, shown
-from pplatent._families.statespace.refitting import Refitter
-from pplatent._families.statespace.structure import TIME
+from pplatent._data.table import TIME
 from pplatent._model.family import SUMMARY
 from pplatent._numerics.arrays import Floats
+from pplatent._series.refitting import Refitter
 
 STATISTIC, EARLIER_TIME = "statistic", "earlier_time"
 _DRAWS = 4000
@@ -54,9 +54,9 @@ def impact(
     """
     ci_prob, refitter = number_between("ci_prob", ci_prob, 0, 1), Refitter.of(model, "impact")
     family, table = refitter.family, refitter.family.table
-    if len(table.columns) > 1 or len(family.starts) > 2:
+    if len(table.columns) > 1 or len(family.starts) > 2 or any(family.levels):
         raise ValueError(
-            "`impact` needs a model of one series with one column. Put series that the "
+            "`impact` needs a model of one series with one column of numbers. Put series that the "
             "intervention left alone in `exog`."
         )
     calendar, labels = Calendar(**family.options["calendar"]), table.row_labels

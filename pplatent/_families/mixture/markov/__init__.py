@@ -1,0 +1,1 @@
+"""Hidden Markov models: mixtures whose component persists in time."""

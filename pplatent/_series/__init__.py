@@ -1,0 +1,1 @@
+"""What every model of a series shares: forecasts, backtests, residuals and their plots."""
