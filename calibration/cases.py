@@ -11,6 +11,7 @@ from calibration.simulators import BinaryDecoder, Draws, Structural, StructuralP
 from tests.families.factor import measured
 from tests.families.factor import oracle as factor
 from tests.families.ica.oracle import Mixed
+from tests.families.markov import oracle as markov
 from tests.families.mixture import oracle as mixture
 from tests.families.mixture.heavy_tailed import Truth
 from tests.families.mixture.survey import Survey
@@ -211,6 +212,10 @@ _ALL = [
     *(
         Case(name, replace(truth, has_default_forms=True), truth.invariants)
         for name, truth in measured.TRUTHS.items()
+    ),
+    *(
+        Case(f"markov-{name}", markov.CASES[key], markov.CASES[key].invariants)
+        for name, key in {"mixed": "levels and counts", "regression": "autoregression"}.items()
     ),
     _ica("ica", ["logistic"] * 2, _gaps(6, 2), noise=False),
     _ica("noisy_ica", ["flat_top", "bimodal"], _gaps(6, 3, (0, 1)), noise=True),

@@ -18,6 +18,7 @@ SHAPES = {
     "election": (1785, 13),
     "holzinger": (301, 9),
     "faithful": (272, 2),
+    "earthquakes": (107, 1),
     "galaxies": (82, 1),
     "iris": (150, 5),
     "macro": (202, 6),

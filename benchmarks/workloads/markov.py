@@ -5,21 +5,22 @@ from pathlib import Path
 
 import pandas as pd
 
+import pplatent as ppl
 from benchmarks.workloads import Workload
 
-_DATA = Path(__file__).parents[2] / "tests/data"
+_GEYSER = Path(__file__).parents[2] / "tests/data/geyser.csv"
 
 WORKLOADS = [
     Workload(
         name=f"{name}, hidden Markov, K={count}",
-        load=partial(pd.read_csv, _DATA / f"{name}.csv", usecols=[column]),
+        load=load,
         options={"n_components": count, "likelihood": likelihood},
         benchmarks={"suite", "aside"},
         factory="hidden_markov",
         baseline="benchmarks.baselines.markov",
     )
-    for name, column, count, likelihood in [
-        ("earthquakes", "count", 3, "poisson"),
-        ("geyser", "waiting", 2, "gaussian"),
+    for name, load, count, likelihood in [
+        ("earthquakes", ppl.datasets.earthquakes, 3, "poisson"),
+        ("geyser", partial(pd.read_csv, _GEYSER, usecols=["waiting"]), 2, "gaussian"),
     ]
 ]

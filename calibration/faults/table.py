@@ -47,6 +47,28 @@ FAULTS = [
         "prior + counts",
         "families/mixture/test_counts_and_covariates.py::test_geweke[None-0.0]",
     ),
+    # Hidden Markov models
+    Fault(
+        "A path drawn through the transposed transitions",
+        "_families/mixture/markov/chain.py",
+        "(a[i, later] if t < last",
+        "(a[later, i] if t < last",
+        "families/markov/test_exact.py::test_paths_are_drawn_jointly[levels and counts]",
+    ),
+    Fault(
+        "No Jacobian in a transition's slice update",
+        "_families/mixture/markov/transitions.py",
+        "(self._power(at) + 1.0)",
+        "self._power(at)",
+        "families/markov/test_sampling.py::test_the_stationary_start_informs_the_transitions",
+    ),
+    Fault(
+        "A regression's scatter left about the old coefficients",
+        "_families/mixture/markov/regression_kernels.py",
+        "e * is_dense] += change",
+        "e * is_dense] += 0.0",
+        "families/markov/test_sampling.py::test_geweke[autoregression-0.0]",
+    ),
     # Measurement models
     Fault(
         "No Jacobian for the gaps between thresholds",

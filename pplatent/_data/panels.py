@@ -1,5 +1,6 @@
 """How a panel of series is kept among a family's options and constants."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import quoted
 from pplatent._data.calendars import Calendar
 from pplatent._data.mixed import Levels
-from pplatent._data.reading import as_frame, label_text
+from pplatent._data.reading import as_frame, label_text, row_labels
 from pplatent._data.series import (
     Panel,
     check_known,
@@ -18,6 +19,7 @@ from pplatent._data.series import (
     read_panel,
 )
 from pplatent._data.table import Table
+from pplatent._findings import without_diagnostic_warnings
 from pplatent._numerics.arrays import Floats
 
 
@@ -29,6 +31,21 @@ def options_of(panel: Panel, explicit_latents: Any = False) -> dict[str, Any]:
         "remarks": panel.remarks,
         "regressors": (names if names.dtype.kind in "iu" else label_text(names)).tolist(),
     }
+
+
+def dated(labels: Any, lengths: Floats) -> tuple[NDArray[Any] | None, dict[str, Any]]:
+    """The stored labels and the options of series whose rows must be taken as they stand."""
+    index = pd.RangeIndex(int(lengths.sum())) if labels is None else pd.Index(labels)
+    steps = pd.Series(np.arange(len(index), dtype=float), index)
+    ends = np.cumsum(lengths).astype(int)
+    parts = [steps.iloc[end - int(length) : end] for end, length in zip(ends, lengths, strict=True)]
+    with suppress(ValueError), without_diagnostic_warnings():
+        if np.array_equal((panel := read_panel(parts)).table.values[:, 0], steps):
+            return panel.table.rows, options_of(panel)
+    remark = "The rows' labels are not evenly spaced and in order, so forecasts are only numbered."
+    return row_labels(index), options_of(
+        Panel(Table(np.empty((0, 0)), np.empty(0)), ends, None, Calendar(), [remark])
+    )
 
 
 def exog_name(options: dict[str, Any]) -> str:

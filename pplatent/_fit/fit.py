@@ -164,10 +164,10 @@ def _check_fittable(target: Target, method: str, draws: int, is_mean_field: bool
             '`sample`, fit(model, "vb") or PyMC\'s `find_MAP`.'
         )
     target.check_density("`fit`")
-    if method == "em" and (reading.added or reading.fixed):
+    if method == "em" and (changes := [*reading.added, *reading.fixed, *reading.derived]):
         raise ValueError(
             "EM maximises the family's likelihood alone, so it cannot honour "
-            f'{quoted([*reading.added, *reading.fixed])}. Use fit(model, "map") or `sample`.'
+            f'{quoted(changes)}. Use fit(model, "map") or `sample`.'
         )
     if method == "map" and not target.uses_family_density and target.model.free_RVs:
         check_differentiable(target, tuple(target.space.layout.shapes), "MAP for a changed model")

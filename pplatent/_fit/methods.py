@@ -42,7 +42,7 @@ def method_for(reading: Reading | None, asked: str) -> tuple[str, list[Finding]]
     if is_sparse and reading.unchanged:
         return "vb", [chosen_because("vb", "under `sparse=True` the mode lies far from the mass")]
     parts = _prior_choices(reading)
-    if terms := [*reading.added, *reading.fixed]:
+    if terms := [*reading.added, *reading.fixed, *reading.derived]:
         parts.append(quoted(terms))
     return "map", [chosen_because("map", f"maximum likelihood would ignore {' and '.join(parts)}")]
 

@@ -83,7 +83,12 @@ def _streamable(model: Any, method: str) -> Reading:
         raise ValueError(f"`fit_stream` fits a model of {_suitable()}. For any other, use `fit`.")
     if reading.family.has_explicit_latents:
         raise ValueError("`explicit_latents=True` needs the rows in memory. Leave it out.")
-    if reading.fixed or reading.added or (reading.other_priors and method != "em"):
+    if (
+        reading.fixed
+        or reading.added
+        or reading.derived
+        or (reading.other_priors and method != "em")
+    ):
         raise ValueError(
             f"This model needs the rows in memory, because {reading.changes}. For a stream, keep "
             "to conjugate priors and add no terms."

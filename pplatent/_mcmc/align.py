@@ -21,6 +21,7 @@ from pplatent._results.stored import (
     recorded_findings,
     unalign,
 )
+from pplatent._targets.model_space import ModelSpace
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
@@ -99,7 +100,9 @@ def free_values(target: Target, raw: xr.DataTree) -> Draws:
     values = {name: array.copy() for name, array in drawn.items()}
     n_draws = len(values[names[0]])
     fixed = target.reading.fixed if target.reading else {}
-    return values | {name: np.broadcast_to(v, (n_draws, *v.shape)) for name, v in fixed.items()}
+    values |= {name: np.broadcast_to(v, (n_draws, *v.shape)) for name, v in fixed.items()}
+    space = target.space
+    return space.with_derived(values, (n_draws,)) if isinstance(space, ModelSpace) else values
 
 
 def _reference_values(target: Target, reference: xr.DataTree) -> Draws | None:
@@ -124,7 +127,13 @@ def _as_in_model(
         numbered = row_labels(own) is None or row_labels(index.sort_values()) is None
         if not numbered or positions_of(own, index) is not None:
             labels[str(dim)] = own
-    posterior = arranged(posterior, target.dims, labels, f"`{argument}`")
+    dims = dict(target.declared_dims)
+    for name, own in target.model.named_vars_to_dims.items():  # as PyMC names them
+        if name in posterior and set(own) <= set(posterior[name].dims):
+            dims[name] = own
+    for name in posterior.keys() - target.model.named_vars_to_dims.keys():
+        dims[name] = () if f"{name}_dim_0" in posterior.dims else dims.get(name, ())
+    posterior = arranged(posterior, dims, labels, f"`{argument}`")
     values = flat_draws(posterior, list(map(str, posterior)))
     for name, drawn in values.items():
         if drawn.shape[1:] != shapes.get(name, drawn.shape[1:]):

@@ -12,7 +12,8 @@ from pplatent._blocks.priors.kinds import KINDS
 from pplatent._blocks.priors.reading import conjugate_prior, users_prior
 from pplatent._data.digest import AbsentRows
 from pplatent._jit.clock import compiling
-from pplatent._model.family import Family
+from pplatent._model.family import OBSERVED, Family
+from pplatent._model.hyperpriors import Hyperpriors
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc.bridge import Tensor, constant_sharing, mark_as_default, register
 
@@ -35,6 +36,7 @@ def build_model(
         )
     table = family.table
     values = np.zeros((0, len(table.columns))) if isinstance(table, AbsentRows) else table.values
+    source = pm.Model.get_context(error_if_none=False)
     with compiling, pm.Model(model=None) as model:
         if isinstance(table, AbsentRows):
             model.add_coord(family.row_dim, length=table.digest.n_rows)
@@ -44,10 +46,13 @@ def build_model(
             model.add_coord(family.row_dim, _python_labels(table.row_labels))
         for dim, labels in family.coords.items():
             model.add_coord(dim, _python_labels(labels))
-        variables = {}
+        variables, taken = {}, {OBSERVED, family.latent_name, *family.parameters, *model.coords}
+        hyperpriors = Hyperpriors(model, source, taken)
         for name, parameter in family.parameters.items():
             if name in priors:
-                prior, transform = users_prior(name, parameter, priors[name])
+                prior, transform = users_prior(
+                    name, parameter, hyperpriors.adopted(name, priors[name])
+                )
             else:
                 prior, transform = (
                     conjugate_prior(parameter, family.prior[name]),

@@ -22,6 +22,19 @@ from pplatent._model.family import Family
 from pplatent._model.marginal import MarginalFamily
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors
+from pplatent._pymc.bridge import Tensor, constant_value
+
+
+def regressors_in(variable: Tensor, n_steps: int, options: dict[str, Any]) -> Floats | None:
+    """As `pm.set_data` has left them. None if they are random."""
+    if (values := constant_value(variable)) is None:
+        return None
+    if values.shape != (wanted := (n_steps, len(options["regressors"]))):
+        raise ValueError(
+            f"The regressors have the shape {values.shape}, and the series needs {wanted}. For "
+            "later steps, pass them to `forecast`."
+        )
+    return np.array(values, np.float64, order="C")
 
 
 class TimeSeries(MarginalFamily):

@@ -22,6 +22,7 @@ from pymc.logprob.transforms import LogTransform, SimplexTransform, Transform
 from pymc.pytensorf import normalize_rng_param
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -37,6 +38,7 @@ __all__ = [
     "Transform",
     "change_dist_size",
     "check_parameters",
+    "graph_replace",
     "normalize_rng_param",
     "normalize_size_param",
     "rv_size_is_none",
@@ -152,11 +154,33 @@ def parents(model: pm.Model, term: Tensor) -> set[Tensor]:
     return variables.intersection(ancestors(inputs, blockers=variables))
 
 
+def random_ancestors(variables: Iterable[Tensor]) -> list[Tensor]:
+    return [
+        part for part in ancestors(variables) if is_random(part) and hasattr(part.type, "dtype")
+    ]
+
+
+def hyperparameters(distribution: Tensor) -> list[Tensor]:
+    """The random variables that its parameters refer to directly, in a fixed order.
+
+    Those that are only parts of it, as a mixture's components are, do not count.
+    """
+    if not (found := random_ancestors(distribution.owner.inputs)):
+        return []
+    logp = pm.logp(distribution, distribution.type(), warn_rvs=False)
+    reached = set(ancestors([logp], blockers=found))
+    return [part for part in found if part in reached]
+
+
+def is_observed(variable: Tensor) -> bool:
+    return getattr(variable.tag, "observations", None) is not None
+
+
 def register(
     model: pm.Model,
     name: str,
     draw: Tensor,
-    dims: tuple[str, ...],
+    dims: tuple[str, ...] | None,
     transform: Any,
     observed: Any = None,
 ) -> Any:

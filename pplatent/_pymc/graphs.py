@@ -193,9 +193,13 @@ def compiled_entry(vector: Tensor, value: Tensor, out: Tensor) -> Callable[..., 
 
 
 def in_values(
-    model: pm.Model, terms: Sequence[Tensor], given: Mapping[Tensor, Tensor], jacobian: bool
+    model: pm.Model,
+    terms: Sequence[Tensor],
+    given: Mapping[Tensor, Tensor],
+    jacobian: bool,
+    more: Sequence[Tensor] = (),
 ) -> tuple[Tensor, list[Tensor]]:
-    """The logp of some variables and potentials, and every free variable's value.
+    """The logp of some variables and potentials, and the values of the free variables and `more`.
 
     The `given` variables stand at those tensors, untransformed, and the others at their value
     variables.
@@ -210,4 +214,4 @@ def in_values(
     total = sum(
         (pt.as_tensor(logp, allow_xtensor_conversion=True).sum() for logp in logps), pt.zeros(())
     )
-    return total, replace_rvs_by_values(model.free_RVs, **maps)
+    return total, replace_rvs_by_values([*model.free_RVs, *more], **maps)

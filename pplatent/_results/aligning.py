@@ -38,6 +38,9 @@ def aligned(
             findings = [note(f.text.replace("left as sampled", only)) for f in findings]
             return alignment, findings and findings + _unapplied_rotation(target)
         findings = findings or [note(f"Components were left as sampled, because {reason}.")]
+    if Symmetric.of(target.family).symmetry and not target.symmetries():
+        reason = "no axis of the model's variables was found to run over them"
+        findings = [note(f"Components were left as sampled, because {reason}.")]
     values |= Symmetric.of(target.family).derived(values, None)
     return None, findings and findings + _unapplied_rotation(target)
 

@@ -1,7 +1,7 @@
 """Lay draws out as a DataTree that describes itself and survives netCDF."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -28,6 +28,7 @@ from pplatent._targets.target import Target
 FORMAT_VERSION = 2
 SAMPLE_DIMS = ("chain", "draw")
 ORDER, COLUMN, STEP = "order", "column", "step"
+ALIGNED_DIMS = "aligned_dims"
 _DRAWS_EXAMINED = 200
 
 
@@ -43,6 +44,7 @@ def build_result(
     labeller = _Labeller(target)
     free = [variable.name for variable in model.free_RVs if variable.name in values]
     own = Symmetric.of(reading.family).derived_dims if reading else {}
+    own = {**own, **(reading.derived if reading else {})}
     beside = [name for name in own if name in values]
     drawn = {n: values[n].reshape(n_chains, -1, *values[n].shape[1:]) for n in free + beside}
     posterior = labeller.dataset(drawn, SAMPLE_DIMS)
@@ -59,11 +61,20 @@ def build_result(
             )
         derived = {name: array.values for name, array in derived.items()}
         posterior = labeller.dataset(drawn | derived, SAMPLE_DIMS)
+    # PyMC's posterior predictive would distrust the draws of a dimension that it could not find.
+    replaced = (dim for name in free for dim in model.named_vars_to_dims.get(name, ()))
+    posterior = posterior.assign_coords(
+        labeller.coords(dim for dim in replaced if dim not in posterior.dims)
+    )
     posterior.attrs = {"inference_library": "pplatent", "free_variables": json.dumps(free)}
+    if inferred := {
+        n: target.dims[n] for n in free if target.dims.get(n) != target.declared_dims.get(n)
+    }:
+        posterior.attrs[ALIGNED_DIMS] = json.dumps(inferred)
     observed = {rv.name: constant_value(model.rvs_to_values[rv]) for rv in model.observed_RVs}
     summed = target.family if isinstance(target.family, Summed) else None
-    if summed is not None:
-        del observed[OBSERVED]
+    if reading is not None:
+        observed.pop(OBSERVED, None)
     constant = {data.name: constant_value(data) for data in model.data_vars}
     groups = {"posterior": posterior, "observed_data": labeller.dataset(observed)}
     attrs = {**attrs, "format_version": FORMAT_VERSION, "pplatent_version": version("pplatent")}
@@ -72,6 +83,11 @@ def build_result(
         attrs |= _family_attrs(reading) | {"aligned": int(alignment is not None)}
         attrs["aligned_over"] = alignment.symmetry.extent if alignment else "nothing"
         constant |= family.constants | reading.fixed | {"row_weights": family.table.row_weights}
+        if summed is None:
+            table = labeller.dataset(
+                {OBSERVED: family.table.values}, dims=(family.row_dim, FEATURE)
+            )
+            groups["observed_data"] = groups["observed_data"].assign(table)
         groups["priors"] = _priors(reading, labeller)
         groups[ORDER] = _order(family, labeller)
         if alignment is not None:
@@ -96,6 +112,7 @@ def by_chain(stats: Mapping[str, NDArray[Any]], result: xr.DataTree) -> xr.Datas
 def _family_attrs(reading: Reading) -> dict[str, Any]:
     return {
         "family": reading.family.name,
+        "observed": reading.observed,
         "options": json.dumps(reading.family.options),
         "constants": json.dumps(list(reading.family.constants)),
         "other_priors": json.dumps(reading.other_priors),
@@ -128,13 +145,15 @@ class _Labeller:
     """Gives arrays the model's dimensions and labels."""
 
     def __init__(self, target: Target) -> None:
-        self._model, self.dims = target.model, dict(target.dims)
+        self._model, self.dims = target.model, dict(target.declared_dims)
         self._indexes: dict[str, pd.Index] = {}
         if target.family is not None:
             family, table, rows = target.family, target.family.table, target.family.row_dim
-            self.dims |= {"row_weights": (rows,), OBSERVED: (rows, FEATURE)}
+            self.dims |= {"row_weights": (rows,)}
             self.dims = family.constant_dims | Symmetric.of(family).derived_dims | self.dims
             self.dims |= {name: part.dims for name, part in family.parameters.items()}
+            absent = family.coords.keys() - self._model.coords.keys()
+            self._indexes |= {dim: pd.Index(family.coords[dim]) for dim in absent}
             if table.rows is not None:
                 self._indexes[rows] = pd.Index(table.rows)
             elif not isinstance(family, Summed):
@@ -147,19 +166,26 @@ class _Labeller:
             self._indexes[dim] = pd.Index(plain_labels(labels)) if given else pd.RangeIndex(length)
         return self._indexes[dim]
 
+    def coords(self, dims: Iterable[str]) -> dict[str, pd.Index]:
+        labelled = {dim: own for dim in dims if (own := self._model.coords.get(dim)) is not None}
+        return {dim: self._index(dim, len(own)) for dim, own in labelled.items()}
+
     def dataset(
-        self, arrays: Mapping[str, NDArray[Any] | None], leading: tuple[str, ...] = ()
+        self,
+        arrays: Mapping[str, NDArray[Any] | None],
+        leading: tuple[str, ...] = (),
+        dims: tuple[str, ...] = (),
     ) -> xr.Dataset:
         variables, coords = {}, {}
         for name, array in arrays.items():
             if array is None:
                 continue
-            given = tuple(self.dims.get(name, ())) + (None,) * array.ndim
-            dims = [given[i] or f"{name}_dim_{i}" for i in range(array.ndim - len(leading))]
+            given = tuple(dims or self.dims.get(name, ())) + (None,) * array.ndim
+            own = [given[i] or f"{name}_dim_{i}" for i in range(array.ndim - len(leading))]
             if not leading:  # the model owns these, and editing a result must not change it
                 array = array.view()
                 array.flags.writeable = False
-            variables[name] = ((*leading, *dims), array)
-            for dim, length in zip((*leading, *dims), array.shape, strict=True):
+            variables[name] = ((*leading, *own), array)
+            for dim, length in zip((*leading, *own), array.shape, strict=True):
                 coords[dim] = self._index(dim, length)
         return xr.Dataset(variables, coords)

@@ -48,7 +48,11 @@ def attach(result: xr.DataTree, model: pm.Model, wanted: bool | None) -> list[Fi
         return []
     sizes, has_family = result["posterior"].sizes, "family" in result.attrs
     observed = {str(name): data for name, data in result["observed_data"].data_vars.items()}
-    others = [name for name in observed if not (has_family and name == OBSERVED)]
+    others = [
+        name
+        for name in observed
+        if not (has_family and name in (OBSERVED, result.attrs.get("observed")))
+    ]
     n_points = sum(observed[name].size for name in others)
     n_points += len(observed[OBSERVED]) if has_family else 0
     n_draws = sizes["chain"] * sizes["draw"]

@@ -27,7 +27,7 @@ from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.layout import Layout
 from pplatent._results.arranging import arranged, by_draw, same_draws
-from pplatent._results.building import FORMAT_VERSION, ORDER, SAMPLE_DIMS
+from pplatent._results.building import ALIGNED_DIMS, FORMAT_VERSION, ORDER, SAMPLE_DIMS
 from pplatent._results.joined import disagreement, first_runs, run_of_each_chain, shared_by_runs
 from pplatent._results.migrations import migrated
 from pplatent._results.order import FittedOrder
@@ -101,8 +101,9 @@ def _factorys_family(result: xr.DataTree) -> Family:
     if "family" not in result.attrs:
         raise ValueError(
             "This result does not describe a factory's model. If it came from `pm.sample`, pass it "
-            "through `align(model, result)` first. If the model's likelihood was changed, or is "
-            "your own, use PyMC's posterior predictive instead."
+            "through `align(model, result)` first. A model written by hand needs one likelihood "
+            "from `pplatent.distributions`, with parameters that all rows share. For any other, "
+            "use PyMC's posterior predictive."
         )
     result = migrated(result)
     kind, options = family_named(result.attrs["family"]), json.loads(result.attrs["options"])
@@ -273,23 +274,25 @@ def mode_record(result: xr.DataTree) -> xr.Dataset:
 def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> pm.Model:
     """Rebuild the factory's model, with its data, options and priors, from a result.
 
-    A result holds conjugate priors as numbers. Any other must be given again in `priors`, and a
-    model with added terms cannot be rebuilt.
+    A result holds conjugate priors as numbers. Any other must be given again in `priors`, with any
+    hyperparameters. A model with other added terms cannot be rebuilt.
     """
     family = _factorys_family(result)
     constant = stored_group(result, family, "constant_data")
     fixed = {name: constant[name].values for name in family.parameters if name in constant}
-    if added := json.loads(result.attrs["added_terms"]):
-        raise ValueError(
-            f"The model had {quoted(added)} added to it, which a result cannot hold. Build it "
-            "again with the code that made it."
-        )
     if lost := [n for n in json.loads(result.attrs["other_priors"]) if n not in (priors or {})]:
         raise ValueError(
             f"The prior of {quoted(lost)} was not conjugate, so the result does not hold it. Give "
             "it again: model_from(result, priors={...})."
         )
     model = build_model(family, priors, stored_users_priors(result))
+    if added := [
+        name for name in json.loads(result.attrs["added_terms"]) if name not in model.named_vars
+    ]:
+        raise ValueError(
+            f"The model had {quoted(added)} added to it, which a result cannot hold. Build it "
+            "again with the code that made it."
+        )
     return pm.do(model, fixed) if fixed else model
 
 
@@ -310,6 +313,7 @@ def unalign(result: xr.DataTree) -> xr.DataTree:
     applied = flat_draws(alignment, [symmetry.name])[symmetry.name]
     names = json.loads(posterior.attrs["free_variables"])
     dims = {name: tuple(map(str, posterior[name].dims[2:])) for name in names}
+    dims |= json.loads(posterior.attrs.get(ALIGNED_DIMS, "{}"))
     raw = symmetry.apply(flat_draws(posterior, names), dims, symmetry.invert(applied))
     copy["posterior"] = posterior[names].copy(
         data={name: raw[name].reshape(posterior[name].shape) for name in names}

@@ -14,6 +14,7 @@ from pplatent._model.building import build_model
 from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import Vectors
+from pplatent._pymc import bridge
 from pplatent._series.forecasts import Future
 from pplatent._series.queries import series_factories, series_subject
 from pplatent._targets.reading import Reading, read_model
@@ -30,10 +31,14 @@ class Refitter:
         reading = read_model(model)
         if reading is None or not isinstance(reading.family, TimeSeries):
             raise ValueError(f"`{verb}` needs a model of {series_factories()}.")
-        if reading.added:
+        priors = [model[name] for name in reading.users_priors]
+        hyperparameters = {part.name for part in bridge.random_ancestors(priors)}
+        if lost := [
+            name for name in (*reading.added, *reading.derived) if name not in hyperparameters
+        ]:
             raise ValueError(
                 f"`{verb}` builds the model again on fewer steps, which would lose "
-                f"{quoted(reading.added)}. Give it the factory's own model."
+                f"{quoted(lost)}. Give it the factory's own model."
             )
         return cls(model, reading, reading.family)
 

@@ -12,7 +12,6 @@ from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._model.capabilities import Estimated
 from pplatent._model.density import posterior, prior_terms
-from pplatent._model.family import OBSERVED
 from pplatent._model.marginal import MarginalFamily
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, Ints
@@ -100,21 +99,20 @@ class ChangedSpace(ModelSpace):
     """The likelihood stays compiled, and so does each transform and prior that is the family's."""
 
     def __init__(self, model: pm.Model, reading: Reading) -> None:
-        super().__init__(model, reading.fixed)
+        super().__init__(model, reading.fixed, reading.derived)
         assert isinstance(reading.family, MarginalFamily)
         self._family = family = reading.family
         self._own = {
             name: part
             for name, part in family.parameters.items()
-            if model.rvs_to_transforms.get(model[name]) == part.transform
-            and name in self.layout.shapes
+            if name in self.layout.shapes and model.rvs_to_transforms[model[name]] == part.transform
         }
         self._priors = {name: own for name, own in family.given_prior.items() if name in self._own}
         self._others = [rv for rv in model.free_RVs if rv.name not in self._own]
         self._has_likelihood = not (
             family.has_explicit_latents or Estimated.of(family).why_estimated
         )
-        known = {*self._priors, *([OBSERVED] if self._has_likelihood else [])}
+        known = {*self._priors, *([reading.observed] if self._has_likelihood else [])}
         self._terms = [
             term for term in model.basic_RVs + model.potentials if term.name not in known
         ]
@@ -155,7 +153,7 @@ class ChangedSpace(ModelSpace):
             else Function.bind(Terms.add, terms)
         )
         others = [term for term in self._terms if not is_prior or term in self.model.free_RVs]
-        rest = self._rest(others, gradient, jacobian) if others else _nothing()
+        rest = self._rest(others, gradient, jacobian) if others or self.derived else _nothing()
         return Function.bind(_Joiner.density, self._joiner(kernels, rest, gradient))
 
     def maps(self) -> Maps:
@@ -182,9 +180,11 @@ class ChangedSpace(ModelSpace):
             values[self.values.slices[name]] = value.ravel()
         return _Joiner(
             Coordinates.of(self._transforms(), self.layout, self.values),
-            self._compile("values", self._values_graph) if self._others else _nothing(),
+            self._compile("values", self._values_graph)
+            if self._others or self.derived
+            else _nothing(),
             other_positions or _nothing(),
-            any(rv.name in self._family.parameters for rv in self._others),
+            bool(self._family.parameters.keys() - self._own.keys() - self._fixed.keys()),
             slots,
             kernels,
             rest,
@@ -201,7 +201,9 @@ class ChangedSpace(ModelSpace):
         """The values that the kernels supply; then a logp and all values, as graphs of those."""
         values, spans = pt.dvector("values", shape=(self.values.size,)), self.values.slices
         given = {self.model[name]: self.model[name].type(name) for name in self._own}
-        logp, natural = graphs.in_values(self.model, terms, given, jacobian)
+        logp, natural = graphs.in_values(
+            self.model, terms, given, jacobian, [*self.derived.values()]
+        )
         pieces = {
             stand_in: stand_in.type.filter_variable(
                 values[spans[rv.name]].reshape(self.values.shapes[rv.name])
@@ -232,9 +234,9 @@ class ChangedSpace(ModelSpace):
             if not gradient:
                 return self._of_given(values, slopes, logp + self._barrier, pt.zeros(0))
             total = logp = graphs.rewrite_pregrad(logp)
-            for rv, value in zip(self.model.free_RVs, natural, strict=True):
-                if rv in self._others and rv.name in self._family.parameters:
-                    total += (slopes[spans[rv.name]] * value.ravel()).sum()
+            for name, value in zip(spans, natural, strict=False):
+                if name in self._family.parameters and name not in self._own:
+                    total += (slopes[spans[name]] * value.ravel()).sum()
             gradients = pt.grad(total, [self._vector, values], disconnected_inputs="ignore")
             return self._of_given(values, slopes, logp + self._barrier, flattened(gradients))
 

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
+from scipy.optimize import least_squares
 
 from pplatent._jit.clock import compiling
 from pplatent._jit.structs import Struct
@@ -23,6 +24,7 @@ from pplatent._targets.spaces import Space
 from pplatent._warning_filters import thread_filter
 
 _SCATTERED_STARTS = 64
+_MOST_MATCHED, _PULL = 500, 1e-6
 
 
 class _Stateless(Struct):
@@ -33,8 +35,11 @@ class ModelSpace(Space):
     """Any model, through PyTensor, with its data as they stood when this was made."""
 
     @compiling
-    def __init__(self, model: pm.Model, fixed: dict[str, Floats]) -> None:
-        """`fixed` values follow the free variables' in `values`."""
+    def __init__(
+        self, model: pm.Model, fixed: dict[str, Floats], derived: dict[str, Tensor] | None = None
+    ) -> None:
+        """In `values`, the free variables are followed by the `derived` ones and the `fixed`."""
+        self.derived = derived or {}
         self.model, self._fixed, self.snapshot = model, fixed, graphs.Snapshot(model)
         self._value_variables = {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
         start = graphs.initial_point(model)
@@ -42,14 +47,14 @@ class ModelSpace(Space):
         self.initial = self.layout.join(start)
         self.discrete = tuple(rv.name for rv in model.free_RVs if not rv.dtype.startswith("float"))
         self.ranges = {name: graphs.finite_range(model[name]) for name in self.discrete}
-        self._natural = model.replace_rvs_by_values(model.free_RVs)
+        self._natural = model.replace_rvs_by_values([*model.free_RVs, *self.derived.values()])
         self._vector, self._pieces = graphs.flat_input(
             {value: self.layout.shapes[name] for name, value in self._value_variables.items()},
             self.layout.size,
         )
         self._in_range = [self._confine(name, start[name]) for name in self.discrete]
         shapes = graphs.shapes_at(self.substitute(self._natural), self._vector, self.initial)
-        free = dict(zip(self._value_variables, shapes, strict=True))
+        free = dict(zip([*self._value_variables, *self.derived], shapes, strict=True))
         self.values = Layout(free | {name: value.shape for name, value in self._fixed.items()})
         self._compiled: dict[object, Function] = {}
 
@@ -184,6 +189,31 @@ class ModelSpace(Space):
             return vector, pt.zeros(()), flattened(graphs.substitute(parts, pieces))
 
         return self._compile("unconstrain", build)
+
+    def with_derived(self, values: Draws, batch: tuple[int, ...]) -> Draws:
+        """From the other values."""
+        if not self.derived:
+            return values
+        blank = {name: np.zeros(self.values.shapes[name]) for name in self.derived}
+        found = self.to_values(self.to_positions(values | blank, batch))
+        return values | {name: found[name] for name in self.derived}
+
+    def nearest(self, position: Floats, wanted: Draws) -> Floats:
+        """A position near this one at which the derived variables are close to the `wanted`."""
+        if not self.derived or self.discrete or len(position) > _MOST_MATCHED:
+            return position
+        slots, units = (
+            self.values.indices(self.derived),
+            {n: np.abs(wanted[n]).max() + 1e-300 for n in self.derived},
+        )
+        layout = Layout({name: self.values.shapes[name] for name in self.derived})
+        goal, unit = layout.join(wanted), layout.join(units)
+
+        def errors(point: Floats) -> Floats:
+            gaps = (self._constrain.map(point, self.values.size)[1][slots] - goal) / unit
+            return np.nan_to_num(np.r_[gaps, _PULL * (point - position)], nan=1e6).clip(-1e6, 1e6)
+
+        return np.asarray(least_squares(errors, position, x_scale="jac", max_nfev=50).x)
 
     def climb(self, position: Floats) -> Floats:
         scores = self.scores()

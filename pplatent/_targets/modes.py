@@ -179,10 +179,14 @@ class ModeSearch:
         self, family: MarginalFamily, rng: Generator, progress: Progress
     ) -> list[Floats]:
         """The family's own modes; with a changed model they are only places to climb from."""
-        maxima, self.n_starts = _family_modes(family, self._n_init, rng, progress)
-        self.target.centre_on(maxima[0])
-        self._space = self.target.space
-        starts = np.array([self._embed(family, top, rng) for top in maxima])
+        if self._is_narrower_than(family):
+            self.centre = self._placed({})
+            starts = np.array([self.centre, *self._opposite_pairs(rng)])
+        else:
+            maxima, self.n_starts = _family_modes(family, self._n_init, rng, progress)
+            self.target.centre_on(maxima[0])
+            self._space = self.target.space
+            starts = np.array([self._embed(family, top, rng) for top in maxima])
         # Two copies of the best, to see whether the labels matter a little way off the mode too.
         near = starts[0] + rng.normal(0, 0.01, (2, starts.shape[1])) * self._continuous
         probes = self._space.to_values(np.vstack([starts, near]))
@@ -192,7 +196,7 @@ class ModeSearch:
         self._keeps_every_symmetry = all(kept[:1])
         self.symmetric = self._keeps_every_symmetry and Symmetric.of(family).likelihood_is_symmetric
         self.gets_aligned = any(kept)
-        if self.symmetric:
+        if self.symmetric or not kept:
             return list(starts)
         ranked = [self._best_relabellings(start) for start in starts]
         best = max(ranked, key=lambda points: float(self._space.log_density(points[0])))
@@ -200,6 +204,15 @@ class ModeSearch:
         rivals = logps[1:][~(self.gets_aligned & (logps[1:] > logps[0] - 1e-6))]
         self.relabellings_matter = bool((rivals > logps[0] - 10).any())
         return [*best[:3], *(points[0] for points in ranked if points is not best)]
+
+    def _is_narrower_than(self, family: MarginalFamily) -> bool:
+        """Whether a few variables fill many parameters, so that the family's modes are no guide."""
+        space = self._space
+        return (
+            isinstance(space, ModelSpace)
+            and bool(space.derived)
+            and 2 * space.layout.size < family.n_parameters
+        )
 
     def _found_a_spike(self, family: MarginalFamily) -> bool:
         """Climbs then say nothing of where the mass is, and end at no place to start a chain."""
@@ -226,7 +239,7 @@ class ModeSearch:
         for span in space.layout.slices.values():  # a bounded prior may exclude the family's mode
             if not np.isfinite(position[span]).all():
                 position[span] = space.initial[span]
-        return position
+        return space.nearest(position, values) if values else position
 
     def _best_relabellings(self, position: Floats) -> Floats:
         """Climb through the symmetry's generators; returns the top and its neighbours, in order."""

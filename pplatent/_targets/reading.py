@@ -3,20 +3,25 @@
 Only the graph is consulted, because `pm.do`, `pm.observe` and `copy` keep nothing else.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from pplatent._blocks.priors.reading import read_hyperparameters
+from pplatent._data.panels import dated
 from pplatent._data.reading import plain_labels, row_labels
 from pplatent._data.table import FEATURE, Table
 from pplatent._families.registry import families_in_use
 from pplatent._model.family import OBSERVED, Family, GraphReading
+from pplatent._model.marginal import MarginalFamily
+from pplatent._model.series import TimeSeries
 from pplatent._numerics.arrays import Floats
 from pplatent._pymc import bridge
 from pplatent._pymc.absent import AbsentRV
+from pplatent._pymc.bridge import Tensor
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Reading:
     other_priors    free parameters whose prior is not of the conjugate kind
     users_priors    free parameters whose prior, of any kind, is not a factory's default
     fixed           parameters set to a value
+    derived         parameters that are functions of the model's variables, or those by other names
     added           every other variable and term that enters the density
     """
 
@@ -35,19 +41,22 @@ class Reading:
     other_priors: tuple[str, ...]
     users_priors: tuple[str, ...]
     fixed: dict[str, Floats]
+    derived: dict[str, Tensor]
     added: tuple[str, ...]
+    observed: str
     latent_is_private: bool
     has_own_transforms: bool
 
     @property
     def unchanged(self) -> bool:
         """Whether the family's compiled density is the model's."""
-        return not (self.other_priors or self.fixed or self.added)
+        return not (self.other_priors or self.fixed or self.derived or self.added)
 
     @property
     def changes(self) -> str:
         parts = [f"the prior of {name!r} is not conjugate" for name in self.other_priors]
         parts += [f"{name!r} is fixed" for name in self.fixed]
+        parts += [f"{name!r} follows from other variables" for name in self.derived]
         return "; ".join(parts + [f"{name!r} was added" for name in self.added])
 
 
@@ -60,81 +69,124 @@ def check_model(model: Any) -> None:
 
 
 def read_model(model: pm.Model) -> Reading | None:
-    """None for a model that is no family's, or whose likelihood has been changed."""
+    """None for a model with no family's likelihood, or with several and none that is named "x"."""
     check_model(model)
-    observed = model.named_vars.get(OBSERVED)
-    if observed not in model.observed_RVs or observed.ndim != 2:
-        return None
-    data = bridge.constant_value(model.rvs_to_values[observed])
-    if data is None:
+    own = [variable for variable in model.observed_RVs if variable.name == OBSERVED]
+    found = [reading for rv in own or model.observed_RVs if (reading := _read(model, rv))]
+    return found[0] if len(found) == 1 else None
+
+
+def _read(model: pm.Model, observed: Tensor) -> Reading | None:
+    if observed.ndim != 2 or (data := bridge.constant_value(model.rvs_to_values[observed])) is None:
         return None
     if isinstance(op := observed.owner.op, AbsentRV):
         summed, table, options, names = op.about
         inputs = dict(zip(names, bridge.distribution_parameters(observed), strict=True))
         given = GraphReading(inputs, options, None)
-        return None if len(data) else _read_parameters(model, summed, given, table)
+        family = summed(table, options, None, {})
+        return None if len(data) else _read_parameters(model, observed, family, given)
     for kind in families_in_use():
-        graph = kind.read(observed, data)
-        if graph is not None:
-            return _read_parameters(model, kind, graph, _table(model, kind, data, graph))
+        if (graph := kind.read(observed, data)) is not None:
+            return _read_parameters(
+                model, observed, _family(model, observed, kind, data, graph), graph
+            )
     return None
 
 
-def _table(model: pm.Model, kind: type[Family], data: Floats, graph: GraphReading) -> Table:
-    rows, columns = model.coords.get(kind.row_dim), model.coords.get(FEATURE)
-    return Table(
+def _family(
+    model: pm.Model, observed: Tensor, kind: type[Family], data: Floats, graph: GraphReading
+) -> Family:
+    dims = model.named_vars_to_dims.get(observed.name) or (None, None)
+    rows, columns = (model.coords.get(dim) for dim in dims)
+    if graph.covariates is not None and len(graph.covariates) != len(data):
+        raise ValueError(
+            f"The model has covariates for {len(graph.covariates):,} rows, and {len(data):,} "
+            "observed ones. That serves for predictions; to fit, call the factory again."
+        )
+    table = Table(
         np.require(data, np.float64, ["C", "W"]),
         plain_labels(range(data.shape[1]) if columns is None else columns),
         None if rows is None else row_labels(rows),
         graph.row_weights,
         graph.covariates,
     )
+    options = graph.options
+    if issubclass(kind, TimeSeries) and "calendar" not in options:
+        labels, own = dated(rows, graph.constants["lengths"])
+        table, options = replace(table, rows=labels), own | options
+    return kind(table, options, None, graph.constants)
 
 
 def _read_parameters(
-    model: pm.Model, kind: type[Family], graph: GraphReading, table: Table
+    model: pm.Model, observed: Tensor, family: Family, graph: GraphReading
 ) -> Reading | None:
-    family, dims = kind(table, graph.options, None, graph.constants), model.named_vars_to_dims
-    if tuple(dims.get(OBSERVED, ())) != (kind.row_dim, FEATURE):
+    dims, latent = model.named_vars_to_dims, graph.latent
+    if latent is not None and (latent not in model.free_RVs or latent.name != family.latent_name):
         return None
-    latent = graph.latent
-    if latent is not None and (latent not in model.free_RVs or latent.name != kind.latent_name):
+    inputs = {name: bridge.without_shape_checks(given) for name, given in graph.inputs.items()}
+    named = {name: model.named_vars.get(name) for name in inputs}
+    is_as_built = (
+        observed.name == OBSERVED
+        and tuple(dims.get(OBSERVED, ())) == (family.row_dim, FEATURE)
+        and all(named[name] is inputs[name] for name in inputs)
+    )
+    if is_as_built:
+        family.check()
+    elif not _suits(model, family, inputs):
         return None
-    family.check()
-    own = {model[OBSERVED], graph.latent}
-    terms = [term for term in model.basic_RVs + model.potentials if term not in own]
+    terms = [term for term in model.basic_RVs + model.potentials if term not in {observed, latent}]
     referenced = set().union(*(bridge.parents(model, term) for term in terms))
-    conjugate, other_priors, users_priors, fixed, own_transforms = [], [], [], {}, True
-    given_prior = {}
+    free, fixed, derived = {}, {}, {}
     for name, parameter in family.parameters.items():
-        variable = bridge.without_shape_checks(graph.inputs[name])
-        if variable is not model.named_vars.get(name):
-            return None
-        if variable in model.free_RVs:
-            if tuple(dims.get(name, ())) != parameter.dims:
-                return None
-            own_transforms &= model.rvs_to_transforms[variable] == parameter.transform
-            if not bridge.is_marked_as_default(variable):
-                users_priors.append(name)
-            if (found := read_hyperparameters(name, parameter, variable)) is None:
-                other_priors.append(name)
-                continue
-            given_prior[name] = found
-            if variable not in referenced:
-                conjugate.append(name)
-        elif (value := bridge.constant_value(model.rvs_to_values.get(variable, variable))) is None:
-            return None
-        else:
+        variable = inputs[name]
+        if variable in model.free_RVs and variable is named[name]:
+            free[name] = variable
+        elif (
+            value := bridge.constant_value(model.rvs_to_values.get(variable, variable))
+        ) is not None:
             fixed[name] = np.array(np.broadcast_to(value, parameter.shape), np.float64)
-    added = tuple(term.name for term in terms if term.name not in family.parameters)
-    private = graph.latent not in referenced
+        elif isinstance(family, MarginalFamily):
+            derived[name] = pt.broadcast_to(variable, parameter.shape)
+            referenced |= bridge.parents(model, derived[name])
+        else:
+            return None
+    found = {
+        name: read_hyperparameters(name, family.parameters[name], rv) for name, rv in free.items()
+    }
+    given_prior = {name: numbers for name, numbers in found.items() if numbers is not None}
     return Reading(
         family.with_given_prior(given_prior),
-        tuple(conjugate),
-        tuple(other_priors),
-        tuple(users_priors),
+        tuple(name for name in given_prior if free[name] not in referenced),
+        tuple(name for name in free if name not in given_prior),
+        tuple(name for name, rv in free.items() if not bridge.is_marked_as_default(rv)),
         fixed,
-        added,
-        private,
-        own_transforms,
+        derived,
+        tuple(term.name for term in terms if term.name not in family.parameters),
+        observed.name,
+        latent not in referenced,
+        all(
+            model.rvs_to_transforms[rv] == family.parameters[n].transform for n, rv in free.items()
+        ),
     )
+
+
+def _suits(model: pm.Model, family: Family, inputs: dict[str, Tensor]) -> bool:
+    """Whether a model written by hand can have the family's kernels, and its names in a result.
+
+    One that cannot is still a PyMC model, and runs as any other does.
+    """
+    try:
+        family.check()
+    except ValueError:
+        return False
+    sizes = {dim: len(labels) for dim, labels in family.coords.items()}
+    for dim, size in (sizes | {family.row_dim: len(family.table.values)}).items():
+        if dim in model.dim_lengths and bridge.constant_value(model.dim_lengths[dim]) != size:
+            return False
+    for name, parameter in family.parameters.items():
+        if (own := model.named_vars.get(name)) is not None and (
+            own is not inputs[name]
+            or (own in model.free_RVs and bridge.shape_of(own) != parameter.shape)
+        ):
+            return False
+    return True

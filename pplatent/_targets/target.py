@@ -20,6 +20,7 @@ from pplatent._model.symmetry import Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._targets.changed_space import ChangedSpace
+from pplatent._targets.inferred_axes import carries_derived, inferred_dims
 from pplatent._targets.model_space import ModelSpace
 from pplatent._targets.reading import read_model
 from pplatent._targets.spaces import FamilySpace, Space
@@ -167,9 +168,34 @@ class Target:
         )
         return self.space.values.size + latents
 
+    @cached_property
+    def declared_dims(self) -> Dims:
+        """The model's, but that a family's parameters have its own."""
+        own = self.family.parameters if self.family else {}
+        return dict(self.model.named_vars_to_dims) | {name: part.dims for name, part in own.items()}
+
     @property
     def dims(self) -> Dims:
-        return self.model.named_vars_to_dims
+        """Those by which a symmetry acts."""
+        return self._inferred_dims or self.declared_dims
+
+    @cached_property
+    def _inferred_dims(self) -> Dims | None:
+        """None if no symmetry can act on the model's own variables."""
+        dims, symmetry = self.declared_dims, Symmetric.of(self.family).symmetry
+        if symmetry is None or not (self.reading and (self.reading.added or self.reading.derived)):
+            return dims
+        space, known, axes = self.space, self.reading.family.coords, list[tuple[str, int]]()
+        assert isinstance(space, ModelSpace)
+        for name in (name for name in self.reading.added if name in space.layout.shapes):
+            for axis, size in enumerate(
+                () if name in space.discrete else space.values.shapes[name]
+            ):
+                is_free = not dims.get(name) or dims[name][axis] not in known
+                axes += [(name, axis)] * (is_free and size == len(known[symmetry.dims[0]]))
+        if not (axes or space.derived):
+            return dims
+        return inferred_dims(space, [symmetry, *symmetry.subgroups()], dims, axes)
 
     def transformed(self, values: Draws, transformations: NDArray[Any]) -> Draws:
         """Apply the family's symmetry to the draws, leaving fixed parameters as they are."""
@@ -187,7 +213,9 @@ class Target:
     def symmetries(self) -> list[Symmetry]:
         """The family's, then each smaller one that the model may have kept."""
         symmetry = Symmetric.of(self.family).symmetry
-        return [] if symmetry is None else [symmetry, *symmetry.subgroups()]
+        if symmetry is None or self._inferred_dims is None:
+            return []
+        return [symmetry, *symmetry.subgroups()]
 
     def asymmetry(
         self, symmetry: Symmetry, values: Draws, transformations: NDArray[Any] | None = None
@@ -212,8 +240,8 @@ class Target:
             moves = np.concatenate([moves, transformations])
         chosen = {name: values[name][rows] for name in space.values.shapes}
         before = space.log_density_of_values(chosen, rows.shape)
-        after = space.log_density_of_values(self.transformed(chosen, moves), rows.shape)
-        if np.allclose(before, after, rtol=1e-9, atol=1e-5):
+        after = space.log_density_of_values(moved := self.transformed(chosen, moves), rows.shape)
+        if np.allclose(before, after, rtol=1e-9, atol=1e-5) and carries_derived(space, moved).all():
             return None
         return f"the model's density depends on their {symmetry.extent} ({self.reading.changes})"
 

@@ -7,6 +7,7 @@ import pandas as pd
 __all__ = [
     "bfi",
     "births",
+    "earthquakes",
     "election",
     "faithful",
     "galaxies",
@@ -131,6 +132,16 @@ def nile() -> pd.DataFrame:
     Terms: that package is under GPL-2 or GPL-3; the data's own terms are not established.
     """
     return _read("nile").set_index("year")
+
+
+def earthquakes() -> pd.DataFrame:
+    """The ``count`` of earthquakes of magnitude 7 or more in the world, by ``year``, 1900-2006.
+
+    Credit: the US Geological Survey, as tabulated by Zucchini and MacDonald (2009).
+
+    Terms: the Survey's data are in the public domain; those of this tabulation are not established.
+    """
+    return _read("earthquakes").set_index("year")
 
 
 def macro() -> pd.DataFrame:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import ancestors
 
 from pplatent._blocks.parameter import Parameter
 from pplatent._blocks.priors.kinds import KINDS, kind_of
@@ -73,11 +72,6 @@ def users_prior(name: str, parameter: Parameter, given: Any) -> tuple[Tensor, An
     example = f"{parameter.conjugate.__name__}.dist(...)"
     if not bridge.is_random(given) or given.name is not None:
         raise TypeError(f"{subject} must be an unnamed PyMC distribution, such as {example}.")
-    if any(node.name and bridge.is_random(node) for node in ancestors([given])):
-        raise ValueError(
-            f"{subject} depends on another model's variables. For a hierarchy, write the model in "
-            "PyMC around the likelihood in `pplatent.distributions`."
-        )
     shape, n_core = bridge.shape_of(given), given.owner.op.ndim_supp
     pattern, wanted = parameter.pattern, parameter.prior_shape
     if pattern is not None and n_core:

@@ -107,7 +107,10 @@ class MixtureFamily(MixtureBase):
             covariates = pm.Data(COVARIATES, self.table.covariates, dims=(OBS, COVARIATE))
             parameters = parameters | {COVARIATES: covariates}
         given = (parameters[name] for name in inputs_of(self.options))
-        rows = MixtureRV.rv_op(pt.constant(self.table.weights), *given, options=self.options)
+        # New covariates may then have any number of rows.
+        follows_covariates = self.logit and self.table.row_weights is None
+        weights = pt.constant(np.array(1.0) if follows_covariates else self.table.weights)
+        rows = MixtureRV.rv_op(weights, *given, options=self.options)
         bridge.register(model, OBSERVED, rows, (OBS, FEATURE), None, data)
 
     # Inference

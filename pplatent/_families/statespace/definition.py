@@ -11,10 +11,12 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
+from pplatent._data.panels import exog_name
 from pplatent._data.table import FEATURE, REGRESSOR, TIME, Table
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
 from pplatent._families.statespace.distribution import (
+    EXOG,
     FactoryRecipe,
     FreeStates,
     GivenStatesRV,
@@ -28,8 +30,9 @@ from pplatent._families.statespace.scales import LEAST_WIDE, Scales
 from pplatent._families.statespace.structure import INPUT, STATE, STATE_DIMS, Structure
 from pplatent._families.statespace.system import Series
 from pplatent._families.statespace.variables import default_hyperparameters, parameter_of
+from pplatent._model.building import data_variable
 from pplatent._model.family import OBSERVED, Draws, GraphReading
-from pplatent._model.series import TimeSeries
+from pplatent._model.series import TimeSeries, regressors_in
 from pplatent._model.symmetry import Alignment, Symmetric, Symmetry
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.layout import Layout
@@ -140,22 +143,31 @@ class StateSpaceDefinition(TimeSeries, Symmetric):
         inputs = recipe.by_name(*given)
         if not all(recipe.is_own_start(name, inputs[name]) for name in recipe.supplied):
             return None
-        return GraphReading(inputs, recipe.options, None, latent, recipe.constants)
+        constants = dict(recipe.constants)
+        if EXOG in inputs:
+            if (exog := regressors_in(inputs.pop(EXOG), len(data), recipe.options)) is None:
+                return None
+            constants[exog_name(recipe.options)] = exog
+        inputs = {name: value for name, value in inputs.items() if name not in recipe.supplied}
+        return GraphReading(inputs, recipe.options, None, latent, constants)
 
     def check(self) -> None:
         checks.check_model(self.structure, self.table, self.exog, self.options)
 
     def observe(self, model: pm.Model, parameters: dict[str, Tensor], data: Tensor) -> None:
         description = self.name, self.options, self.constants
-        recipe = FactoryRecipe(self.starts, self.filtered_structure, self.exog, *description)
+        recipe = FactoryRecipe(self.starts, self.filtered_structure, *description)
         given, explicit = list(parameters.values()), self.has_explicit_latents
+        name = exog_name(self.options)
+        known = [data_variable(name, self.exog, self.constant_dims[name])] if self.exog.size else []
         if self._alignment_moves_start and not explicit:
             # PyMC takes a named variable from the posterior, where each aligned draw has its own.
             names = tuple(n for n in ("initial_mean", "initial_cov") if n not in parameters)
-            terms, recipe = recipe.terms(*given), replace(recipe, supplied=names)
+            terms, recipe = recipe.terms(*given, *known), replace(recipe, supplied=names)
             for name in names:
                 value, dims = getattr(terms, name), self.derived_dims[name]
                 given.append(pm.Deterministic(name, value, model, dims))
+        given += known
         if explicit:
             states, transform = (
                 StatesRV.rv_op(*given, recipe=recipe),

@@ -19,6 +19,7 @@ from pplatent._pymc import bridge
 from pplatent._pymc.bridge import SymbolicRandomVariable, Tensor, Transform
 from pplatent._pymc.predictive import register_posterior_predictive
 
+EXOG = "exog"
 _LOG_TAU = math.log(2 * math.pi)
 
 
@@ -37,7 +38,7 @@ class _Terms:
     obs_cov: Tensor
     offsets: Tensor
     drivers: Ints = field(default_factory=lambda: np.zeros((0, 3), np.int64))
-    exog: Floats | None = None
+    exog: Tensor | None = None
     df: Tensor | None = None
 
     def means(self, states: Tensor) -> Tensor:
@@ -81,27 +82,32 @@ class Recipe(ABC):
     def terms(self, *parameters: Tensor) -> _Terms: ...
 
 
-class _Direct(Recipe):
+class DirectRecipe(Recipe):
     def terms(self, *parameters: Tensor) -> _Terms:
         return _Terms(*parameters)
 
 
 @dataclass(frozen=True, eq=False)
 class FactoryRecipe(Recipe):
-    """The parameters are a family's variables, then the parts of the start that are `supplied`.
+    """The parameters are a family's variables, then any parts of the start that are `supplied`,
+    and any regressors.
 
     The rest is how to make that family again.
     """
 
     structure: Structure
-    exog: Floats
     family: str
     options: dict[str, Any]
     constants: dict[str, Floats]
     supplied: tuple[str, ...] = ()
 
     def by_name(self, *parameters: Tensor) -> dict[str, Tensor]:
-        return dict(zip((*self.structure.variables, *self.supplied), parameters, strict=True))
+        names = (
+            *self.structure.variables,
+            *self.supplied,
+            *[EXOG] * bool(self.options["regressors"]),
+        )
+        return dict(zip(names, parameters, strict=True))
 
     def terms(self, *parameters: Tensor) -> _Terms:
         structure, size, given = self.structure, self.structure.n_states, self.by_name(*parameters)
@@ -127,13 +133,16 @@ class FactoryRecipe(Recipe):
             at = structure.stationary_block
             initial_cov = initial_cov[at].set(StationaryCov()(transition[at], state_cov[at]))
         offsets = matrix("observation", slice(size, size + 1))[:, 0]
-        if self.exog.size:
-            offsets += np.nan_to_num(self.exog) @ matrix("observation", slice(size + 1, None)).T
+        if EXOG in given:
+            exog = pt.specify_shape(
+                pt.nan_to_num(given[EXOG]), (int(self.starts[-1]), len(self.options["regressors"]))
+            )
+            offsets += exog @ matrix("observation", slice(size + 1, None)).T
         obs_cov = pt.specify_shape(matrix("obs_cov"), structure.matrices["obs_cov"].shape)
         emission, start = matrix("observation", slice(size)), matrix("initial_mean")[:, 0]
         terms = _Terms(start, initial_cov, transition, state_cov, emission, obs_cov, offsets)
         if len(structure.drivers):
-            terms = replace(terms, drivers=structure.drivers, exog=np.nan_to_num(self.exog))
+            terms = replace(terms, drivers=structure.drivers, exog=exog)
         return replace(terms, df=given.get("df"), **{name: given[name] for name in self.supplied})
 
     def is_own_start(self, name: str, value: Tensor) -> bool:
@@ -405,6 +414,6 @@ class StateSpace(OverSteps):
             if value.ndim > 1 + core.count(","):
                 raise ValueError(f"`{name}` must be {core.upper()}: it cannot change over time.")
         parameters[-1] = pt.atleast_2d(parameters[-1])
-        recipe = _Direct(np.r_[0, np.cumsum(counts)].astype(np.int64))
+        recipe = DirectRecipe(np.r_[0, np.cumsum(counts)].astype(np.int64))
         offsets = pt.as_tensor(intercept).astype("float64")
         return super().dist([*parameters, offsets], recipe=recipe, **kwargs)

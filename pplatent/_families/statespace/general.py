@@ -8,8 +8,13 @@ from numpy.typing import NDArray
 
 from pplatent._data.table import FEATURE, REGRESSOR
 from pplatent._families.statespace.checks import check_correlated_noise
+from pplatent._families.statespace.distribution import DirectRecipe
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.structure import STATE, STATE_DIMS, Structure, Variable
+from pplatent._model.family import GraphReading
+from pplatent._numerics.arrays import Floats
+from pplatent._pymc import bridge
+from pplatent._pymc.bridge import Tensor
 
 DIMS = {
     "transition": STATE_DIMS,
@@ -36,6 +41,31 @@ class GeneralFamily(StateSpaceFamily):
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = StateSpaceFamily.constant_dims | {
         name + suffix: dims for name, dims in DIMS.items() for suffix in ("", PATTERN)
     }
+
+    @classmethod
+    def read(cls, observed: Tensor, data: Floats) -> GraphReading | None:
+        """In a `StateSpace` written by hand, a matrix that varies counts as wholly free."""
+        if not isinstance(recipe := getattr(observed.owner.op, "recipe", None), DirectRecipe):
+            return super().read(observed, data)
+        terms = recipe.terms(*bridge.distribution_parameters(observed))
+        if terms.offsets.ndim > 1:
+            return None
+        given = {name: getattr(terms, name) for name in DIMS if hasattr(terms, name)}
+        noise = terms.obs_cov if terms.correlated else bridge.without_leading_axes(terms.obs_cov)
+        given["obs_cov"] = noise if terms.correlated or noise.ndim == 1 else noise[0]
+        given["intercept"] = terms.offsets
+        inputs, constants = {}, {"lengths": np.diff(recipe.starts).astype(np.float64)}
+        for name, variable in given.items():
+            if (value := bridge.constant_value(variable)) is None:
+                inputs[name] = variable
+            elif name == "intercept":
+                constants[name] = value * np.ones(data.shape[1])
+            else:
+                constants[name] = np.diag(value) if value.ndim < len(DIMS[name]) else value.copy()
+        options = {"n_states": bridge.shape_of(terms.transition)[0], "state_names": None}
+        forms = {"obs_cov": "diag"} if "obs_cov" in inputs and not terms.correlated else {}
+        own = {"forms": forms, "wide_start": False, "stationary_states": []}
+        return GraphReading(inputs, options | own, None, None, constants)
 
     @cached_property
     def structure(self) -> Structure:

@@ -18,15 +18,15 @@ from tests.harness.running import QUIET, UNCHECKED, draws_of, fit, reopened, sam
 
 DATA = Path(__file__).parents[2] / "data"
 REFERENCE = json.loads((DATA / "markov.json").read_text(encoding="utf-8"))
-QUAKES = pd.read_csv(DATA / "earthquakes.csv", index_col="year")
+QUAKES = ppl.datasets.earthquakes()
 
 
 @pytest.mark.parametrize("initial", ["learned", "uniform", "stationary"])
 @pytest.mark.parametrize("name", REFERENCE)
 def test_the_maximum_is_hmmlearns(name, initial):
     entry, theirs, kind = REFERENCE[name], REFERENCE[name][initial], name.rpartition("_")[2]
-    data = ppl.datasets.macro() if "macro" in name else pd.read_csv(DATA / entry["data"])
-    data = data[entry["columns"]]
+    shipped = getattr(ppl.datasets, Path(entry["data"]).stem, None)
+    data = (shipped() if shipped else pd.read_csv(DATA / entry["data"]))[entry["columns"]]
     result = fit(ppl.hidden_markov(data, entry["k"], kind, initial=initial))
     ours, found = {n: v[0] for n, v in draws_of(result).items()}, ppl.latents(result, **QUIET)
     np.testing.assert_allclose(result["fit"]["log_likelihood"], theirs["loglik"], 0, 1e-5)

@@ -30,10 +30,11 @@ def model_of(name):
         if "covariate" in case:
             return ppl.mixture(votes.dropna(subset="party"), 3, covariates="party")
         return ppl.mixture(votes.drop(columns="party"), 3)
+    if "earthquakes" in name:
+        return ppl.mixture(ppl.datasets.earthquakes(), case["k"], "poisson")
     dropped, kind, form = {
         "carcinoma.csv": ([], None, "full"),
         "penguins_mixed.csv": ("species", None, "diag"),
-        "earthquakes.csv": ("year", "poisson", "full"),
         "ais.csv": ("sex", "student_t", "full"),
     }[case["data"]]
     return ppl.mixture(

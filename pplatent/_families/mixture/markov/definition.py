@@ -37,7 +37,7 @@ from pplatent._families.mixture.markov.simulation import INITIAL, TRANSITION, fi
 from pplatent._families.mixture.markov.transitions import stationary_laws
 from pplatent._model.building import data_variable
 from pplatent._model.family import OBSERVED, Draws, GraphReading
-from pplatent._model.series import TimeSeries
+from pplatent._model.series import TimeSeries, regressors_in
 from pplatent._model.symmetry import Alignment
 from pplatent._numerics.arrays import Bools, Floats
 from pplatent._pymc import bridge
@@ -138,9 +138,9 @@ class HiddenMarkovDefinition(TimeSeries, ComponentFamily):
         )
         constants = {LENGTHS: np.array(op.options[LENGTHS], np.float64)}
         if EXOG in inputs:
-            if (exog := bridge.constant_value(inputs.pop(EXOG))) is None:
+            if (exog := regressors_in(inputs.pop(EXOG), len(data), op.options)) is None:
                 return None
-            constants[EXOG] = np.array(exog, np.float64, order="C")
+            constants[EXOG] = exog
         options = {name: v for name, v in op.options.items() if name not in (LENGTHS, FIRST_STEPS)}
         return GraphReading(inputs, options, None, None, constants)
 
