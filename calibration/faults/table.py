@@ -51,8 +51,8 @@ FAULTS = [
     Fault(
         "A path drawn through the transposed transitions",
         "_families/mixture/markov/chain.py",
-        "(a[i, later] if t < last",
-        "(a[later, i] if t < last",
+        "f[i, at] * a[i, later]",
+        "f[i, at] * a[later, i]",
         "families/markov/test_exact.py::test_paths_are_drawn_jointly[levels and counts]",
     ),
     Fault(

@@ -61,13 +61,13 @@ class Candidate(Move):
         raise NotImplementedError
 
 
-def correlation_in(chains: Sequence[Candidate]) -> float:
+def correlation_in(chains: Sequence[Candidate], mapped: Callable[[Floats], Floats] = np.asarray) -> float:
     """That of the first-order autoregression which mixes as the slowest coordinate does.
 
     The slowest of many noisy estimates errs high, so the truth is lower.
     """
     draws = np.concatenate([window for chain in chains for window in chain.windows])
-    time = max(slowest_time(draws), 1.0) if len(draws) >= FEWEST_DRAWS / 3 else 1.0
+    time = max(slowest_time(mapped(draws)), 1.0) if len(draws) >= FEWEST_DRAWS / 3 else 1.0
     return (time - 1) / (time + 1)
 
 

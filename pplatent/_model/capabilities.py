@@ -51,6 +51,7 @@ class SweepTraits:
     kind                  what results call their updates
     returns_likelihood    whether a sweep returns the new log-likelihood, or else any finite number
     overrelaxes_latents   whether over-relaxation applies to the latents too
+    switches_labels       whether warm-up should judge their mixing after alignment
     cost                  a sweep's multiplications, if far fewer than the likelihood's. The default
                           sampler then runs sweeps alone, and what they return may be an estimate.
     """
@@ -61,6 +62,7 @@ class SweepTraits:
     returns_likelihood: bool = False
     overrelaxes_latents: bool = False
     cost: float | None = None
+    switches_labels: bool = False
 
 
 class Sweeping(Capability):

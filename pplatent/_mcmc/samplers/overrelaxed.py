@@ -9,6 +9,7 @@ import numpy as np
 from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._mcmc.tuner import Candidate, Thinning, correlation_in
 from pplatent._model.capabilities import Sparse
+from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._targets.target import Target
@@ -37,6 +38,7 @@ class OverrelaxedSweeps(Candidate):
         self.transition, self._settings = self.sweep.transition, dict[str, float]()
         cost = target.sweep_cost or max(pass_cost, target.evaluation_cost / 2)
         self._cheap_repeats = int(_CHEAP_WORK / cost)
+        self._target = target
         self._has_momentum = target.sweep_traits.overrelaxes_latents
         self._is_sparse = Sparse.of(target.family).is_sparse
 
@@ -46,9 +48,18 @@ class OverrelaxedSweeps(Candidate):
     def freeze(self, positions: Floats, stats: Floats) -> None:
         self.windows.append(positions)
 
+    def _in_one_order(self, positions: Floats) -> Floats:
+        """A switch of labels would look like slow mixing, though alignment undoes it."""
+        target, space = self._target, self._target.space
+        if not (target.sweep_traits.switches_labels and Symmetric.of(target.family).prior_is_symmetric):
+            return positions
+        values = space.to_values(positions)
+        order = target.symmetries()[0].match(values, space.log_density(positions[:20]), None)
+        return space.to_positions(target.transformed(values, order), positions.shape[:1])
+
     def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Slow sweeps mean rare excursions, which warm-up underrates: be safe where it is cheap."""
-        plain, cheap = correlation_in(chains), min(self._cheap_repeats, self.most_passes)
+        plain, cheap = correlation_in(chains, self._in_one_order), min(self._cheap_repeats, self.most_passes)
         if self._has_momentum:
             time = math.sqrt((1 + plain) / (1 - plain))
             thinning = Thinning(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)

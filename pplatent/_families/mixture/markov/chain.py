@@ -175,25 +175,36 @@ class Chain(Struct):
     @kernel
     def _sample(self, states: Sized, key: float, earliest: int) -> None:
         a, f, labels, places = self.transition, self.filtered, self.labels, self.places
-        count, sums, later = len(states), local_vector(states, self.beta), 0
+        count, sums, moves = len(states), local_vector(states, self.beta), self.moves
         for n in range(0, len(labels), LANES):
             store(labels, (n,), lanes.uniforms(key, n))
         for s in range(len(self.starts) - 1):
-            last = self.starts[s + 1] - 1
-            for t in range(last, max(self.starts[s], earliest) - 1, -1):
-                at, state, total = places[t], 0, 0.0
+            first, last = max(self.starts[s], earliest), self.starts[s + 1] - 1
+            later = np.uint64(self._choose(places[last], -1))
+            for t in range(last - 1, first - 1, -1):
+                at, state, total = places[t], np.uint64(0), 0.0
                 if self.in_logs:
-                    self._origins(at, later if t < last else -1)
-                    for i in range(count):
-                        sums[i] = total = total + self.weights[i]
+                    state = np.uint64(self._choose(at, np.int64(later)))
                 else:
                     for i in range(count):
-                        sums[i] = total = total + f[i, at] * (a[i, later] if t < last else 1.0)
-                for i in range(count - 1):
-                    state += sums[i] <= labels[at] * total
-                self.moves[state, later] += t < last
+                        sums[i] = total = total + f[i, at] * a[i, later]
+                    for i in range(count - 1):
+                        state += np.uint64(sums[i] <= labels[at] * total)
+                moves[state, later] += 1.0
                 labels[at] = later = state
             self.firsts[later] += 1.0
+
+    @kernel
+    def _choose(self, at: int, later: int) -> int:
+        """Turn a step's uniform into its state. Unless `in_logs`, it must be a series' last."""
+        if self.in_logs:
+            self._origins(at, later)
+        state, rest = 0, self.labels[at]
+        for i in range(len(self.weights) - 1):
+            rest -= self.weights[i] if self.in_logs else self.filtered[i, at]
+            state += rest >= 0
+        self.labels[at] = state
+        return state
 
     @kernel
     def _origins(self, at: int, later: int) -> float:

@@ -17,6 +17,7 @@ from pplatent._families.mixture.markov.steps import StepQueries
 from pplatent._families.mixture.markov.transitions import Stationary, StationaryUpdates
 from pplatent._families.mixture.passes import Mixture
 from pplatent._jit.structs import Struct
+from pplatent._model.capabilities import SweepTraits
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function, Transition
@@ -95,6 +96,10 @@ class HiddenMarkovInference(HiddenMarkovDefinition):
             ]
         return updates
 
+    @property
+    def sweep_traits(self) -> SweepTraits:
+        return SweepTraits(returns_likelihood=True, switches_labels=True)
+
     def objective(self, goal: Goal) -> Objective:
         def is_spurious(top: Floats) -> bool:
             return goal is not Goal.UNCONSTRAINED and bool(
@@ -109,7 +114,6 @@ class HiddenMarkovInference(HiddenMarkovDefinition):
             lambda top, rng: self._starts.moves(top, rng),
             slope=self._finisher(goal),
             is_spurious=is_spurious,
-            is_rugged=True,
         )
 
     @cached_property
