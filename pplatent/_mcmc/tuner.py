@@ -61,7 +61,9 @@ class Candidate(Move):
         raise NotImplementedError
 
 
-def correlation_in(chains: Sequence[Candidate], mapped: Callable[[Floats], Floats] = np.asarray) -> float:
+def correlation_in(
+    chains: Sequence[Candidate], mapped: Callable[[Floats], Floats] = np.asarray
+) -> float:
     """That of the first-order autoregression which mixes as the slowest coordinate does.
 
     The slowest of many noisy estimates errs high, so the truth is lower.

@@ -51,7 +51,9 @@ class OverrelaxedSweeps(Candidate):
     def _in_one_order(self, positions: Floats) -> Floats:
         """A switch of labels would look like slow mixing, though alignment undoes it."""
         target, space = self._target, self._target.space
-        if not (target.sweep_traits.switches_labels and Symmetric.of(target.family).prior_is_symmetric):
+        if not (
+            target.sweep_traits.switches_labels and Symmetric.of(target.family).prior_is_symmetric
+        ):
             return positions
         values = space.to_values(positions)
         order = target.symmetries()[0].match(values, space.log_density(positions[:20]), None)
@@ -59,7 +61,10 @@ class OverrelaxedSweeps(Candidate):
 
     def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Slow sweeps mean rare excursions, which warm-up underrates: be safe where it is cheap."""
-        plain, cheap = correlation_in(chains, self._in_one_order), min(self._cheap_repeats, self.most_passes)
+        plain, cheap = (
+            correlation_in(chains, self._in_one_order),
+            min(self._cheap_repeats, self.most_passes),
+        )
         if self._has_momentum:
             time = math.sqrt((1 + plain) / (1 - plain))
             thinning = Thinning(int(np.clip(round(0.75 * time), 1, self.most_passes)), time)

@@ -1,16 +1,23 @@
 """A forecast as a fan of intervals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
+from pplatent._data.mixed import CATEGORY, level_numbers
+from pplatent._data.table import FEATURE
+from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import listed
 from pplatent._series import forecasts as queries
 from pplatent._series.plots.timeline import Timeline, draw_dots
+
+_AREAS = "For labels, the area of a circle is the probability."
 
 
 def forecast(
@@ -59,6 +66,12 @@ def forecast(
     past, ahead = line.times[-history:], line.places(fan[0]["time"].values, len(line.times))
     panels = line.panels(ax, len(columns), "column")
     for panel, column in zip(panels, columns, strict=True):
+        if np.isnan(level_numbers(levels := line.family.levels[column])).any():
+            draw_dots(panel, past, line.family.table.values[line.steps, column][-history:])
+            is_own = fan[0][f"{CATEGORY}_{FEATURE}"] == line.family.table.columns[column]
+            _draw_chances(panel, ahead, fan[0]["probability"].values[:, is_own], levels)
+            line.remarks += [_AREAS] * (_AREAS not in line.remarks)
+            continue
         panel.plot(past, line.values[-history:, column], color=canvas.MUTED, linewidth=0.6)
         draw_dots(panel, past, line.values[-history:, column])
         for share, band in zip(shares, fan, strict=True):
@@ -72,3 +85,9 @@ def forecast(
     if len(line.parameters) == 1 and line.family.parameters:
         line.remarks.append("A point fit leaves out the uncertainty of the parameters.")
     return line.finish(panels, list(line.family.table.columns[columns]), key)
+
+
+def _draw_chances(ax: Axes, times: NDArray[Any], chances: Floats, levels: Sequence[Any]) -> None:
+    across, up = np.meshgrid(times, np.arange(len(levels)), indexing="ij")
+    ax.scatter(across, up, 120 * chances, color=canvas.ACCENT, alpha=0.5, lw=0, gid="chances")
+    canvas.label_ticks(ax.yaxis, levels)
