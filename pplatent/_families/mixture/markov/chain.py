@@ -184,7 +184,7 @@ class Chain(Struct):
             for t in range(last - 1, first - 1, -1):
                 at, state, total = places[t], np.uint64(0), 0.0
                 if self.in_logs:
-                    state = np.uint64(self._choose(at, np.int64(later)))
+                    state = np.uint64(self._choose(at, int(np.int64(later))))
                 else:
                     for i in range(count):
                         sums[i] = total = total + f[i, at] * a[i, later]
