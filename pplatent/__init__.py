@@ -42,10 +42,14 @@ if TYPE_CHECKING:
     from pplatent._mcmc.samplers.sir import SIR
     from pplatent._mcmc.samplers.tempering import Tempering
     from pplatent._results.bound import e_step, elbo
+    from pplatent._results.description import describe
     from pplatent._results.diagnosis import diagnose
+    from pplatent._results.imputations import imputations
     from pplatent._results.modes import modes
+    from pplatent._results.outliers import outliers
     from pplatent._results.pointwise import log_likelihood
     from pplatent._results.queries import impute, latents, log_density, reconstruct, simulate
+    from pplatent._results.relabelling import relabel
     from pplatent._results.rounding import discrete_bound
     from pplatent._results.sizes import effective_components
     from pplatent._results.stored import model_from, unalign
@@ -69,6 +73,7 @@ __all__ = [
     "datasets",
     "decompose",
     "dequantize",
+    "describe",
     "diagnose",
     "discrete_bound",
     "distributions",
@@ -89,6 +94,7 @@ __all__ = [
     "gaussian_mixture",
     "ica",
     "impact",
+    "imputations",
     "impute",
     "kmeans",
     "latents",
@@ -100,11 +106,13 @@ __all__ = [
     "montecarlo",
     "neural_latent",
     "odds_ratios",
+    "outliers",
     "pca",
     "plots",
     "ppca",
     "profiles",
     "reconstruct",
+    "relabel",
     "residuals",
     "sample",
     "select",
@@ -141,6 +149,10 @@ _HOMES = {
     "_mcmc.sample": ["sample"],
     "_fit.stream": ["fit_stream"],
     "_results.bound": ["e_step", "elbo"],
+    "_results.description": ["describe"],
+    "_results.imputations": ["imputations"],
+    "_results.outliers": ["outliers"],
+    "_results.relabelling": ["relabel"],
     "_results.diagnosis": ["diagnose"],
     "_families.factor.table": ["factor_table"],
     "_results.pointwise": ["log_likelihood"],

@@ -1,7 +1,7 @@
 """Checks on the scalar arguments of public functions."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from numbers import Integral, Real
 from typing import Any
 
@@ -65,12 +65,22 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def component_numbers(name: str, value: Any, count: int) -> list[int]:
-    """One number from 0 to count - 1, or any collection of them."""
-    given = np.ravel(list(value) if isinstance(value, set | frozenset) else value)
-    if len(given) and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= count):
-        raise ValueError(f"`{name}` must hold whole numbers from 0 to {count - 1}, not {value!r}.")
-    return [int(k) for k in given]
+def component_numbers(name: str, value: Any, labels: Any) -> list[int]:
+    """The positions of one of the components' `labels`, or of any collection of them.
+
+    Where the labels are text, positions will do too.
+    """
+    labels = np.asarray(labels).tolist()
+    known = {label: k for k, label in enumerate(labels)}
+    known |= {k: k for k, label in enumerate(labels) if isinstance(label, str)}
+    given = np.ravel(np.array(list(value) if isinstance(value, Set) else value, object))
+    if not all(
+        isinstance(k, str | Integral) and not isinstance(k, bool) and k in known for k in given
+    ):
+        wanted = f"whole numbers from 0 to {len(labels) - 1}"
+        wanted = wanted if labels == list(range(len(labels))) else f"labels from {quoted(labels)}"
+        raise ValueError(f"`{name}` must hold {wanted}, not {value!r}.")
+    return [known[k] for k in given]
 
 
 def within_memory(what: str, n_values: float, remedy: str) -> None:

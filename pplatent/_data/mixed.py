@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import one_of, quoted
+from pplatent._data.form import Form
 from pplatent._data.reading import (
     NUMBER_WITH_COMMAS,
     as_frame,
@@ -38,7 +39,7 @@ def read_mixed(
     data: Any, likelihood: Any, continuous: Sequence[str] = (GAUSSIAN,), row_weights: Any = None
 ) -> tuple[Table, Levels, list[str]]:
     """Also each column's kind. `continuous` are the kinds on offer that have no levels."""
-    frame = as_frame(data).infer_objects()
+    frame = (original := as_frame(data)).infer_objects()
     columns = [frame.iloc[:, d].dropna() for d in range(frame.shape[1])]
     # A pixel that is never on belongs with the others; among measurements it is a constant.
     all_binary = all(_is_zero_or_one(c) for c in columns if c.dtype.kind in "iuf")
@@ -46,7 +47,7 @@ def read_mixed(
     kinds = [kind or _inferred(own, all_binary) for own, kind in zip(columns, given, strict=True)]
     each = zip(columns, kinds, strict=True)
     levels = [[] if kind in continuous else levels_of(column, kind) for column, kind in each]
-    return coded(frame, levels, row_weights), levels, kinds
+    return replace(coded(frame, levels, row_weights), form=Form.of(data, original)), levels, kinds
 
 
 def read_new_mixed(data: Any, columns: NDArray[Any], levels: Levels) -> Table:
@@ -172,7 +173,7 @@ def _inferred(column: pd.Series, all_binary: bool) -> str:
     return GAUSSIAN if are_marks or are_strays else CATEGORICAL
 
 
-def _plain(level: Any) -> Any:
+def plain_level(level: Any) -> Any:
     level = level.item() if isinstance(level, np.number | np.bool_) else level
     if isinstance(level, float) and level.is_integer():
         return int(level)
@@ -182,11 +183,13 @@ def _plain(level: Any) -> Any:
 def levels_of(column: pd.Series, kind: str) -> list[Any]:
     subject = f"Column {quoted([column.name])}"
     if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = list(dict.fromkeys(map(_plain, column.cat.categories)))
+        levels = list(dict.fromkeys(map(plain_level, column.cat.categories)))
     elif kind == BERNOULLI and _is_zero_or_one(column):
         return [False, True] if pd.api.types.infer_dtype(column) == "boolean" else [0, 1]
     else:
-        levels = sorted(set(map(_plain, column.unique())), key=lambda x: (isinstance(x, str), x))
+        levels = sorted(
+            set(map(plain_level, column.unique())), key=lambda x: (isinstance(x, str), x)
+        )
     if len(levels) < 2:
         raise ValueError(f"{subject} is constant or wholly missing. Drop it.")
     if len(twice := (texts := pd.Index(map(str, levels)))[texts.duplicated()]):
@@ -210,13 +213,13 @@ def levels_of(column: pd.Series, kind: str) -> list[Any]:
 def coded(
     frame: pd.DataFrame, levels: Levels, row_weights: Any = None, remedy: str = UNSEEN
 ) -> Table:
-    frame = pd.DataFrame(frame).copy(deep=False)
+    form, frame = Form.of(frame, frame), pd.DataFrame(frame).copy(deep=False)
     for d, own in enumerate(levels):
         if not own:
             continue
         codes, given = pd.factorize(frame.iloc[:, d])
         numbers = {level: number for number, level in enumerate(own)}
-        found = np.array([numbers.get(_plain(level), -1) for level in given] + [np.nan])[codes]
+        found = np.array([numbers.get(plain_level(level), -1) for level in given] + [np.nan])[codes]
         if (unseen := found < 0).any():
             raise ValueError(
                 f"Column {quoted(plain_labels(frame.columns)[[d]])} has the category "
@@ -225,4 +228,4 @@ def coded(
                 f"{quoted(own)}. {remedy}"
             )
         frame.isetitem(d, found)
-    return read_table(frame, row_weights)
+    return replace(read_table(frame, row_weights), form=form)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
+from pplatent._data.form import Form
 from pplatent._data.table import FEATURE, OBS, Table
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -27,24 +29,28 @@ class TextError(ValueError):
 def read_table(data: Any, row_weights: Any = None) -> Table:
     """Copy `data` into a Table."""
     frame = as_frame(data)
-    if row_weights is None:
-        return _from_frame(frame, None)
-    is_labelled = hasattr(data, "iloc") or not frame.index.equals(pd.RangeIndex(len(frame)))
-    return _from_frame(frame, _read_weights(row_weights, frame, is_labelled))
+    if row_weights is not None:
+        is_labelled = hasattr(data, "iloc") or not frame.index.equals(pd.RangeIndex(len(frame)))
+        row_weights = _read_weights(row_weights, frame, is_labelled)
+    return replace(_from_frame(frame, row_weights), form=Form.of(data, frame))
 
 
 def read_new_rows(data: Any, columns: NDArray[Any]) -> Table:
     return _from_frame(matched_columns(data, columns), None)
 
 
-def matched_columns(data: Any, columns: NDArray[Any]) -> pd.DataFrame:
-    """Rows for a fitted model: named columns are found by name, and unnamed ones by position."""
+def as_rows(data: Any, n_columns: int) -> pd.DataFrame:
+    """For a model of several columns, a vector or a dict of values is one row."""
     if isinstance(data, Mapping) and not any(np.ndim(value) for value in data.values()):
         data = [data]
     frame = as_frame(data)
     is_vector = frame.shape[1] == 1 and len(getattr(data, "shape", np.shape(data))) == 1
-    if is_vector and len(columns) > 1:
-        frame = frame.T
+    return frame.T if is_vector and n_columns > 1 else frame
+
+
+def matched_columns(data: Any, columns: NDArray[Any]) -> pd.DataFrame:
+    """Rows for a fitted model: named columns are found by name, and unnamed ones by position."""
+    frame = as_rows(data, len(columns))
     given = _plain_like(frame.columns, columns)
     known = np.isin(label_text(columns), label_text(given))
     # An array's positions are not names, even where the fitted columns are numbered.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
 from pplatent._data.covariances import refuse_covariance_matrix
+from pplatent._data.form import Form
 from pplatent._jit.numba import kernel
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -41,7 +42,8 @@ class ColumnSummary(NamedTuple):
 class Table:
     """`values` (N, D) with NaN for a missing cell; `rows` is None for the labels 0 to N - 1.
 
-    `covariates` (N, Q) go with the rows, and are not modelled.
+    `covariates` (N, Q) go with the rows, and are not modelled. A table that was read from a
+    user's has its `form`.
     """
 
     values: Floats
@@ -49,6 +51,7 @@ class Table:
     rows: NDArray[Any] | None = None
     row_weights: Floats | None = None
     covariates: Floats | None = None
+    form: Form | None = None
 
     @property
     def row_labels(self) -> NDArray[Any]:

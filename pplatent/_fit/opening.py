@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
+from pplatent._results.relabelling import without_names
 from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Hyperparameters
 from pplatent._data.chunks import Batches, Chunks
@@ -160,7 +161,7 @@ def _varied(rows: Table) -> Table:
 def reopened(
     factory: Factory, result: xr.DataTree, method: str, options: dict[str, Any], rng: Generator
 ) -> Opening:
-    saved = stored_family(result)
+    saved = stored_family(result := without_names(result))
     if not (kind := summed_named(saved.name)):
         raise ValueError(f"`resume` must be a result of {_suitable()}, not of `{saved.name}`.")
     table, size = saved.table, _size_for(saved)

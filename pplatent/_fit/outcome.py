@@ -19,6 +19,7 @@ from pplatent._results import pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned, apply_in_place
 from pplatent._results.building import build_result
 from pplatent._results.diagnosis import attach_diagnostics
+from pplatent._results.forms import form_attrs
 from pplatent._results.summary import STATISTICS, statistics_group
 from pplatent._targets.target import Target
 
@@ -75,6 +76,7 @@ def fitted_result(
     attrs = {"method": method, "sampler": best.algorithm, "stop_reason": str(best.stop)}
     marks = {"approximate": 1, "factors": best.factors} if approximate else {}
     result = build_result(target, values, 1, alignment, attrs | marks | best.attrs)
+    result.attrs.update(form_attrs(target.model, family))
     for name, group in best.groups.items():
         result[name] = group
     result["fit"] = record.assign(best.groups.get("fit", {}))

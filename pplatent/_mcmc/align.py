@@ -14,6 +14,7 @@ from pplatent._model.family import Draws
 from pplatent._results.aligning import aligned
 from pplatent._results.arranging import arranged, same_draws
 from pplatent._results.building import build_result
+from pplatent._results.relabelling import given_names, relabel, without_names
 from pplatent._results.stored import (
     flat_draws,
     mode_record,
@@ -46,13 +47,15 @@ def align(
     raw
         The output of `pm.sample`, or any result of this package. It is not changed.
     reference
-        Another result, whose numbering of the components to follow.
+        Another result, whose order, signs and names of the components to follow.
     random_seed
         For the search for modes that the chains missed. The draws do not depend on it.
     log_likelihood, compute_convergence_checks
         As for `sample`.
     """
     target = Target(model).choose_coordinates(identified=True)
+    names = given_names(reference)
+    raw, reference = without_names(raw), without_names(reference)
     raw = unalign(raw) if "alignment" in getattr(raw, "children", ()) else raw
     values = free_values(target, raw)
     sizes = posterior_of(raw).sizes
@@ -81,7 +84,7 @@ def align(
     for name, group in raw.children.items():
         if name not in result.children and name not in _REBUILT:
             result[name] = group.copy()
-    return result
+    return relabel(result, names) if names and result.attrs.get("aligned") else result
 
 
 def _explored_modes(raw: xr.DataTree) -> xr.Dataset | None:

@@ -19,6 +19,7 @@ from pplatent._results import pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned
 from pplatent._results.building import build_result, by_chain
 from pplatent._results.diagnosis import Examined, attach_diagnostics
+from pplatent._results.forms import form_attrs
 from pplatent._results.mode_labels import MODE, mode_labels
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
@@ -113,6 +114,7 @@ def drafted(
         "biased": int(np.any(run.stats.get("biased", False))),
     }
     result = build_result(target, values, n_chains, alignment, attrs | run.attrs)
+    result.attrs.update(form_attrs(target.model, target.family))
     result["sample_stats"] = by_chain(run.stats, result)
     if run.tempering is not None and run.tempering.sizes["chain"] == n_chains:
         result["tempering"] = run.tempering

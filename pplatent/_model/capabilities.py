@@ -232,6 +232,36 @@ class Classifying(Capability):
         raise NotImplementedError
 
 
+class Tails(Capability):
+    """What a family knows of how surprising its rows are. `outliers` simulates the rest.
+
+    Only independent rows can be simulated, so a `TimeSeries` must give the first two.
+    """
+
+    def log_tails(self, parameters: Floats) -> Floats | None:
+        """(S, N): log P(a row with these cells observed has no higher density), under each vector.
+
+        For a step of a series that is given the other steps. NaN leaves a row unjudged.
+        """
+        return None
+
+    def cell_surprises(self, parameters: Floats) -> Floats | None:
+        """(N, D): log p(likeliest value | rest) - log p(cell | rest), over the vectors (S, P).
+
+        For a Gaussian that is z^2 / 2. What stands in the missing cells is ignored.
+        """
+        return None
+
+    def tail_rates(self, parameters: Floats) -> Floats | float:
+        """(N): r in P(log p(row) < -t) ~ exp(-r t), which is below 1 only for power-law tails."""
+        return 1.0
+
+    @property
+    def row_cost(self) -> float:
+        """The multiplications in one row's density, if far more than there are parameters."""
+        return 0.0
+
+
 class Separable(Capability):
     """A family whose rows are sums of parts."""
 

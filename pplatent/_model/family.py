@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,15 +16,18 @@ from numpy.typing import NDArray
 
 from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._data.coding import Coding
+from pplatent._data.mixed import Levels
 from pplatent._data.reading import read_new_rows
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._findings import Finding
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
-from pplatent._pymc.bridge import Tensor
+from pplatent._pymc.bridge import Tensor, keep_form
 
 OBSERVED = "x"
+# The option, and the attribute of a result, that holds the names that a user gave its components.
+COMPONENT_NAMES = "component_names"
 SUMMARY = ("mean", "sd", "lower", "upper")
 
 # Values by variable, each with one leading axis of draws.
@@ -39,6 +42,15 @@ class Estimator(NamedTuple):
     n_samples: int | None = None
 
 
+class MainTable(NamedTuple):
+    """What `describe` shows: `draws` (S, R, C), with a label for each row and column."""
+
+    title: str
+    draws: Floats
+    rows: list[Any]
+    columns: list[Any]
+
+
 class LatentPosterior(Protocol):
     """p(z | x) for every row, at one value of the parameters."""
 
@@ -47,6 +59,17 @@ class LatentPosterior(Protocol):
 
     def terms(self, q: Any) -> tuple[Floats, Floats, Floats]:
         """E_q log p(x, z), the entropy of q, and KL(q || p(z | x)), each (N), for a user's q."""
+
+
+def _keeping_form(observe: Callable[..., None]) -> Callable[..., None]:
+    """A verb is handed only the model, so the table's labels and types must travel in it."""
+
+    @wraps(observe)
+    def observe_and_keep(family: "Family", model: pm.Model, *arguments: Any) -> None:
+        observe(family, model, *arguments)
+        keep_form(model[OBSERVED], family.table.form)
+
+    return observe_and_keep
 
 
 class Family(ABC):
@@ -62,8 +85,14 @@ class Family(ABC):
     latent_dims: ClassVar[tuple[str, ...]]
     constant_dims: ClassVar[dict[str, tuple[str, ...]]] = {}
     row_dim: ClassVar[str] = OBS
+    component_dim: ClassVar[str] = COMPONENT
     # For a family that cannot stream, where its factory also makes one that can.
     streaming_advice: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "observe" in vars(cls):
+            cls.observe = _keeping_form(cls.observe)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -127,6 +156,10 @@ class Family(ABC):
     def coding(self) -> Coding | None:
         """How it reads rows, if they are more than numbers."""
         return None
+
+    @property
+    def levels(self) -> Levels:
+        return [[]] * len(self.table.columns) if self.coding is None else self.coding.levels
 
     @property
     def is_discrete(self) -> Bools:
@@ -199,8 +232,17 @@ class Family(ABC):
     @property
     def coords(self) -> dict[str, NDArray[Any]]:
         """The labels of every dimension but the rows'."""
-        count = self.options.get("n_components")
-        return {FEATURE: self.table.columns} | ({COMPONENT: np.arange(count)} if count else {})
+        names = self.options.get(COMPONENT_NAMES) or range(self.options.get("n_components") or 0)
+        return {FEATURE: self.table.columns} | ({COMPONENT: np.array(names)} if names else {})
+
+    @property
+    def component_labels(self) -> NDArray[Any]:
+        return self.coords.get(self.component_dim, np.arange(0))
+
+    @classmethod
+    def named(cls, options: dict[str, Any], names: list[Any]) -> dict[str, Any]:
+        """The options under which `coords` gives the components these names."""
+        return options | {COMPONENT_NAMES: names}
 
     @cached_property
     @abstractmethod
@@ -255,6 +297,18 @@ class Family(ABC):
     @abstractmethod
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> NDArray[Any]:
         """One new row, or series, from each of `parameters[chosen]`."""
+
+    @abstractmethod
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        """For each of the vectors (S, P), values (N, D) whose missing cells are one joint draw.
+
+        A discrete cell is its level's number. What stands in the observed cells is ignored. Unless
+        the rows are steps in time, they come without weights.
+        """
+
+    def main_table(self, parameters: Floats) -> MainTable | None:
+        """For `describe`, which otherwise shows the loadings, or failing those the parameters."""
+        return None
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         """What the family can see to be wrong or notable in the draws (S, P)."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from pplatent._model.family import SUMMARY, Estimator, Family
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned, in_batches
 from pplatent._numerics.callbacks import Function, Terms
+from pplatent._numerics.resampling import choose
 from pplatent._optimise.quasi_newton import Slope, SlopeInCoordinates
 from pplatent._optimise.search import Objective
 from pplatent._optimise.squarem import Ascent
@@ -160,6 +162,25 @@ class MarginalFamily(Family):
 
         filled = predicted(self.table.values, wanted, mixtures, draws, tail, progressbar)
         return self._cell_summary(filled, len(draws))
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        """By the chain rule: each row's first missing cell is drawn, and then taken as observed."""
+        for vector in parameters:
+            values = self.table.values.copy()
+            while len(rows := np.flatnonzero(np.isnan(values).any(axis=1))):
+                missing = np.isnan(values[rows])
+                counts, table = (
+                    missing.sum(axis=1),
+                    replace(self.table.take(rows), values=values[rows]),
+                )
+                function, n_parts = self.with_table(table).cell_mixtures(False)
+                cells = function.map(vector, 3 * n_parts * int(counts.sum()))[1]
+                firsts = cells.reshape(-1, n_parts, 3)[np.cumsum(counts) - counts]
+                _, mean, variance = firsts[np.arange(len(rows)), choose(firsts[..., 0], rng)].T
+                values[rows, missing.argmax(axis=1)] = rng.normal(mean, np.sqrt(variance))
+                if np.isnan(mean + variance).any():
+                    raise ValueError("A draw lies outside the model's support.")
+            yield values
 
     def _cell_summary(self, filled: Floats, n_draws: int) -> xr.Dataset:
         parts = zip(SUMMARY, filled, strict=True)

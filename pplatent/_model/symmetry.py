@@ -1,6 +1,6 @@
 """Transformations of the parameters that leave a likelihood as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -59,6 +59,8 @@ class Symmetric(Capability):
     latent_axes: ClassVar[tuple[str, ...]] = ()
     # What the factory's argument `n_...` counts.
     parts_name: ClassVar[str] = "components"
+    # The axis of a transformation that runs over the aligned components, not the sampled ones.
+    aligned_axis: ClassVar[int] = -1
 
     @property
     def symmetry(self) -> Symmetry | None:
@@ -81,6 +83,18 @@ class Symmetric(Capability):
     def likelihood_is_symmetric(self) -> bool:
         """False if the symmetry holds only because it carries some constant along with it."""
         return True
+
+    def check_flip(self, signs: Floats, reported: Collection[str]) -> None:
+        """Refuse signs (K) that cannot multiply the components of the `reported` variables."""
+        if self.symmetry is None or self.symmetry.extent not in (ROTATION, ORDER_AND_SIGN, SIGN):
+            raise ValueError(
+                "These components are classes, and have no sign to flip. Give them `names` alone."
+            )
+
+    @property
+    def unsigned(self) -> Collection[str]:
+        """The variables that have an entry for each component, and that a flip leaves alone."""
+        return ()
 
     def derived(self, draws: Draws, alignment: Alignment | None) -> Draws:
         """What stands beside the parameters, in draws to which `alignment` has been applied."""

@@ -76,6 +76,19 @@ def short(name: Any) -> str:
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
+def titled(label: Any, noun: str) -> str:
+    """A component's name, or its number after the noun."""
+    return short(label) if isinstance(label, str) else f"{noun} {label}"
+
+
+def plain_legend(ax: Axes, **style: Any) -> None:
+    """Of the labelled lines, with users' names as typed, even if they begin with an underscore."""
+    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
+    legend = ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False, **style)
+    for text in legend.get_texts():
+        text.set(parse_math=False, usetex=False)
+
+
 def label_ticks(axis: Axis, names: Iterable[Any], **style: Any) -> None:
     labels = [short(name) for name in names]
     axis.set_ticks(range(len(labels)), labels, parse_math=False, usetex=False, **style)

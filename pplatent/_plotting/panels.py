@@ -47,8 +47,7 @@ def interval_panels(
         if standardised:
             panel.set_xticks([-1, 0, 1])
         label = shown.labels[at] if shown.labels else k
-        title = canvas.short(label) if isinstance(label, str) else f"{noun} {label}"
-        panel.set_title(title, size="medium", parse_math=False, usetex=False)
+        panel.set_title(canvas.titled(label, noun), size="medium", parse_math=False, usetex=False)
         canvas.label_ticks(panel.yaxis, shown.names)
         panel.tick_params(labelleft=at == 0)
         panel.grid(axis="y", color=canvas.PALE, linewidth=0.4)

@@ -170,6 +170,15 @@ def is_marked_as_default(prior: Tensor) -> bool:
     return getattr(prior.owner.tag, "is_default_prior", False)
 
 
+def keep_form(observed: Tensor, form: Any) -> None:
+    """How the user held the data, on the node's tag as for `mark_as_default`."""
+    observed.owner.tag.form = form
+
+
+def form_of(observed: Tensor) -> Any:
+    return getattr(observed.owner.tag, "form", None)
+
+
 def shape_of(variable: Tensor) -> tuple[int, ...]:
     if None not in variable.type.shape:
         return tuple(variable.type.shape)

@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
 from pplatent._arguments import quoted
 from pplatent._data.arrays import read_array
+from pplatent._data.reading import positions_of
 from pplatent._model.capabilities import ExactLatents
-from pplatent._model.family import Family, LatentPosterior
+from pplatent._model.family import COMPONENT_NAMES, Family, LatentPosterior
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
+from pplatent._results.queries import with_labels
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._targets.reading import read_model
 
@@ -26,7 +29,8 @@ def e_step(
     the means `scores` (obs, component) and covariances `scores_cov` (obs, component, component_).
     The arguments are as for `elbo`, which takes the answer as its `q`.
     """
-    return _point(at, parameters, data)[2].exact()
+    family, _, posterior = _point(at, parameters, data)
+    return with_labels(posterior.exact(), family)
 
 
 def elbo(
@@ -63,7 +67,7 @@ def elbo(
         times their weights; and unweighted, `row_log_likelihood`, `row_elbo` and `row_kl`.
     """
     family, values, posterior = _point(at, parameters, data)
-    table, (expected, entropy, kl) = family.table, posterior.terms(q)
+    table, (expected, entropy, kl) = family.table, posterior.terms(_numbered(q, family))
     rows = {
         "log_likelihood": family.predictive_density(family.layout.join(values)[None], False).values,
         "elbo": expected + entropy,
@@ -76,6 +80,31 @@ def elbo(
     }
     by_row = {f"row_{name}": (family.row_dim, terms) for name, terms in rows.items()}
     return xr.Dataset(totals | by_row, family.row_coords)
+
+
+def _numbered(q: Any, family: Family) -> Any:
+    """With the components' numbers in place of any names that `relabel` gave them."""
+    if COMPONENT_NAMES not in family.options:
+        return q
+    labels = family.component_labels
+    if isinstance(q, xr.DataArray | xr.Dataset):
+        for dim in {family.component_dim, family.component_dim + "_"} & set(q.indexes):
+            if (found := positions_of(q.indexes[dim], labels)) is not None:
+                q = q.assign_coords({dim: found})
+    if isinstance(q, dict):
+        return {name: _numbered(part, family) for name, part in q.items()}
+    if isinstance(q, tuple):
+        return tuple(_numbered(part, family) for part in q)
+    if isinstance(q, pd.DataFrame):
+        return (
+            q if (found := positions_of(q.columns, labels)) is None else q.set_axis(found, axis=1)
+        )
+    are_labels = getattr(q, "ndim", None) == 1 or (isinstance(q, list) and q and np.isscalar(q[0]))
+    if not are_labels or (found := positions_of(np.asarray(q), labels)) is None:
+        return q
+    if isinstance(q, xr.DataArray):
+        return q.copy(data=found)
+    return pd.Series(found, q.index) if isinstance(q, pd.Series) else found
 
 
 def _point(

@@ -21,6 +21,7 @@ from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.tails import MOST_PARETO_K
 from pplatent._results import convergence
 from pplatent._results.arranging import by_draw
+from pplatent._results.naming import with_names
 from pplatent._results.rounding import rounding_findings
 from pplatent._results.stored import (
     StoredParameters,
@@ -73,7 +74,9 @@ class Report:
         """Whether there are no `problems`."""
         return not self.problems
 
-    def __repr__(self) -> str:
+    @property
+    def headline(self) -> str:
+        """The count of problems, and the worst R-hat and ESS."""
         count = len(self.problems)
         lines = [f"{count} problem{'s' * (count > 1)} found." if count else "No problems found."]
         if not np.isnan(self.min_ess_bulk):
@@ -81,6 +84,10 @@ class Report:
                 f"Largest R-hat {self.max_rhat:.3f}; smallest ESS {self.min_ess_bulk:,.0f} in the "
                 f"bulk and {self.min_ess_tail:,.0f} in the tails."
             )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
         for label, texts in (("Problem", self.problems), ("Note", self.notes)):
             lines += [textwrap.fill(f"{label}: {t}", 88, subsequent_indent="  ") for t in texts]
         return "\n".join(lines)
@@ -178,6 +185,7 @@ def _examine(examined: Examined, warn: bool) -> tuple[Report, xr.Dataset]:
             found += _row_findings(family, used_prior)
             found += table_findings(family, "fit" not in result.children)
             found += rounding_findings(family, parameters)
+        found = [own._replace(text=with_names(own.text, family.component_labels)) for own in found]
     problems = [finding.text for finding in found if finding.is_problem]
     notes = [finding.text for finding in found if not finding.is_problem]
     for text in problems if warn else []:

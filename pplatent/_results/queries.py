@@ -1,7 +1,7 @@
 """Questions to ask of a result, about the fitted rows or new ones."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -91,7 +91,12 @@ def latents(
 
 
 def _latents(family: Family, parameters: Vectors, progressbar: bool) -> xr.Dataset:
-    return family.latents(parameters, progressbar)
+    return with_labels(family.latents(parameters, progressbar), family)
+
+
+def with_labels(answer: xr.Dataset, family: Family) -> xr.Dataset:
+    dims = {family.component_dim, family.component_dim + "_"} & set(answer.dims)
+    return answer.assign_coords(dict.fromkeys(dims, family.component_labels))
 
 
 def log_density(
@@ -151,8 +156,8 @@ def impute(
     moments too use fewer draws, never under 100, which the attribute `n_draws` records.
 
     For discrete columns there are also `probability` (obs, category) and
-    `most_likely` (obs, discrete). A binary column's `mean` is its second level's probability;
-    in a mixture, levels that are numbers are summarised on their own scale.
+    `most_likely` (obs, discrete). Levels that are numbers are summarised on their own scale; with
+    two labels, the `mean` is the second one's probability.
     """
     query = partial(_predict, False, ci_prob)
     return _answer(result, data, query, random_seed, progressbar, by_cell=True)
@@ -162,7 +167,7 @@ def reconstruct(
     result: xr.DataTree,
     data: Any = None,
     *,
-    exclude: Iterable[int] | int | None = None,
+    exclude: Any = None,
     ci_prob: float = 0.89,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -170,7 +175,7 @@ def reconstruct(
     """Every cell as the latent variables explain it, such as ``intercept + loadings @ z``.
 
     The result is laid out as that of `impute`, but leaves the noise out. For ICA it is
-    ``intercept + mixing @ s``, without the sources whose numbers are in `exclude`. `data` is as
+    ``intercept + mixing @ s``, without the sources whose labels are in `exclude`. `data` is as
     for `latents`. A mixture has no such split into signal and noise, and is refused.
     """
     query = partial(_reconstruct, exclude, ci_prob)

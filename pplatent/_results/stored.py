@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from copy import copy as shallow_copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,13 +16,15 @@ from pplatent._blocks.parameter import Hyperparameters
 from pplatent._blocks.priors.reading import argument_dims, argument_names
 from pplatent._data.covariates import COVARIATES
 from pplatent._data.digest import AbsentRows
+from pplatent._data.form import Form
 from pplatent._data.reading import plain_labels, row_labels
+from pplatent._data.saved_forms import form_from_json
 from pplatent._data.table import FEATURE, Table
 from pplatent._families.registry import family_named
 from pplatent._findings import Finding
 from pplatent._model.amortised import AmortisedFamily
 from pplatent._model.building import build_model
-from pplatent._model.family import OBSERVED, Draws, Family
+from pplatent._model.family import COMPONENT_NAMES, OBSERVED, Draws, Family
 from pplatent._model.series import TimeSeries
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
@@ -32,6 +35,8 @@ from pplatent._results.joined import disagreement, first_runs, run_of_each_chain
 from pplatent._results.migrations import migrated
 from pplatent._results.order import FittedOrder
 from pplatent._results.summary import SUMMARY, stored_digest
+
+FORM = "table_form"
 
 
 def posterior_of(result: xr.DataTree, family: Family | None = None) -> xr.Dataset:
@@ -106,6 +111,8 @@ def _factorys_family(result: xr.DataTree) -> Family:
         )
     result = migrated(result)
     kind, options = family_named(result.attrs["family"]), json.loads(result.attrs["options"])
+    if COMPONENT_NAMES in result.attrs:
+        options = kind.named(options, json.loads(result.attrs[COMPONENT_NAMES]))
     source = SUMMARY if SUMMARY in result.children else "observed_data"
     if source not in result.children:
         raise ValueError("This result has lost its group `observed_data`, which queries need.")
@@ -144,6 +151,16 @@ def _stored_table(
         weights,
         covariates,
     )
+
+
+def stored_form(result: xr.DataTree, family: Family) -> Form | None:
+    return form_from_json(result.attrs[FORM], family.table) if FORM in result.attrs else None
+
+
+def with_factorys_labels(result: xr.DataTree, family: Family) -> Family:
+    """Without the names from `relabel`, which a new run's components need not deserve."""
+    options = json.loads(migrated(result).attrs["options"])
+    return type(family)(family.table, options, family.given_prior, family.constants)
 
 
 def _writeable_view(values: np.ndarray) -> Floats:
@@ -274,7 +291,8 @@ def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> 
     """Rebuild the factory's model, with its data, options and priors, from a result.
 
     A result holds conjugate priors as numbers. Any other must be given again in `priors`, and a
-    model with added terms cannot be rebuilt.
+    model with added terms cannot be rebuilt. Its components have the factory's labels, whatever
+    `relabel` has called them.
     """
     family = _factorys_family(result)
     constant = stored_group(result, family, "constant_data")
@@ -289,6 +307,9 @@ def model_from(result: xr.DataTree, priors: Mapping[str, Any] | None = None) -> 
             f"The prior of {quoted(lost)} was not conjugate, so the result does not hold it. Give "
             "it again: model_from(result, priors={...})."
         )
+    family = with_factorys_labels(result, family)
+    if form := stored_form(result, family):
+        family = family.with_table(replace(family.table, form=form))
     model = build_model(family, priors, stored_users_priors(result))
     return pm.do(model, fixed) if fixed else model
 

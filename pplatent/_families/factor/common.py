@@ -1,7 +1,7 @@
 """What every factor model is to the tables, plots and findings, and its symmetry under rotation."""
 
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -36,6 +36,17 @@ class FactorModel(MarginalFamily, Symmetric, Degenerate):
     @cached_property
     def structure(self) -> Structure:
         return Structure(self.options, len(self.table.columns))
+
+    @classmethod
+    def named(cls, options: dict[str, Any], names: list[Any]) -> dict[str, Any]:
+        if "factors" in options:
+            listed = (columns for _, columns in options["factors"])
+            options = options | {"factors": [*map(list, zip(names, listed, strict=True))]}
+        return super().named(options, names)
+
+    @property
+    def unsigned(self) -> tuple[str, ...]:
+        return ("factor_variance",)
 
     @property
     def noise_level(self) -> float:

@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from pplatent._blocks.parameter import Goal
 from pplatent._blocks.priors.relevance import Relevance
+from pplatent._data.table import Table
 from pplatent._families.factor import findings
 from pplatent._families.factor.definition import FactorDefinition
 from pplatent._families.factor.distribution import PPCA, FactorAnalysis
@@ -30,13 +31,14 @@ from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
 from pplatent._findings import Finding, note, size_findings
-from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, SweepTraits
+from pplatent._model.capabilities import ExactLatents, MeanField, Sweeping, SweepTraits, Tails
 from pplatent._model.density import posterior
 from pplatent._model.loadings import WithLoadings
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.surprise import log_distance_tail
 from pplatent._optimise.quasi_newton import Slope
 from pplatent._optimise.search import Objective
 from pplatent._optimise.squarem import Ascent
@@ -48,7 +50,7 @@ _WORK_FOR_STARTS = 4e6
 _LOOSE_LOG_NOISE = 0.1
 
 
-class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoadings):
+class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoadings, Tails):
     def _prior(self, goal: Goal | None = None) -> Prior:
         return kernel_prior(self._rows, self.parameters["noise_variance"], self.prior, goal)
 
@@ -235,6 +237,31 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
             rows[span] *= np.sqrt(noise).reshape(-1, self.width)
             rows[span] += intercept + (loadings @ scores[span])[..., 0]
         return rows
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        for vector in parameters:
+            intercept, loadings, noise = self.layout.split(vector).values()
+            (scores,) = self.draw_explicit_latents(vector[None], rng)
+            yield rng.normal(intercept + scores @ loadings.T, np.sqrt(noise))
+
+    def log_tails(self, parameters: Floats) -> Floats:
+        """A row's squared distance is twice the fall in log density from the centre."""
+        table, centred = self.table, parameters.copy()
+        self.layout.split(centred)["intercept"][:] = 0
+        centres = self.with_table(Table(0 * table.values, table.columns))
+        peaks = centres.row_log_density().map(centred, len(table.values))[1]
+        falls = peaks - self.row_log_density().map(parameters, len(table.values))[1]
+        return log_distance_tail(2 * falls, len(table.columns) - table.gaps_by_row)
+
+    def cell_surprises(self, parameters: Floats) -> Floats:
+        """Given its row, a cell's residual has the noise's variance less that of the signal."""
+        values, signals, total = self.table.values, self.cell_mixtures(True)[0], np.zeros(())
+        for vector in parameters:
+            _, mean, variance = signals.map(vector, 3 * values.size)[1].reshape(-1, 3).T
+            noise = self.layout.split(vector)["noise_variance"]
+            left = np.maximum(noise - variance.reshape(values.shape), 1e-12 * noise)
+            total = total + (values - mean.reshape(values.shape)) ** 2 / left
+        return total / (2 * len(parameters))
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         draws = self.layout.split(evenly_thinned(parameters, 50))

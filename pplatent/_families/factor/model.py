@@ -1,6 +1,7 @@
 """The factories for probabilistic PCA and factor analysis."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import pymc as pm
 
 from pplatent._arguments import one_of, quoted, whole_number
 from pplatent._data.covariances import rows_behind
+from pplatent._data.form import Form
 from pplatent._data.mixed import GAUSSIAN
 from pplatent._data.reading import TextError, as_frame, is_dask
 from pplatent._families.factor.measurement.family import ItemFactorFamily
@@ -95,6 +97,7 @@ def factor_analysis(
             'likelihood="gaussian".'
         )
     table, own = read_items(frame, kinds, row_weights)
+    table = replace(table, form=Form.of(data, frame))
     return build_model(ItemFactorFamily(table, options | own), priors)
 
 

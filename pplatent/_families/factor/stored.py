@@ -58,7 +58,7 @@ class Factors:
 
     @property
     def titles(self) -> list[Any]:
-        is_named = self.family.structure.is_confirmatory
+        is_named = self.family.structure.is_confirmatory or self.names.dtype.kind == "U"
         return self.names.tolist() if is_named else [f"factor {k}" for k in self.names]
 
     @property

@@ -23,8 +23,9 @@ from pplatent._families.ica.rows import Rows
 from pplatent._families.ica.shapes import Shape
 from pplatent._families.ica.starts import Guess, Whitened, principal_axes
 from pplatent._findings import Finding
-from pplatent._model.capabilities import MeanField, Separable, Sweeping
+from pplatent._model.capabilities import MeanField, Separable, Sweeping, Tails
 from pplatent._model.density import posterior
+from pplatent._model.family import MainTable
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches
 from pplatent._numerics.callbacks import Function
@@ -36,7 +37,7 @@ _WORK_FOR_STARTS, _MOST_STARTS = 1e7, 8
 _FIRST_CLIMB = 200, 1e-3
 
 
-class ICAFamily(ICADefinition, Sweeping, MeanField, Separable):
+class ICAFamily(ICADefinition, Sweeping, MeanField, Separable, Tails):
     """Without the constant `start`, construction settles it and the sources' shapes."""
 
     # The least noise variance of a likelihood's maximum, as a share of the variance.
@@ -169,7 +170,9 @@ class ICAFamily(ICADefinition, Sweeping, MeanField, Separable):
     # Queries
 
     def without_components(self, exclude: Any) -> Self:
-        options = self.options | {"left_out": component_numbers("exclude", exclude, self.count)}
+        options = self.options | {
+            "left_out": component_numbers("exclude", exclude, self.component_labels)
+        }
         return type(self)(self.table, options, self.given_prior, self.constants)
 
     @property
@@ -196,6 +199,11 @@ class ICAFamily(ICADefinition, Sweeping, MeanField, Separable):
             signal = intercept + np.matvec(mixing, sources[span])
             rows[span] = signal + self._errors(mixing, noise, rows[span])
         return rows
+
+    def main_table(self, parameters: Floats) -> MainTable:
+        sources = [f"{k} ({shape})" for k, shape in zip(self.component_labels, self.names)]
+        title = "Mixing matrix in the data's units, by source and its density"
+        return MainTable(title, self.split(parameters)[1], self.table.columns.tolist(), sources)
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         return findings.of_sources(self, parameters)

@@ -236,6 +236,22 @@ class NoiseFreeICAFamily(ICAFamily):
         along = np.matvec(mixing, np.matvec(np.linalg.pinv(mixing), normals))
         return np.sqrt(noise) * (normals - along)
 
+    def tail_rates(self, parameters: Floats) -> float:
+        """Student's t with 3 degrees of freedom has a density s^-4, and so a tail s^-3."""
+        return 0.75 if "student_t" in self.names else 1.0
+
+    def cell_surprises(self, parameters: Floats) -> Floats:
+        """Those of a Gaussian with the same covariance, since no cell can be left out here."""
+        self._check_complete()
+        variances, total = np.array([shape.variance for shape in self.shapes]), np.zeros(())
+        for intercept, mixing, noise in zip(*self.split(parameters), strict=True):
+            unmixing = self.unmixing(mixing, None)
+            precision = unmixing.T / variances @ unmixing
+            if len(noise):
+                precision += (np.eye(self.size) - mixing @ unmixing) / noise
+            total = total + ((self.table.values - intercept) @ precision) ** 2 / np.diag(precision)
+        return total / (2 * len(parameters))
+
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         found = super().findings(parameters, used_prior)
         if self.count == self.size:

@@ -1,6 +1,6 @@
 """ICA with noise on every sensor, whose sources are small Gaussian mixtures."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, Self
@@ -263,6 +263,16 @@ class NoisyICAFamily(ICAFamily, Estimated):
 
     def _errors(self, mixing: Floats, noise: Floats, normals: Floats) -> Floats:
         return np.sqrt(noise) * normals
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        for vector in parameters:
+            intercept, mixing, noise = self.split(vector)
+            (sources,) = self.draw_explicit_latents(vector[None], rng)
+            yield rng.normal(intercept + sources @ mixing.T, np.sqrt(noise))
+
+    @property
+    def row_cost(self) -> float:
+        return self.pass_cost / len(self.table.values) * (PARTICLES if self.why_estimated else 1)
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         return super().findings(parameters, used_prior) + findings.of_noise(

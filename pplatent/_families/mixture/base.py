@@ -29,6 +29,7 @@ from pplatent._families.mixture.expected import Gradient, Maximiser, expect
 from pplatent._families.mixture.gibbs import Sweep, draw_latents
 from pplatent._families.mixture.labels import LABELS, Permutations
 from pplatent._families.mixture.passes import Mixture
+from pplatent._families.mixture.queries import MixtureQueries
 from pplatent._families.mixture.rows import RowQueries
 from pplatent._families.mixture.shared import shared_draw, shared_expect
 from pplatent._findings import Finding, size_findings
@@ -36,7 +37,6 @@ from pplatent._jit.structs import Struct
 from pplatent._model.capabilities import Classifying, Degenerate, Sparse, Sweeping, SweepTraits
 from pplatent._model.density import prior_terms
 from pplatent._model.family import Draws
-from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric, Symmetry
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, evenly_thinned, in_batches
@@ -48,7 +48,7 @@ from pplatent._optimise.squarem import Ascent
 _ROWS_IN_USE = 2
 
 
-class MixtureBase(MarginalFamily, Symmetric, Sparse, Degenerate, Classifying, Sweeping):
+class MixtureBase(MixtureQueries, Symmetric, Sparse, Degenerate, Classifying, Sweeping):
     latent_name = LABELS
     latent_dims = (OBS,)
     collapse = (

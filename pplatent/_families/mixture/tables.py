@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pplatent._arguments import number_between, whole_number
+from pplatent._arguments import number_between
 from pplatent._data.covariates import COVARIATE
 from pplatent._data.table import COMPONENT
 from pplatent._families.mixture import dependence
@@ -62,7 +62,7 @@ def profiles(result: xr.DataTree, *, ci_prob: float = 0.89) -> pd.DataFrame:
     names = pd.Index([SIZE, *family.table.columns[columns[order]].tolist()], object)
     labels = pd.Index(["", *(str(levels[at]) for at in order)], object)
     summary = np.concatenate([values.mean(axis=0)[None], bounds(values, ci_prob)])
-    header = range(family.count), ["mean", "lower", "upper"]
+    header = family.component_labels, ["mean", "lower", "upper"]
     return pd.DataFrame(
         summary.T.reshape(len(names), -1),
         pd.MultiIndex.from_arrays([names, labels], names=["column", "level"]),
@@ -70,7 +70,9 @@ def profiles(result: xr.DataTree, *, ci_prob: float = 0.89) -> pd.DataFrame:
     )
 
 
-def odds_ratios(result: xr.DataTree, reference: int = 0, *, ci_prob: float = 0.89) -> pd.DataFrame:
+def odds_ratios(
+    result: xr.DataTree, reference: Any = None, *, ci_prob: float = 0.89
+) -> pd.DataFrame:
     """How each covariate of a mixture multiplies the odds of a component against the `reference`.
 
     Returns
@@ -78,17 +80,17 @@ def odds_ratios(result: xr.DataTree, reference: int = 0, *, ci_prob: float = 0.8
     pandas.DataFrame
         By (component, covariate): the posterior median `odds_ratio`, and the interval from `lower`
         to `upper`, which a point fit leaves NaN. A ratio is for one unit of a numeric covariate,
-        or for a level against the first, with the other covariates held fixed.
+        or for a level against the first, with the other covariates held fixed. The reference is
+        the first component by default.
     """
     family, logit, coefficients = stored_logit(result, "odds_ratios")
-    if whole_number("reference", reference, 0) >= family.count:
-        raise ValueError(f"`reference` must be a component, from 0 to {family.count - 1}.")
+    reference = family.reference_component(reference)
     others = [k for k in range(family.count) if k != reference]
     logs = (coefficients[:, others] - coefficients[:, [reference]])[..., 1:]
     with np.errstate(over="ignore"):
         summary = np.exp([np.median(logs, axis=0), *bounds(logs, ci_prob)]).reshape(3, -1)
     rows = pd.MultiIndex.from_product(
-        [others, logit.design.terms[1:]], names=[COMPONENT, COVARIATE]
+        [family.component_labels[others], logit.design.terms[1:]], names=[COMPONENT, COVARIATE]
     )
     return pd.DataFrame(summary.T, rows, ["odds_ratio", "lower", "upper"])
 

@@ -21,10 +21,10 @@ class LatentRotations(Rotations):
     network: Network = field(kw_only=True)
 
     def match(self, draws: Draws, log_density: Floats, reference: Draws | None) -> Floats:
-        wanted = None if reference is None else self._linearised(reference)
-        return super().match(self._linearised(draws), log_density, wanted)
+        wanted = None if reference is None else self.linearised(reference)
+        return super().match(self.linearised(draws), log_density, wanted)
 
-    def _linearised(self, draws: Draws) -> Draws:
+    def linearised(self, draws: Draws) -> Draws:
         """The regression of the outputs on z. A discrete cell is a logit plus logistic noise."""
         network, loadings = self.network, draws["loadings"]
         noise = np.full(loadings.shape[:2], _LOGISTIC_VARIANCE)

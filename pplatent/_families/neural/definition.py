@@ -13,7 +13,7 @@ from pplatent._arguments import Seed, within_memory
 from pplatent._blocks.parameter import Hyperparameters, Parameter
 from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
 from pplatent._data.lattices import Lattice
-from pplatent._data.mixed import checked_codes, read_new_mixed
+from pplatent._data.mixed import Levels, checked_codes, read_new_mixed
 from pplatent._data.table import COMPONENT, FEATURE, OBS, Table
 from pplatent._families.neural.alignment import LatentRotations
 from pplatent._families.neural.distribution import DecodedRV
@@ -77,6 +77,10 @@ class NeuralDefinition(AmortisedFamily, Symmetric, Estimated, Degenerate):
     def reseed(self, random_seed: Seed) -> None:
         if random_seed is not None:
             self.seed = int(np.random.default_rng(random_seed).integers(2**62))
+
+    @property
+    def levels(self) -> Levels:
+        return list(self.options["levels"])
 
     @property
     def is_discrete(self) -> Bools:

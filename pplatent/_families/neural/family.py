@@ -10,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pplatent._data.lattices import Dequantized
-from pplatent._data.mixed import as_categories, labelled
+from pplatent._data.mixed import as_categories, labelled, level_moments
 from pplatent._data.table import FEATURE, OBS, Table
 from pplatent._families.neural import findings
 from pplatent._families.neural.definition import SCORES, NeuralDefinition
@@ -23,13 +23,15 @@ from pplatent._families.neural.queries import (
     by_feature,
     discrete_summary,
     in_doubt,
+    level_probabilities,
+    on_scale_of,
 )
 from pplatent._families.neural.start import Starts
 from pplatent._families.neural.training import Training
 from pplatent._findings import Finding, note, warn
 from pplatent._model.amortised import Trained, TrainingOptions
-from pplatent._model.capabilities import TemperedSweeps
-from pplatent._model.family import SUMMARY, Estimator, Family
+from pplatent._model.capabilities import Tails, TemperedSweeps
+from pplatent._model.family import SUMMARY, Estimator, Family, MainTable
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, batches, evenly_thinned
 from pplatent._numerics.callbacks import Function, Transition
@@ -39,11 +41,13 @@ from pplatent._progress import Progress
 
 _SAMPLES_FOR_DENSITY, _SAMPLES_IN_DOUBT, _SAMPLES_FOR_LIKELIHOOD = 1024, 16_384, 128
 _DRAWS_EXAMINED = 5
+# In multiplications: NumPy's passes over one unit's value at one sample.
+_COST_OF_A_UNIT = 100
 # Past this, a ladder of sweeps could not warm up within the budget of a run.
 _DEAREST_SWEEP = 3e5
 
 
-class NeuralFamily(NeuralDefinition, TemperedSweeps):
+class NeuralFamily(NeuralDefinition, TemperedSweeps, Tails):
     # Inference
 
     @property
@@ -149,7 +153,13 @@ class NeuralFamily(NeuralDefinition, TemperedSweeps):
     ) -> xr.Dataset:
         network, queries = self.network, self.queries(parameters, progressbar)
         found = queries.targets(denoised, tail)
-        parts = zip(SUMMARY, by_feature(network, found), strict=True)
+        filled = by_feature(network, found)
+        for d, chances in level_probabilities(network, found[0]).items():
+            if not denoised:
+                filled[..., d] = level_moments(chances, self.levels[d], tail)
+            elif network.sizes[d] == 2:
+                filled[..., d] = on_scale_of(self.levels[d], filled[..., d])
+        parts = zip(SUMMARY, filled, strict=True)
         summary = xr.Dataset(
             {name: ((OBS, FEATURE), part) for name, part in parts},
             self.row_coords | {FEATURE: self.table.columns},
@@ -176,6 +186,30 @@ class NeuralFamily(NeuralDefinition, TemperedSweeps):
                 variates = rng.standard_normal(rows[at].shape), rng.random(rows[at].shape)
                 rows[at] = network.rows(outputs, weights.get(NOISE), *variates)
         return labelled(rows, self.options["levels"])
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        """Copies of one set of weights, which is all that a fit has, share their samples."""
+        changes = np.flatnonzero(np.diff(parameters, axis=0).any(axis=1)) + 1
+        for run in np.split(parameters, changes):
+            yield from replace(self.queries(run[:1], False), rng=rng).drawn(len(run))
+
+    def cell_surprises(self, parameters: Floats) -> Floats:
+        return self.queries(evenly_thinned(parameters, _DRAWS_EXAMINED), False).cell_surprises()
+
+    @property
+    def row_cost(self) -> float:
+        return _SAMPLES_FOR_LIKELIHOOD * (self.layout.size + _COST_OF_A_UNIT * self.network.width)
+
+    def main_table(self, parameters: Floats) -> MainTable:
+        draws = self.layout.split(evenly_thinned(parameters, 4 * MOST_DRAWS))
+        loadings, noise = self.symmetry.linearised(draws).values()
+        title = "Standardised loadings" + " of the nearest linear decoder" * bool(
+            self.network.hidden
+        )
+        standardised = loadings / np.sqrt((loadings**2).sum(axis=-1) + noise)[..., None]
+        return MainTable(
+            title, standardised, self.output_labels.tolist(), self.component_labels.tolist()
+        )
 
     def least_sd(self, parameters: Floats) -> Floats:
         network, sd = self.network, np.full(len(self.table.columns), np.inf)

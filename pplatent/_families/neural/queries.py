@@ -1,9 +1,10 @@
 """Questions about rows, answered by importance sampling under each of some draws of the weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +17,7 @@ from pplatent._data.mixed import Levels, level_summary
 from pplatent._data.table import Table
 from pplatent._families.neural.encoder import Encoder
 from pplatent._families.neural.importance import BLOCK, POOL, Particles, RowPosteriors
-from pplatent._families.neural.network import NOISE, Network, Weights
+from pplatent._families.neural.network import NOISE, Cells, Network, Weights
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import batches
 from pplatent._numerics.quantiles import mixture_quantiles
@@ -25,7 +26,7 @@ from pplatent._progress import Progress
 
 MOST_DRAWS = 100
 _SAMPLES_FOR_MOMENTS, _FEWEST_SAMPLES = 512, 64
-_POINTS_FOR_QUANTILES = 400
+_POINTS_FOR_QUANTILES, _SAMPLES_FOR_A_DRAW = 400, 256
 _NOTICEABLE_ERROR = 0.1
 
 
@@ -125,6 +126,53 @@ class Queries:
             found[:, at] = np.where(wanted[at], summary, found[:, at])
         return found[:, places]
 
+    def drawn(self, count: int) -> Floats:
+        """(count, N, D): cells under draws of z given each row, at the first set of weights."""
+        network, rng, rows = self.network, self.rng, self.table.values
+        found = np.empty((count, *rows.shape))
+        for span, particles in self._chunks(rows, _SAMPLES_FOR_A_DRAW, 0):
+            own = next(particles)
+            for cells in found[:, span]:
+                outputs = own.outputs[np.arange(len(cells)), _resampled(own.shares, 1, rng)[:, 0]]
+                variates = rng.standard_normal(cells.shape), rng.random(cells.shape)
+                cells[:] = network.rows(outputs, self.draws[0].get(NOISE), *variates)
+        return found
+
+    def cell_surprises(self) -> Floats:
+        """(N, D). Dividing a sample's ratio by one cell's likelihood leaves that cell out."""
+        rows, places = self._distinct
+        total, size = (
+            np.zeros_like(rows),
+            max(self._each(_SAMPLES_FOR_MOMENTS), _SAMPLES_FOR_A_DRAW),
+        )
+        for span, particles in self._chunks(rows, size, 0, even=True):
+            cells = self.network.cells(rows[span]).at(np.s_[:, None])
+            for weights, own in zip(self.draws, particles, strict=True):
+                total[span] += self._left_out(cells, weights.get(NOISE, np.ones(0)), own)
+        return total[places][:, np.argsort(self.network.order)] / len(self.draws)
+
+    def _left_out(self, cells: Cells, noise: Floats, own: Particles) -> Floats:
+        network, split, outputs = self.network, self.network.n_gaussian, own.outputs
+        logs = network.by_column(cells.targets * outputs)
+        for places, normaliser in network.normalisers(outputs):
+            logs[..., places] -= normaliser
+        logs[..., :split] = -((cells.targets - outputs)[..., :split] ** 2) / (2 * noise)
+        weights = softmax(own.log_ratios[..., None] - logs * cells.seen, axis=1)[
+            ..., network.owners
+        ]
+        expected = network.means(outputs)
+        means = (weights * expected).sum(axis=1)
+        errors, found = cells.targets[:, 0] - means, np.empty_like(logs[:, 0])
+        spread = (weights * (expected - means[:, None]) ** 2).sum(axis=1)[:, :split]
+        found[:, :split] = errors[:, :split] ** 2 / (2 * (spread + noise))
+        levels = zip(
+            *(level_probabilities(network, p).items() for p in (means, cells.targets[:, 0]))
+        )
+        for (d, chances), (_, is_own) in levels:
+            ratio = np.vecdot(chances, is_own) / chances.max(axis=1)
+            found[:, np.argsort(network.order)[d]] = -np.log(np.maximum(ratio, 1e-300))
+        return found
+
     def _summary(
         self, particles: Iterator[Particles], wanted: NDArray[np.bool_], denoised: bool, tail: float
     ) -> Floats:
@@ -184,6 +232,15 @@ def by_feature(network: Network, values: Floats) -> Floats:
     laid_out = np.full((*values.shape[:-1], len(network.sizes)), np.nan)
     laid_out[..., network.order[: network.n_single]] = values[..., : network.n_single]
     return laid_out
+
+
+def on_scale_of(levels: Sequence[Any], summary: Floats) -> Floats:
+    """The SUMMARY (4, N) of a second level's probability, between two levels that are numbers."""
+    if any(isinstance(level, str) for level in levels):
+        return summary
+    first, second = map(float, levels)
+    mean, _, *bounds = first + (second - first) * summary
+    return np.array([mean, abs(second - first) * summary[1], *np.sort(bounds, axis=0)])
 
 
 def level_probabilities(network: Network, means: Floats) -> dict[int, Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 
+from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._data.calendars import Calendar
 from pplatent._data.series import Panel
@@ -47,6 +48,8 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     latent_name = STATES
     latent_dims = (TIME, STATE)
     row_dim = TIME
+    component_dim = STATE
+    aligned_axis = -2
     derived_dims: ClassVar[dict[str, tuple[str, ...]]] = {
         "initial_mean": (STATE,),
         "initial_cov": STATE_DIMS,
@@ -67,6 +70,10 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     @property
     def state_names(self) -> NDArray[Any]:
         return np.array(self.options.get("state_names") or range(self.structure.n_states))
+
+    @classmethod
+    def named(cls, options: dict[str, Any], names: list[Any]) -> dict[str, Any]:
+        return options | {"state_names": names}
 
     @cached_property
     def exog(self) -> Floats:
@@ -278,6 +285,25 @@ class StateSpaceDefinition(MarginalFamily, Symmetric):
     @property
     def likelihood_is_symmetric(self) -> bool:
         return self.symmetry is None or self.symmetry.keeps_start
+
+    def check_flip(self, signs: Floats, reported: Collection[str]) -> None:
+        flipped, matrices = quoted(self.state_names[signs < 0]), self.structure.matrices
+        if not self.freedom.allows(np.diag(signs)):
+            raise ValueError(
+                f"Flipping {flipped} would change the model, because fixed entries tie the sign to "
+                "a column or to another state. Only states whose emission is learned can be "
+                "flipped, together with any that they are tied to."
+            )
+        start = {"initial_mean": signs[:, None], "initial_cov": np.outer(signs, signs)}
+        if any(matrices[n][own < 0].any() for n, own in start.items() if n not in reported):
+            raise ValueError(
+                f"Flipping {flipped} would change the model, because the given initial state sets "
+                "the sign. Give the factory the initial state with the sign that you want."
+            )
+
+    @property
+    def unsigned(self) -> list[str]:
+        return [name for name, part in self.structure.variables.items() if part.kind == "variances"]
 
     def derived(self, draws: Draws, alignment: Alignment | None) -> Draws:
         structure, beside = self.structure, {}

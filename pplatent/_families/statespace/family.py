@@ -21,6 +21,7 @@ from pplatent._families.statespace import (
     findings,
     paths,
     scale_mixture,
+    surprise,
 )
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.fitting import (
@@ -35,7 +36,14 @@ from pplatent._families.statespace.structure import SERIES, STATE, TIME
 from pplatent._families.statespace.student import AssumedDensity, LeavingOutStudent
 from pplatent._families.statespace.wild import wild_findings
 from pplatent._findings import Finding
-from pplatent._model.capabilities import AutoMove, Degenerate, Estimated, Sweeping, SweepTraits
+from pplatent._model.capabilities import (
+    AutoMove,
+    Degenerate,
+    Estimated,
+    Sweeping,
+    SweepTraits,
+    Tails,
+)
 from pplatent._model.density import posterior
 from pplatent._model.family import Family
 from pplatent._model.series import TimeSeries
@@ -53,9 +61,10 @@ _FEWEST_STARTS_FOR_ROOTS = 6
 # Each draw gives the states' exact moments, so this many leave an error of under 5% of an sd.
 _DRAWS_FOR_SMOOTHING = 400
 _PASSES_FOR_A_SLICE = 4
+_DRAWS_OF_SCALES = 20
 
 
-class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, Estimated):
+class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, Estimated, Tails):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
@@ -250,14 +259,16 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
         smoother, length = self.engine.leaving_out(), len(self.table.values)
         function = Function.bind(LeavingOut.run, smoother)
         function(parameters[0], np.empty(length))
-        sd = np.where(smoother.pivots > 0, smoother.pivots, np.inf) ** -0.5
-        alone = ((sd > 0) & ~findings.is_settled(self, sd)).any(axis=1)
-        alone &= self.wide_start_rows(parameters[0])
+        alone = self._has_no_prediction(smoother) & self.wide_start_rows(parameters[0])
         others = self.table.informative & ~alone
         for batch in self._left_out(function, smoother, parameters, progressbar):
             if alone.any() and others.any():
                 batch[:, alone] = batch[:, others].mean(axis=1, keepdims=True)
             yield batch
+
+    def _has_no_prediction(self, smoother: LeavingOut) -> NDArray[np.bool_]:
+        sd = np.where(smoother.pivots > 0, smoother.pivots, np.inf) ** -0.5
+        return np.asarray(((sd > 0) & ~findings.is_settled(self, sd)).any(axis=1))
 
     def _left_out(
         self, function: Function, smoother: LeavingOut, parameters: Vectors, progressbar: bool
@@ -321,6 +332,37 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> Floats:
         draws = self.with_scales(parameters[chosen], rng)
         return paths.simulate(self.engine, self._longest, draws, self.options["wide_start"], rng)
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        for span in batches(len(parameters), self.engine.series.values.size):
+            draws = self.with_scales(parameters[span], rng)
+            yield from paths.draw_cells(self.engine, draws, rng, self.places)
+
+    def _each_left_out(self, parameters: Floats) -> Iterator[tuple[LeavingOut, Floats, Floats]]:
+        """The smoother at each draw, with that draw and the steps' log densities."""
+        smoother, length = self.engine.leaving_out(), len(self.engine.series.values)
+        function, draws = Function.bind(LeavingOut.run, smoother), self.affordable(parameters)
+        if self.structure.is_student:  # even one estimate leaves the scales in doubt
+            draws = np.repeat(draws, -(-_DRAWS_OF_SCALES // len(draws)), axis=0)
+        for draw in self.with_scales(draws, np.random.default_rng(0)):
+            yield smoother, draw, function.map(draw, length)[1]
+
+    def log_tails(self, parameters: Floats) -> Floats:
+        found = []
+        for smoother, draw, log_densities in self._each_left_out(parameters):
+            if self.structure.is_student:
+                tails = surprise.student_log_tails(smoother, draw)
+            else:
+                tails = surprise.gaussian_log_tails(smoother, log_densities)
+            is_unjudged = self._has_no_prediction(smoother) & self.wide_states.any()
+            found.append(np.where(is_unjudged, np.nan, tails)[self.places])
+        return np.array(found)
+
+    def cell_surprises(self, parameters: Floats) -> Floats:
+        total, count = np.zeros(()), 0
+        for count, (smoother, _, _) in enumerate(self._each_left_out(parameters), 1):  # noqa: B007
+            total = total + smoother.errors**2 / np.maximum(smoother.precisions, 1e-300)
+        return total[self.places] / (2 * count)
 
     def light_tailed_columns(self) -> Ints:
         """`findings` judges each value by its neighbours in time instead."""

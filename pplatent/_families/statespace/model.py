@@ -9,6 +9,7 @@ import pymc as pm
 from pplatent._arguments import one_of, quoted, whole_number
 from pplatent._data.reading import plain_labels
 from pplatent._data.series import read_panel
+from pplatent._data.series_forms import with_form
 from pplatent._families.statespace import matrices
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.dynamic_factor import DynamicFactorFamily
@@ -83,7 +84,7 @@ def state_space(
     if isinstance(state_names, str):
         raise TypeError(f"`state_names` must be a list of labels, such as [{state_names!r}].")
     names = None if state_names is None else plain_labels(state_names).tolist()
-    panel, drivers = read_panel(data, exog), list[list[int]]()
+    panel, drivers = with_form(read_panel(data, exog), data), list[list[int]]()
     if is_varying(emission):
         panel, emission, drivers = read_varying(emission, data, panel, names)
     options = options_of(panel, explicit_latents) | ({"drivers": drivers} if drivers else {})
@@ -169,7 +170,10 @@ def dynamic_factor(
         With the free variables "intercept" (D), "loadings" (D, K), "noise_variance" (D) and
         "transition" (K, K), and the observed variable "x".
     """
-    count, panel = whole_number("n_components", n_components), read_panel(data, exog)
+    count, panel = (
+        whole_number("n_components", n_components),
+        with_form(read_panel(data, exog), data),
+    )
     if count > len(panel.table.columns):
         raise ValueError(
             f"`n_components` must be at most the number of columns, {len(panel.table.columns)}, "

@@ -16,6 +16,7 @@ from pplatent._data.series import (
     one_for_each_series,
     read_panel,
 )
+from pplatent._data.series_forms import with_form
 from pplatent._data.table import Table
 from pplatent._families.statespace.structure import STATE
 from pplatent._numerics.arrays import Floats
@@ -47,7 +48,7 @@ def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Pane
     """New series for a fitted model, whose regressors are among their columns."""
     calendar, regressors = Calendar(**options["calendar"]), np.array(options["regressors"])
     if not len(regressors):
-        return read_panel(data, None, columns, calendar)
+        return with_form(read_panel(data, None, columns, calendar), data)
     names = np.r_[label_text(columns), label_text(regressors)]
     for part in one_for_each_series(data):
         if as_frame(indexed_by_date(part)[0]).shape[1] < len(names):
@@ -61,4 +62,4 @@ def new_panel(data: Any, columns: NDArray[Any], options: dict[str, Any]) -> Pane
     table = Table(both.table.values[:, :count].copy(), columns, both.table.rows)
     exog = Table(both.table.values[:, count:].copy(), regressors, both.table.rows)
     check_known(exog, both.calendar, table.informative)
-    return Panel(table, both.lengths, exog, both.calendar, both.remarks)
+    return with_form(Panel(table, both.lengths, exog, both.calendar, both.remarks), data)

@@ -107,7 +107,7 @@ def _cells(kalman: Filter, states: Floats, exog: Floats, white: Floats) -> Float
 
 
 def draw_cells(engine: Engine, parameters: Floats, rng: Generator, steps: Ints) -> Floats:
-    """(draws, steps, D): joint draws, given the data, of steps that are wholly missing."""
+    """(draws, steps, D): joint draws of the steps' missing cells, given the data."""
     smoothing, exog = engine.smoothing(states=True), engine.series.exog[steps]
     kalman, path = smoothing.smoother.filter, smoothing.smoother.means
     cells = rng.standard_normal((len(parameters), len(steps), len(kalman.noise)))
@@ -116,7 +116,11 @@ def draw_cells(engine: Engine, parameters: Floats, rng: Generator, steps: Ints) 
             raise ValueError(INVALID)
         if engine.structure.is_student:
             white *= kalman.system.scales[steps, None] ** 0.5
-        white[:] = _cells(kalman, path[steps, : engine.structure.n_states], exog, white)
+        states, noise = np.split(path[steps], [engine.structure.n_states], axis=1)
+        if engine.structure.correlated:  # the noise is part of the path, and known in part
+            white[:] = _cells(kalman, states, exog, 0 * white) + noise
+        else:
+            white[:] = _cells(kalman, states, exog, white)
     return cells
 
 

@@ -25,7 +25,7 @@ class DynamicFactors:
         rotated = result.attrs["aligned_over"] == ROTATION
         rotation = family.options["rotation"] if rotated else "as sampled"
         self.names, self.remarks = (
-            np.arange(self.count),
+            family.state_names,
             [f"Rotation: {rotation}."] * (self.count > 1),
         )
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from typing import Any
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.parts import AR_LAG, MA_LAG, PERIOD, Part, joined, parts_of
@@ -25,6 +26,13 @@ class StructuralFamily(StateSpaceFamily):
         "initial_mean": (STATE,),
         "initial_cov": STATE_DIMS,
     }
+
+    @classmethod
+    def named(cls, options: dict[str, Any], names: list[Any]) -> dict[str, Any]:
+        raise ValueError(
+            "`relabel` cannot rename a structural model's states, whose names say what they are. "
+            "Rename those of an answer, as in latents(result).assign_coords(state=...)."
+        )
 
     @cached_property
     def parts(self) -> list[Part]:

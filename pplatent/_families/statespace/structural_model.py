@@ -12,6 +12,7 @@ import pymc as pm
 from pplatent._arguments import one_of, quoted, whole_number
 from pplatent._data.calendars import check_period
 from pplatent._data.series import Panel, read_panel
+from pplatent._data.series_forms import with_form
 from pplatent._families.statespace import parts
 from pplatent._families.statespace.checks import check_size
 from pplatent._families.statespace.panels import constants_of, options_of
@@ -115,7 +116,7 @@ def structural(
 
 
 def _one_column(data: Any, exog: Any) -> Panel:
-    panel = read_panel(data, exog)
+    panel = with_form(read_panel(data, exog), data)
     if len(panel.table.columns) > 1:
         raise ValueError(
             f"`structural` models one column, and the data has {quoted(panel.table.columns)}. "

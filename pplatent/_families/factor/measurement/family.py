@@ -31,7 +31,7 @@ from pplatent._families.factor.measurement.sweep import Sweep
 from pplatent._families.factor.queries import WithBases
 from pplatent._families.factor.stored import Factors
 from pplatent._findings import Finding
-from pplatent._model.capabilities import AutoMove, Estimated, Sweeping, SweepTraits
+from pplatent._model.capabilities import AutoMove, Estimated, Sweeping, SweepTraits, Tails
 from pplatent._model.density import prior_terms
 from pplatent._model.family import Estimator
 from pplatent._model.loadings import WithLoadings
@@ -55,7 +55,7 @@ _MOST_REPEATED_CELLS = 2e7
 _STEEP = 2.5
 
 
-class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings):
+class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings, Tails):
     collapse = 'the likelihood has no maximum. Use fit(model, "map") or `sample`'
 
     # Inference
@@ -241,6 +241,19 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         groups = groups_of(self.table)[rng.permutation(resample(rng, weights, len(chosen)))]
         rows = simulated(self.structure, parameters, chosen, groups, rng)
         return labelled(rows, self.structure.levels)
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        queries = RowQueries(self.structure, self.table)
+        return (queries.drawn(vector, rng) for vector in parameters)
+
+    def log_tails(self, parameters: Floats) -> Floats | None:
+        if self.structure.is_ordinal.any():
+            return None
+        return np.array([*map(RowQueries(self.structure, self.table).log_tails, parameters)])
+
+    @property
+    def row_cost(self) -> float:
+        return self.row_density_cost / len(self.table.values)
 
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         return findings.of_model(self, parameters, used_prior)

@@ -26,7 +26,7 @@ def sources(
     result: xr.DataTree,
     data: Any = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     rows: slice | None = None,
     ci_prob: float = 0.89,
     ax: Any = None,
@@ -38,7 +38,7 @@ def sources(
     result, data
         Of `sample` or `fit` on `ica`, and new rows as for `latents`.
     components
-        The sources to show; by default, the first eight.
+        The sources to show, by name or number; by default, the first eight.
     rows
         A slice of the rows' positions; by default, the first 10,000. They are placed by their
         labels if those are rising numbers or times.
@@ -50,7 +50,7 @@ def sources(
     reach = half_width(ci_prob)
     given, parameters = subject_of(result, data)
     family = _separation(given)
-    chosen, remarks = _chosen_sources(components, family.count)
+    chosen, remarks = _chosen_sources(components, family)
     table = family.table
     if not isinstance(rows, slice | None):
         raise TypeError(f"`rows` must be a slice, such as slice(0, 500), not {rows!r:.80}.")
@@ -70,7 +70,8 @@ def sources(
             band = {"color": colour, "alpha": 0.3, "linewidth": 0, "gid": "band"}
             panel.fill_between(places, mean - width, mean + width, **band)
         panel.plot(places, mean, color=colour, lw=1 if len(mean) < 500 else 0.5, gid="source")
-        panel.set_ylabel(f"source {k}\n{family.names[k]}", size="small")
+        title = f"{canvas.titled(family.component_labels[k], 'source')}\n{family.names[k]}"
+        panel.set_ylabel(title, size="small", parse_math=False, usetex=False)
         panel.margins(x=0)
     key = "Lines: the sources, each named with its density."
     key += f" Bands: {canvas.percent(ci_prob)} intervals." if widths.any() else ""
@@ -82,7 +83,7 @@ def mixing(
     result: xr.DataTree,
     features: Iterable[Any] | None = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     standardise: bool = False,
     ci_prob: float = 0.89,
     max_features: int = 40,
@@ -95,7 +96,7 @@ def mixing(
     """
     tail = (1 - number_between("ci_prob", ci_prob, 0, 1)) / 2
     family = _separation(stored_family(result))
-    (chosen, remarks), names = _chosen_sources(components, family.count), family.table.columns
+    (chosen, remarks), names = _chosen_sources(components, family), family.table.columns
     draws = stored_parameters(result, family).by_name["mixing"]
     draws = evenly_thinned(draws, _DRAWS_FOR_INTERVALS)[..., chosen]
     if standardise:
@@ -106,6 +107,7 @@ def mixing(
     bounds = np.quantile(draws, [tail, 1 - tail], axis=0) if len(draws) > 1 else None
     quantity = "mixing, in " + ("each column's sd" if standardise else "the data's units")
     shown = Shown(names[columns], chosen, draws.mean(axis=0), bounds, quantity, cut + remarks)
+    shown = shown._replace(labels=family.component_labels[chosen].tolist())
     return interval_panels(shown, ci_prob, ax, "source", standardise)
 
 
@@ -115,8 +117,9 @@ def _separation(family: Family) -> ICAFamily:
     return family
 
 
-def _chosen_sources(components: Any, count: int) -> tuple[list[int], list[str]]:
-    chosen = chosen_components(components, count, _MOST_PANELS)
+def _chosen_sources(components: Any, family: ICAFamily) -> tuple[list[int], list[str]]:
+    count = family.count
+    chosen = chosen_components(components, count, _MOST_PANELS, family.component_labels)
     is_cut = components is None and len(chosen) < count
     return chosen, [f"Showing the first {len(chosen)} of {count} sources."] * is_cut
 

@@ -78,7 +78,7 @@ def clusters(
     key = [f"Ellipses hold {canvas.percent(mass)} of a component"]
     key[0] += f": the posterior mean and {draws:,} of the draws." if draws else "."
     key += _draw_rows(ax, points, table.weights[shown], membership, colours)
-    _draw_components(ax, mixture, radius, draws, colours)
+    _draw_components(ax, mixture, radius, draws, colours, family.component_labels)
     canvas.label_axes(ax, *table.columns[columns])
     canvas.caption(ax, key + omissions)
     return ax
@@ -148,7 +148,7 @@ def _draw_rows(
 
 
 def _draw_components(
-    ax: Axes, mixture: Marginal, radius: float, draws: int, colours: Floats
+    ax: Axes, mixture: Marginal, radius: float, draws: int, colours: Floats, labels: Any
 ) -> None:
     for k, colour in enumerate(map(tuple, colours)):
         means, covariances = mixture.means[:, k], mixture.covariances[:, k]
@@ -163,13 +163,16 @@ def _draw_components(
         centre = means.mean(axis=0)
         outline = canvas.ellipses(centre, covariances.mean(axis=0), radius)
         ax.plot(*outline.T, color=colour, linewidth=1.8, zorder=3, gid=f"mean {k}")
-        badge = {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": colour, "alpha": 0.9}
+        outlined = "round" if isinstance(labels[k], str) else "circle"
+        badge = {"boxstyle": f"{outlined},pad=0.25", "fc": "white", "ec": colour, "alpha": 0.9}
         ax.annotate(
-            str(k),
+            canvas.short(labels[k]),
             tuple(centre),
             ha="center",
             va="center",
             color=canvas.INK,
             size="small",
             bbox=badge,
+            parse_math=False,
+            usetex=False,
         ).set_zorder(4)

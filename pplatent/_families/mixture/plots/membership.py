@@ -44,7 +44,7 @@ def membership(
     ax, (lower, upper) = canvas.axes(ax), bounds(chances, ci_prob)
     for k, colour in enumerate(map(tuple, canvas.palette(family.count))):
         mean = chances[..., k].mean(axis=0)
-        style: dict[str, Any] = {"color": colour, "label": str(k)}
+        style: dict[str, Any] = {"color": colour, "label": canvas.short(family.component_labels[k])}
         if levels:
             places = np.arange(len(levels)) + 0.4 * ((k + 0.5) / family.count - 0.5)
             ax.vlines(places, lower[:, k], upper[:, k], color=colour, gid=f"interval {k}")
@@ -62,7 +62,7 @@ def membership(
         canvas.label_ticks(ax.xaxis, levels)
         ax.set_xlim(-0.5, len(levels) - 0.5)
     ax.set_ylim(0, 1)
-    ax.legend(title="component", frameon=False, fontsize="small", title_fontsize="small")
+    canvas.plain_legend(ax, title="component", fontsize="small", title_fontsize="small")
     canvas.label_axes(ax, design.columns[at], "probability of the component")
     key = [f"With {canvas.percent(ci_prob)} intervals."] * (len(coefficients) > 1)
     key += ["Averaged over the other covariates."] * (len(design.columns) > 1)

@@ -56,7 +56,7 @@ def profiles(
     shown, remarks = chosen_columns(table.columns, gaps, features, max_features)
     discrete = {d: columns[d] for d in shown if len(columns[d][0]) > 1}
     numeric = {d: columns[d] for d in shown if d not in discrete}
-    sizes = family.sizes(parameters).mean(axis=0)
+    sizes = dict(zip(family.component_labels, family.sizes(parameters).mean(axis=0), strict=True))
     panels = _panels(ax, family.count, len(discrete), len(numeric))
     if discrete:
         _stack(panels[: family.count], discrete, table.columns, sizes, ci_prob)
@@ -84,13 +84,17 @@ def _shades(count: int) -> Floats:
 
 
 def _stack(
-    panels: NDArray[Any], columns: Columns, names: NDArray[Any], sizes: Floats, ci_prob: float
+    panels: NDArray[Any],
+    columns: Columns,
+    names: NDArray[Any],
+    sizes: dict[Any, float],
+    ci_prob: float,
 ) -> None:
     first = next(iter(columns.values()))[0]
     has_legend = len(first) <= _MOST_IN_A_LEGEND and all(
         own == first for own, _ in columns.values()
     )
-    for k, panel in enumerate(panels):
+    for k, (panel, (name, size)) in enumerate(zip(panels, sizes.items(), strict=True)):
         for place, (levels, draws) in enumerate(columns.values()):
             ends, widths = draws[:, k].cumsum(axis=1), draws[:, k].mean(axis=0)
             lefts, shades = ends.mean(axis=0) - widths, _shades(len(levels))
@@ -108,7 +112,8 @@ def _stack(
                     panel.text(left + width / 2, place, text, parse_math=False, **style)
         panel.set(xlim=(0, 1), ylim=(len(columns) - 0.4, -0.6), xticks=[0, 0.5, 1])
         panel.xaxis.set_major_formatter(PercentFormatter(1))
-        panel.set_title(f"component {k} ({sizes[k]:.0%})", size="medium")
+        title = f"{canvas.titled(name, 'component')} ({size:.0%})"
+        panel.set_title(title, size="medium", parse_math=False, usetex=False)
         panel.spines["left"].set_visible(False)
         canvas.label_ticks(panel.yaxis, names[list(columns)])
         panel.tick_params(labelleft=k == 0)
@@ -127,11 +132,14 @@ def _stack(
             text.set(parse_math=False, usetex=False)
 
 
-def _dots(ax: Axes, columns: Columns, names: NDArray[Any], sizes: Floats, ci_prob: float) -> None:
+def _dots(
+    ax: Axes, columns: Columns, names: NDArray[Any], sizes: dict[Any, float], ci_prob: float
+) -> None:
     draws = np.concatenate([values for _, values in columns.values()], axis=-1)
     offsets = 0.6 * ((np.arange(len(sizes)) + 0.5) / len(sizes) - 0.5)
+    labels = [f"{canvas.short(name)} ({size:.0%})" for name, size in sizes.items()]
     for k, colour in enumerate(map(tuple, canvas.palette(len(sizes)))):
-        places, label = np.arange(len(columns)) + offsets[k], f"{k} ({sizes[k]:.0%})"
+        places, label = np.arange(len(columns)) + offsets[k], labels[k]
         ax.hlines(places, *bounds(draws[:, k], ci_prob), color=colour, lw=1.2, gid="intervals")
         ax.plot(
             draws[:, k].mean(axis=0), places, "o", color=colour, ms=4.5, label=label, gid="means"
@@ -143,4 +151,4 @@ def _dots(ax: Axes, columns: Columns, names: NDArray[Any], sizes: Floats, ci_pro
     ax.tick_params(axis="y", which="minor", length=0)
     canvas.label_ticks(ax.yaxis, names[list(columns)])
     where: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
-    ax.legend(title="component", frameon=False, fontsize="small", title_fontsize="small", **where)
+    canvas.plain_legend(ax, title="component", fontsize="small", title_fontsize="small", **where)

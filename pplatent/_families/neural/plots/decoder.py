@@ -37,9 +37,14 @@ def _subject(result: xr.DataTree, data: Any) -> tuple[NeuralFamily, Vectors]:
 
 
 def _plane(family: NeuralFamily, components: Any) -> list[int]:
-    if len(chosen := chosen_components(components, family.network.count, 2)) > 2:
+    chosen = chosen_components(components, family.network.count, 2, family.component_labels)
+    if len(chosen) > 2:
         raise ValueError(f"`components` must be one or two numbers, not {components!r}.")
     return chosen
+
+
+def _titles(family: NeuralFamily, chosen: list[int]) -> list[str]:
+    return [canvas.titled(label, "latent") for label in family.component_labels[chosen]]
 
 
 def _some_rows(family: NeuralFamily, most: int) -> tuple[Ints, list[str]]:
@@ -50,7 +55,7 @@ def latent_map(
     result: xr.DataTree,
     data: Any = None,
     *,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     groups: Any = None,
     max_rows: int = 3000,
     ax: Axes | None = None,
@@ -67,7 +72,7 @@ def latent_map(
     points, sds = (found[name].values[:, chosen] for name in ("scores", "scores_sd"))
     labels = None if labels is None else labels.iloc[shown]
     ax = canvas.axes(ax, 5.2)
-    names = [f"latent {k}" for k in chosen]
+    names = _titles(family, chosen)
     key = draw_rows(ax, Cloud(chosen, names, points, sds, np.ones(len(shown)), labels, []), False)
     canvas.caption(ax, key + remarks)
     return ax
@@ -78,7 +83,7 @@ def decoded_grid(
     *,
     image_shape: tuple[int, int] | None = None,
     features: Iterable[Any] | None = None,
-    components: Iterable[int] | int | None = None,
+    components: Any = None,
     size: int = 11,
     ax: Axes | None = None,
 ) -> Axes:
@@ -122,7 +127,7 @@ def decoded_grid(
         ticks = [f"{mark:.1f}" for mark in marks]
         ax.set_xticks(np.arange(size) + 0.5, ticks)
         ax.set_yticks(np.arange(len(pictures)) + 0.5, ticks[::-1] if len(chosen) == 2 else [""])
-        canvas.label_axes(ax, *[*(f"latent {k}" for k in chosen), ""][:2])
+        canvas.label_axes(ax, *[*_titles(family, chosen), ""][:2])
         return ax
     columns, along = (
         _axes_of_grid(family, features),
@@ -133,15 +138,15 @@ def decoded_grid(
     drawn: Any = _space(ax) if len(columns) == 3 else canvas.axes(ax)
     shown, remarks = _some_rows(family, _MOST_DOTS)
     drawn.plot(*family.table.values[shown][:, columns].T, ".", color=canvas.MUTED, ms=2, alpha=0.5)
-    for k, colour, bundle in zip(chosen, canvas.palette(2), lines):
+    for title, colour, bundle in zip(_titles(family, chosen), canvas.palette(2), lines):
         for at, line in enumerate(bundle):
-            label = None if at else f"along latent {k}"
+            label = None if at else f"along {title}"
             drawn.plot(*line[:, columns].T, color=colour, lw=1.1, label=label, gid="grid")
     canvas.label_axes(drawn, *names[:2])
     if len(columns) == 3:
         drawn.set_zlabel(names[2], parse_math=False, usetex=False)
         drawn.set_box_aspect(None, zoom=0.85)  # room for that label
-    drawn.legend(frameon=False, fontsize="small", title=" ".join(remarks), title_fontsize="small")
+    canvas.plain_legend(drawn, fontsize="small", title=" ".join(remarks), title_fontsize="small")
     shown_on: Axes = drawn
     return shown_on
 

@@ -122,7 +122,7 @@ class Timeline(TimeAxis):
     def state_label(self, state: int) -> str:
         name = self.family.state_names[state]
         kind = "factor" if self.family.name == "dynamic_factor" else "state"
-        return canvas.short(name) if self.family.options.get("state_names") else f"{kind} {name}"
+        return canvas.short(name) if isinstance(name, str) else f"{kind} {name}"
 
     def column_reading(self, state: int) -> int | None:
         """The first column that is nothing but this state and noise."""
