@@ -24,6 +24,7 @@ from pplatent._fit.methods import method_for
 from pplatent._model.building import build_model
 from pplatent._model.family import Family
 from pplatent._model.summed import Summed
+from pplatent._results.relabelling import without_names
 from pplatent._results.stored import (
     model_from,
     stored_family,
@@ -165,7 +166,7 @@ def _varied(rows: Table) -> Table:
 def reopened(
     factory: Factory, result: xr.DataTree, method: str, options: dict[str, Any], rng: Generator
 ) -> Opening:
-    saved = stored_family(result)
+    saved = stored_family(result := without_names(result))
     if not (kind := summed_named(saved.name)):
         raise ValueError(f"`resume` must be a result of {_suitable()}, not of `{saved.name}`.")
     table, size = saved.table, _size_for(saved)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from pplatent._data.calendars import Calendar
 from pplatent._data.continuing import earlier_steps, with_earlier
 from pplatent._data.folds import Fold, forward_folds
-from pplatent._data.mixed import Levels
 from pplatent._data.panels import constants_of, exog_name, new_panel
 from pplatent._data.series import Panel
 from pplatent._data.table import FEATURE, REGRESSOR, SERIES, TIME, Table
@@ -71,10 +70,6 @@ class TimeSeries(MarginalFamily):
         """Where the table's rows are among `all_steps`."""
         earlier = self.all_steps[2][1:] - self.starts[1:]
         return np.arange(len(self.table.values)) + np.repeat(earlier, np.diff(self.starts))
-
-    @property
-    def levels(self) -> Levels:
-        return self.coding.levels if self.coding else [[]] * len(self.table.columns)
 
     @property
     def row_coords(self) -> dict[str, Any]:

@@ -22,11 +22,11 @@ from pplatent._families.mixture.expected import Maximiser
 from pplatent._families.mixture.gibbs import Sweep
 from pplatent._families.mixture.labels import component_axes
 from pplatent._families.mixture.passes import Mixture
+from pplatent._families.mixture.queries import MixtureQueries
 from pplatent._findings import Finding, problem
 from pplatent._jit.structs import Struct
 from pplatent._model.capabilities import Classifying, Degenerate, Sweeping, SweepTraits
 from pplatent._model.density import prior_terms
-from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric, Symmetry
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, evenly_thinned
@@ -36,7 +36,7 @@ from pplatent._optimise.quasi_newton import Finisher
 from pplatent._optimise.squarem import Ascent
 
 
-class ComponentFamily(MarginalFamily, Symmetric, Degenerate, Classifying, Sweeping):
+class ComponentFamily(MixtureQueries, Symmetric, Degenerate, Classifying, Sweeping):
     """Its parameters are the labels' probabilities, and then those of each emission."""
 
     collapse = (

@@ -20,6 +20,13 @@ class StructuralFamily(StateSpaceFamily):
         "initial_cov": STATE_DIMS,
     }
 
+    @classmethod
+    def named(cls, options: dict[str, Any], names: list[Any]) -> dict[str, Any]:
+        raise ValueError(
+            "`relabel` cannot rename a structural model's states, whose names say what they are. "
+            "Rename those of an answer, as in latents(result).assign_coords(state=...)."
+        )
+
     @cached_property
     def parts(self) -> list[Part]:
         return list(parts_of(self.options))

@@ -278,3 +278,40 @@ def test_the_public_distribution_needs_no_scan(name):
     np.testing.assert_allclose(
         logp.eval({} if truth.gaps else {value: table}), truth.log_likelihood(drawn, table)
     )
+
+
+@pytest.mark.filterwarnings("ignore::pplatent.DiagnosticWarning")
+def test_imputations_of_neighbouring_steps_share_their_path():
+    truth = Regimes((7,), gaps=(np.s_[2:5],))
+    sticky = {
+        "transition": [[0.9, 0.1], [0.1, 0.9]],
+        "means": [[-9], [9]],
+        "covariances": [[1], [1]],
+    }
+    drawn, table = example(truth, **sticky)[0], np.array([[-9, -8, *[np.nan] * 3, 9, 8]]).T
+    tables = ppl.imputations(fixed(truth, drawn, table), 600, **QUIET)
+    high = np.array([one[0]["a"] > 0 for one in tables])
+    paths, joint = truth.every_path(drawn, table)
+    exact = special.softmax(joint) @ (paths[:, 2] > paths[:, 4])
+    np.testing.assert_allclose(high.mean(axis=0), truth.chances(drawn, table)[:, 1], atol=0.07)
+    assert (
+        (high[:, 2] > high[:, 4]).mean()
+        < exact + 0.02
+        < high[:, 2].mean() * (1 - high[:, 4].mean())
+    )
+
+
+@pytest.mark.parametrize("name", ["learned, Student's t", "autoregression"])
+def test_tail_probabilities_are_uniform_and_find_the_wild_cell(name):
+    truth = replace(CASES[name], lengths=(600,), gaps=((np.s_[::50], 0),))
+    drawn, table = example(truth)
+    found = ppl.outliers(fixed(truth, drawn, table), **QUIET)["tail_probability"].dropna()
+    wrong = fixed(truth, drawn | {"covariances": 2 * drawn["covariances"]}, table)
+    assert stats.kstest(found, "uniform").pvalue > 1e-3
+    assert (
+        stats.kstest(ppl.outliers(wrong, **QUIET)["tail_probability"].dropna(), "uniform").pvalue
+        < 1e-6
+    )
+    table[333, 1] += 60
+    worst = ppl.outliers(fixed(truth, drawn, table), **QUIET).iloc[0]
+    assert np.ravel(worst.name)[-1] == 333 and worst["column"] == "b"

@@ -13,7 +13,9 @@ from pplatent._blocks.cells import draws_for
 from pplatent._data.mixed import as_numbers, labelled
 from pplatent._data.table import COMPONENT, FEATURE, TIME
 from pplatent._families.mixture import findings
+from pplatent._families.mixture.completing import completed_rows
 from pplatent._families.mixture.markov import findings as own_findings
+from pplatent._families.mixture.markov import surprise
 from pplatent._families.mixture.markov.chain import most_probable
 from pplatent._families.mixture.markov.gaps import RegressionGaps
 from pplatent._families.mixture.markov.inference import HiddenMarkovInference
@@ -34,6 +36,7 @@ from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinn
 
 _WORK_FOR_A_QUERY, _FEWEST_DRAWS = 2e10, 100
 _DRAWS_FOR_A_PATH, _DRAWS_FOR_EVERY_STEP = 200, 400
+_CELLS_FOR_TAILS = 10_000
 # Cells that follow an unknown lag are summarised by this many joint draws, if memory allows.
 _SIMULATIONS, _MOST_SIMULATED = 4000, 20_000_000
 
@@ -189,6 +192,36 @@ class HiddenMarkovFamily(HiddenMarkovInference):
         cells = emitted(self.emissions, draws, paths[:, at], rng)
         cells[..., self.regression.columns] = gaps.draw(draws, paths, rng)[:, at]
         return cells
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        every, gaps = np.arange(len(self.modelled.values)), self.regression and self._gaps()
+        values, exog, _ = self.all_steps
+        for vector in parameters[:, None]:
+            draws, path = self.layout.split(vector), self._paths(vector, every, rng)
+            rows = completed_rows(self.emissions, draws, path[0], rng)
+            if gaps:
+                own = gaussian_columns(self.options)
+                rows[gaps.steps[:, None], own] = gaps.draw(draws, path[:, gaps.steps], rng)[0]
+                rows[np.ix_(np.isnan(exog).any(axis=1), own)] = np.nan
+            yield np.where(np.isnan(values), rows, values)[self.places]
+
+    def _left_out(self, draws: Floats) -> Steps:
+        return self._steps(StepQueries.left_out, draws, np.arange(len(self.places)))
+
+    def log_tails(self, parameters: Floats) -> Floats:
+        """By simulation, under as many of the draws as the series' length allows."""
+        count, rng, found = (
+            np.clip(_CELLS_FOR_TAILS // self.table.values.size, 1, 20),
+            np.random.default_rng(0),
+            [],
+        )
+        for draw in evenly_thinned(parameters, count):
+            rates = np.broadcast_to(self.tail_rates(draw), len(self.modelled.values))[self.places]
+            found.append(surprise.log_tails(self._left_out(draw[None]), rates, rng))
+        return np.array(found)
+
+    def cell_surprises(self, parameters: Floats) -> Floats:
+        return surprise.cell_surprises(self, self._left_out(parameters))
 
     def one_step(self, draws: Floats) -> Steps:
         """Every row, with its components' probabilities given the earlier rows."""

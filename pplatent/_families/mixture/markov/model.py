@@ -9,6 +9,7 @@ import pymc as pm
 from pplatent._arguments import one_of, whole_number, within_memory
 from pplatent._data.panels import constants_of, options_of
 from pplatent._data.series import read_mixed_panel
+from pplatent._data.series_forms import with_form
 from pplatent._families.mixture.emissions.registry import NUMERIC
 from pplatent._families.mixture.markov.family import HiddenMarkovFamily
 from pplatent._families.mixture.markov.passes import LEARNED, STATIONARY, UNIFORM
@@ -69,6 +70,7 @@ def hidden_markov(
         "ar": whole_number("ar", ar, 0),
     }
     panel, levels, kinds = read_mixed_panel(data, exog, likelihood, NUMERIC)
+    panel = with_form(panel, data)
     options |= {"likelihood": kinds, "levels": levels} | options_of(panel)
     if has_regression(options) and not len(gaussian_columns(options)):
         raise ValueError(

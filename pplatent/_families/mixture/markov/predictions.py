@@ -39,6 +39,9 @@ class Steps:
     def draws(self) -> Draws:
         return self.layout.split(self.parameters)
 
+    def take(self, rows: Ints | slice) -> "Steps":
+        return replace(self, table=self.table.take(rows), chances=self.chances[:, rows])
+
     def memberships(self, rows: Ints) -> Iterator[Floats]:
         yield self.chances[:, rows]
 
@@ -63,8 +66,7 @@ class Steps:
         parts, size = [], max(_CELLS_AT_ONCE // len(self.table.columns), 1)
         with Progress("Predicting cells", progressbar) as progress:
             for first in range(0, len(self.table.values), size):
-                rows = slice(first, first + size)
-                own = replace(self, table=self.table.take(rows), chances=self.chances[:, rows])
+                own = self.take(slice(first, first + size))
                 filled, more = imputed(markov_emissions(own.table, self.options), own, tail)
                 arrays = {name: ((OBS, FEATURE), part) for name, part in zip(SUMMARY, filled)}
                 parts.append(xr.Dataset(arrays).merge(more))
