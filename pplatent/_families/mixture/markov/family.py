@@ -202,7 +202,7 @@ class HiddenMarkovFamily(HiddenMarkovInference):
             if gaps:
                 own = gaussian_columns(self.options)
                 rows[gaps.steps[:, None], own] = gaps.draw(draws, path[:, gaps.steps], rng)[0]
-                rows[np.ix_(np.isnan(exog).any(axis=1), own)] = np.nan
+                rows[np.flatnonzero(np.isnan(exog).any(axis=1))[:, None], own] = np.nan
             yield np.where(np.isnan(values), rows, values)[self.places]
 
     def _left_out(self, draws: Floats) -> Steps:

@@ -42,7 +42,7 @@ def _replicated(steps: Steps, rng: Generator) -> Steps:
     values = np.empty_like(table.values)
     for emission in markov_emissions(table, steps.options):
         values[:, emission.columns] = emission.simulate(draws, 0 * labels, labels, rng)
-        if isinstance(emission, RegressionEmission):
+        if isinstance(emission, RegressionEmission) and table.covariates is not None:
             values[:, emission.columns] += np.matvec(
                 emission.slopes(draws)[0, labels], table.covariates
             )
