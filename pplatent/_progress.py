@@ -7,6 +7,14 @@ from typing import Self
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.2
 _WIDTH = 24
+_open: list["Progress"] = []
+
+
+def show_compiling(what: str) -> None:
+    """On the innermost bar, if there is one."""
+    for progress in _open[-1:]:
+        if progress._due():
+            progress._draw(f"compiling {what}, once on this machine")
 
 
 class Progress:
@@ -16,12 +24,14 @@ class Progress:
         self._started = time.monotonic()
         self._next_draw = self._started + _QUIET_SECONDS
         self._shown = False
-        self._steps = 0
+        self._steps = self._length = 0
 
     def __enter__(self) -> Self:
+        _open.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        _open.remove(self)
         if self._shown:
             print(file=sys.stderr)
 
@@ -43,6 +53,7 @@ class Progress:
     def _draw(self, state: str) -> None:
         now = time.monotonic()
         line = f"\r{self._label}: {state}, {now - self._started:.0f} s"
-        print(line, end="", file=sys.stderr, flush=True)
+        self._length = max(self._length, len(line))
+        print(line.ljust(self._length), end="", file=sys.stderr, flush=True)
         self._next_draw = now + _REDRAW_SECONDS
         self._shown = True

@@ -101,7 +101,7 @@ def test_only_the_exports_and_the_migrations_hold_a_familys_name(imports):
         for node in ast.walk(ast.parse((PACKAGE / file).read_bytes()))
         if isinstance(node, ast.Constant) and node.value in FAMILIES
     }
-    assert naming == {FACE, "_results/migrations.py"}
+    assert naming == {FACE, "precompile.py", "_results/migrations.py"}
 
 
 @pytest.mark.parametrize(

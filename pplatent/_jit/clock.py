@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
+from pplatent._progress import show_compiling
+
 # Whatever runs under this counts as compilation, as numba's own work does. It also keeps threads
 # apart while PyTensor changes its process-wide flags, which a race would leave changed.
 compiling = global_compiler_lock
@@ -43,6 +45,21 @@ class _CompilerWatch(event.Listener):
                 self.cpu += cpu - self._since[1]
 
 
+class _CompilerNotice(event.Listener):
+    """numba sends this event only when its cache has nothing to offer."""
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("pplatent."):
+            show_compiling(" ".join(part.strip("_") for part in module.split(".")[-2:]))
+        elif not module.startswith("numba."):
+            show_compiling("the model's graph")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilerNotice())
 _WATCH = _CompilerWatch()
 event.register("numba:compiler_lock", _WATCH)
 

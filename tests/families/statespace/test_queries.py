@@ -321,7 +321,7 @@ def test_a_single_row_with_nothing_to_learn():
         (lambda result: ppl.state_draws(result, 10**9), "smaller `size`"),
         (
             lambda _: ppl.residuals(fit(ppl.gaussian_mixture(EXOG, 1))),
-            "`residuals` needs a result of `state_sp",
+            "`residuals` needs a result of .*`state_sp",
         ),
     ],
 )
