@@ -6,6 +6,11 @@ exp(-tr(floor S^-1) / 2), for every S, and normalised. With X summed out, G cova
 it have a density proportional to
 
     prod InverseWishart(S | df, floor) * |hyper_scale^-1 + sum S^-1|^(-(hyper_df + G df) / 2).
+
+Sharing X lets clusters of like shape inform each other, and the other half of the prior keeps a
+very tight one from being pulled towards the rest. The floor leaves the normalising constant with no
+closed form. Sequential Monte Carlo with a fixed seed estimates it, to about 0.02 for a dozen
+columns. It enters `lp`, the ELBO and the odds of sharing.
 """
 
 import math

@@ -81,6 +81,11 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
         return Function.bind(Gradient.run, Gradient(statistics, self._pass(statistics), flat))
 
     def objective(self, goal: Goal) -> Objective:
+        """Plain EM crawls on weak factors, so each step also expands the parameters.
+
+        The `slope` lets L-BFGS finish a slow climb. On complete data, the first start is already
+        the maximum of probabilistic PCA's likelihood.
+        """
         statistics, unit = self._statistics(), self.unit
         prior, penalty = self._prior(goal), self.penalty(goal)
         relevance = self._relevance(statistics, self.parameters["loadings"].polar_mode)

@@ -93,6 +93,11 @@ class ICAFamily(ICADefinition, Sweeping, MeanField, Separable, Tails):
         return max(guesses, key=lambda guess: round(guess.gain, 9))
 
     def _settle(self) -> tuple[list[str], Floats]:
+        """The sources' shapes and a start, from a first separation by fixed-point iteration.
+
+        "auto" gives each source its best shape, climbs to the mode and chooses again, up to three
+        times. It takes no seed and runs once, in the factory, so every method has one posterior.
+        """
         if self.options["source"] != "auto":
             return self._with_a_posterior(*self._first_guess(self.names)[:2])
         names, start, _ = self._first_guess(None)

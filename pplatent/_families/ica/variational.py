@@ -1,4 +1,10 @@
-"""Mean-field variational Bayes, for noisy sources that are too many for an exact likelihood."""
+"""Mean-field variational Bayes, for noisy sources that are too many for an exact likelihood.
+
+q has a Gaussian for each column's coefficients, an inverse gamma for each noise variance, and a
+factor for each source's mixture component. A row's sources stay correlated, which avoids most of a
+fully factorised q's pull towards an orthogonal mixing matrix. The intervals are still far too
+narrow, because q does not let the sources and the mixing matrix move together.
+"""
 
 import math
 from collections.abc import Callable

@@ -36,6 +36,10 @@ def spurious(shape: Shape, parameters: Floats, n_rows: float) -> list[int]:
 
     The fewer the rows, the thinner chance can make them and the wider they must be. A component
     that stands apart from all others was not picked out of them by chance, so it may be thinner.
+
+    With m the rows that a covariance needs, a component of n < _AMPLE m rows is thin if its least
+    variance is under max(_LEAST_SCATTER / (n - m + 1), _LEAST_VARIANCE) of the pooled one. One of
+    over 2 m - 1 rows is sound anyway if it is far thinner than chance could make any n rows.
     """
     weights, means, blocks = shape.split(parameters)
     counts, needed = weights * n_rows, _rows_needed(shape)

@@ -1,4 +1,9 @@
-"""Fit the decoder and an encoder together, by stochastic gradients of the ELBO."""
+"""Fit the decoder and an encoder together, by stochastic gradients of the ELBO.
+
+Adam climbs the rows' ELBO plus the decoder's log prior, with reparameterised gradients. Each start
+gets a short trial. After each round of steps, the round's average weights are scored on held-out
+rows. A last run takes in those rows too, while the rate falls to zero.
+"""
 
 import math
 from dataclasses import dataclass, field

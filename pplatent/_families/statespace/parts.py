@@ -78,6 +78,9 @@ def trigonometric_season(period: float, harmonics: int) -> Part:
 
 
 def cycle_part() -> Part:
+    """A pair of states that is multiplied by damping [[cos w, sin w], [-sin w, cos w]] at each
+    step, for w = 2 pi / period. Both then get a shock of one variance, and the first is seen.
+    """
     learned = {
         "cycle_variance": _shocks(0, 1),
         "cycle_period": ("transition", [0], [1]),
