@@ -1,4 +1,8 @@
-"""The log evidence, by bridges between the rungs of tempering's ladders."""
+"""The log evidence, by bridges between the rungs of tempering's ladders.
+
+Where both ladders run, the fitted one gives the estimate, and the prior's checks that it has missed
+no mass.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""The default sampler: the fastest exact moves that a model allows."""
+"""The default sampler: the fastest exact moves that a model allows.
+
+A path of states pins their variances down, so sweeps mix slowly on a structural model, which gets
+moves on the Kalman likelihood alone. A dynamic factor model needs both kinds of move. Sweeps stall
+on a column with little noise, and Hamiltonian moves stall on the intercept, whose spread grows
+without limit as the factors near a unit root.
+"""
 
 import threading
 from collections.abc import Callable
