@@ -58,7 +58,9 @@ def main(arguments: list[str] | None = None) -> None:
     if unknown := [name for name in names if name not in _MODELS]:
         parser.error(f"no kernels are listed for {unknown[0]!r}; choose from {', '.join(_MODELS)}")
     # numba compiles one kernel at a time in a process.
-    with ProcessPoolExecutor(min(cpu_count(), len(names)), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(
+        min(cpu_count(), len(names)), multiprocessing.get_context("spawn")
+    ) as pool:
         for name, seconds in zip(names, pool.map(_compile, names), strict=True):
             print(f"{name}: {seconds:.0f} s", flush=True)
 

@@ -22,9 +22,15 @@ _MOST_POSITIONS_LISTED = 100_000
 
 
 def build_model(
-    family: Family, priors: Mapping[str, Any] | None, users_priors: Collection[str] = ()
+    family: Family,
+    priors: Mapping[str, Any] | None,
+    users_priors: Collection[str] = (),
+    rebuilt: pm.Model | None = None,
 ) -> pm.Model:
-    """`users_priors` names those of the family's own priors that a user once gave."""
+    """`users_priors` names those of the family's own priors that a user once gave.
+
+    The `priors` may be those of a model that is being `rebuilt`.
+    """
     priors = {} if priors is None else priors
     if not isinstance(priors, Mapping):
         raise TypeError("`priors` must be a dict from variables' names to PyMC distributions.")
@@ -36,7 +42,7 @@ def build_model(
         )
     table = family.table
     values = np.zeros((0, len(table.columns))) if isinstance(table, AbsentRows) else table.values
-    source = pm.Model.get_context(error_if_none=False)
+    source = rebuilt or pm.Model.get_context(error_if_none=False)
     with compiling, pm.Model(model=None) as model:
         if isinstance(table, AbsentRows):
             model.add_coord(family.row_dim, length=table.digest.n_rows)
@@ -47,7 +53,7 @@ def build_model(
         for dim, labels in family.coords.items():
             model.add_coord(dim, _python_labels(labels))
         variables, taken = {}, {OBSERVED, family.latent_name, *family.parameters, *model.coords}
-        hyperpriors = Hyperpriors(model, source, taken)
+        hyperpriors = Hyperpriors(model, source, taken, rebuilt is not None)
         for name, parameter in family.parameters.items():
             if name in priors:
                 prior, transform = users_prior(

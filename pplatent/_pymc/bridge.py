@@ -172,10 +172,6 @@ def hyperparameters(distribution: Tensor) -> list[Tensor]:
     return [part for part in found if part in reached]
 
 
-def is_observed(variable: Tensor) -> bool:
-    return getattr(variable.tag, "observations", None) is not None
-
-
 def register(
     model: pm.Model,
     name: str,

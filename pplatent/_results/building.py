@@ -22,7 +22,7 @@ from pplatent._model.symmetry import Alignment, Symmetric
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._pymc.bridge import constant_value, without_initvals
 from pplatent._results.summary import attach_summary
-from pplatent._targets.reading import Reading
+from pplatent._targets.reading import Reading, why_unread
 from pplatent._targets.target import Target
 
 FORMAT_VERSION = 2
@@ -95,6 +95,8 @@ def build_result(
             stacked = transformations.reshape(n_chains, -1, *transformations.shape[1:])
             labeller.dims[symmetry.name] = symmetry.dims
             groups["alignment"] = labeller.dataset({symmetry.name: stacked}, SAMPLE_DIMS)
+    elif reason := why_unread(model):
+        attrs["why_no_family"] = reason
     groups["constant_data"] = labeller.dataset(constant)
     tree = {name: group for name, group in groups.items() if group.variables}
     result = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **tree})

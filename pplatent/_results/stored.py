@@ -103,6 +103,10 @@ def stored_family(result: xr.DataTree) -> Family:
 
 def _factorys_family(result: xr.DataTree) -> Family:
     posterior_of(result)
+    if "why_no_family" in result.attrs:
+        raise ValueError(
+            f"This model's likelihood cannot be queried. {result.attrs['why_no_family']}"
+        )
     if "family" not in result.attrs:
         raise ValueError(
             "This result does not describe a factory's model. If it came from `pm.sample`, pass it "

@@ -83,7 +83,7 @@ def _scores(summary: xr.Dataset, draws: Floats, codes: Floats, levels: Levels) -
         each = np.arange(len(levels[d]))
         halves = crps(1.0 * (draws[..., d, None] == each), 1.0 * (codes[:, d, None] == each)) / 2
         score[:, d] = np.where(np.isnan(codes[:, d]), np.nan, halves.sum(axis=1))
-    covered = np.where(np.isnan(seen), np.nan, (lower <= seen) & (seen <= upper))
+    covered = np.where(np.isnan(seen + lower), np.nan, (lower <= seen) & (seen <= upper))
     return np.stack([(seen - mean) ** 2, np.abs(seen - mean), score, covered], -1)
 
 

@@ -60,7 +60,7 @@ class Refitter:
         family, ends = self.family, self.family.starts[1:]
         ahead = np.arange(ends[-1]) - np.repeat(ends, np.diff(family.starts)) + held_out
         priors = {name: self._users_prior(name) for name in self.reading.users_priors}
-        model = build_model(family.afresh(ahead < 0), priors)
+        model = build_model(family.afresh(ahead < 0), priors, rebuilt=self.model)
         model = pm.do(model, self.reading.fixed) if self.reading.fixed else model
         options = {"log_likelihood": False} | options | {"random_seed": int(rng.integers(2**32))}
         if model.free_RVs:

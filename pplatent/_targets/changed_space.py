@@ -8,6 +8,8 @@ import pytensor.tensor as pt
 
 from pplatent._blocks.coordinates import Coordinates
 from pplatent._blocks.parameter import Goal
+from pplatent._blocks.transforms.cholesky import FreeCholesky, LogCholesky
+from pplatent._blocks.transforms.simplex import Simplex
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._model.capabilities import Estimated
@@ -116,6 +118,28 @@ class ChangedSpace(ModelSpace):
         self._terms = [
             term for term in model.basic_RVs + model.potentials if term.name not in known
         ]
+        if self._family.parameters.keys() - self._own.keys() - self._fixed.keys():
+            self._check_constraints()
+
+    def _check_constraints(self) -> None:
+        """The kernels take for granted what the distribution's own logp would check."""
+        noise = np.random.default_rng(0).normal(0, 0.3, self.layout.size)
+        noise[self.layout.indices(self.discrete)] = 0
+        values = self.to_values(self.initial + noise)
+        for name, part in self._family.parameters.items():
+            value, fault = values[name], ""
+            if isinstance(part.transform, Simplex):
+                sizes = part.transform.unit.astype(int)
+                sums = np.add.reduceat(value, np.cumsum(sizes) - sizes, axis=-1)
+                fault = "sum to one along its last axis" * bool((np.abs(sums - 1) > 1e-5).any())
+            elif isinstance(part.transform, LogCholesky | FreeCholesky) and value.ndim > 1:
+                fault = "be symmetric" * bool(
+                    (np.abs(value - value.mT) > 1e-8 * np.abs(value).max()).any()
+                )
+            if fault:
+                raise ValueError(
+                    f"`{name}` must {fault}, whatever values the model's variables take."
+                )
 
     def density(self, gradient: bool, jacobian: bool = True) -> Function:
         return self._density_for(gradient, jacobian, None)

@@ -10,9 +10,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pplatent._arguments import quoted
 from pplatent._blocks.priors.reading import read_hyperparameters
 from pplatent._data.panels import dated
-from pplatent._data.reading import plain_labels, row_labels
+from pplatent._data.reading import label_text, plain_labels, row_labels
 from pplatent._data.table import FEATURE, Table
 from pplatent._families.registry import families_in_use
 from pplatent._model.family import OBSERVED, Family, GraphReading
@@ -71,12 +72,21 @@ def check_model(model: Any) -> None:
 def read_model(model: pm.Model) -> Reading | None:
     """None for a model with no family's likelihood, or with several and none that is named "x"."""
     check_model(model)
-    own = [variable for variable in model.observed_RVs if variable.name == OBSERVED]
-    found = [reading for rv in own or model.observed_RVs if (reading := _read(model, rv))]
+    found = [reading for reading in _readings(model) if isinstance(reading, Reading)]
     return found[0] if len(found) == 1 else None
 
 
-def _read(model: pm.Model, observed: Tensor) -> Reading | None:
+def why_unread(model: pm.Model) -> str:
+    """What kept a family's likelihood from being recognised, if the model has one."""
+    return next((reason for reason in _readings(model) if isinstance(reason, str)), "")
+
+
+def _readings(model: pm.Model) -> list[Reading | str | None]:
+    own = [variable for variable in model.observed_RVs if variable.name == OBSERVED]
+    return [_read(model, observed) for observed in own or model.observed_RVs]
+
+
+def _read(model: pm.Model, observed: Tensor) -> Reading | str | None:
     if observed.ndim != 2 or (data := bridge.constant_value(model.rvs_to_values[observed])) is None:
         return None
     if isinstance(op := observed.owner.op, AbsentRV):
@@ -114,12 +124,20 @@ def _family(
     if issubclass(kind, TimeSeries) and "calendar" not in options:
         labels, own = dated(rows, graph.constants["lengths"])
         table, options = replace(table, rows=labels), own | options
-    return kind(table, options, None, graph.constants)
+    family, names = (
+        kind(table, options, None, graph.constants),
+        model.coords.get(kind.component_dim),
+    )
+    if "n_components" in options or "n_states" in options:
+        own = plain_labels(names or ()).tolist()
+        if len(own) == len(family.component_labels) and own != family.component_labels.tolist():
+            return kind(table, kind.named(options, own), None, graph.constants)
+    return family
 
 
 def _read_parameters(
     model: pm.Model, observed: Tensor, family: Family, graph: GraphReading
-) -> Reading | None:
+) -> Reading | str | None:
     dims, latent = model.named_vars_to_dims, graph.latent
     if latent is not None and (latent not in model.free_RVs or latent.name != family.latent_name):
         return None
@@ -132,8 +150,8 @@ def _read_parameters(
     )
     if is_as_built:
         family.check()
-    elif not _suits(model, family, inputs):
-        return None
+    elif obstacle := _obstacle(model, family, inputs):
+        return obstacle
     terms = [term for term in model.basic_RVs + model.potentials if term not in {observed, latent}]
     referenced = set().union(*(bridge.parents(model, term) for term in terms))
     free, fixed, derived = {}, {}, {}
@@ -153,7 +171,11 @@ def _read_parameters(
     found = {
         name: read_hyperparameters(name, family.parameters[name], rv) for name, rv in free.items()
     }
-    given_prior = {name: numbers for name, numbers in found.items() if numbers is not None}
+    given_prior = {
+        name: numbers
+        for name, numbers in found.items()
+        if numbers is not None and not _is_confined(model, family, name)
+    }
     return Reading(
         family.with_given_prior(given_prior),
         tuple(name for name in given_prior if free[name] not in referenced),
@@ -170,23 +192,34 @@ def _read_parameters(
     )
 
 
-def _suits(model: pm.Model, family: Family, inputs: dict[str, Tensor]) -> bool:
-    """Whether a model written by hand can have the family's kernels, and its names in a result.
+def _is_confined(model: pm.Model, family: Family, name: str) -> bool:
+    """Whether a user's transform, such as an ordering, may cut the prior's support."""
+    transform = model.rvs_to_transforms[model[name]]
+    if transform is None or transform == family.parameters[name].transform:
+        return False
+    return type(transform) is not type(bridge.default_transform(model[name]))
 
-    One that cannot is still a PyMC model, and runs as any other does.
+
+def _obstacle(model: pm.Model, family: Family, inputs: dict[str, Tensor]) -> str:
+    """Why a model written by hand cannot have the family's kernels, and its names in a result.
+
+    It is still a PyMC model, and runs as any other does.
     """
     try:
         family.check()
-    except ValueError:
-        return False
-    sizes = {dim: len(labels) for dim, labels in family.coords.items()}
-    for dim, size in (sizes | {family.row_dim: len(family.table.values)}).items():
-        if dim in model.dim_lengths and bridge.constant_value(model.dim_lengths[dim]) != size:
-            return False
+    except ValueError as error:
+        return str(error)
+    for dim, labels in (family.coords | {family.row_dim: family.table.row_labels}).items():
+        if dim not in model.dim_lengths:
+            continue
+        own = model.coords[dim] or range(int(bridge.constant_value(model.dim_lengths[dim]) or 0))
+        is_same = np.array_equal(label_text(plain_labels(own)), label_text(labels))
+        if not (is_same or (dim == family.row_dim and len(own) == len(labels))):
+            return f"A result needs the dimension {dim!r} for {quoted(labels, 3)}. Rename yours."
     for name, parameter in family.parameters.items():
-        if (own := model.named_vars.get(name)) is not None and (
-            own is not inputs[name]
-            or (own in model.free_RVs and bridge.shape_of(own) != parameter.shape)
-        ):
-            return False
-    return True
+        if (own := model.named_vars.get(name)) is None:
+            continue
+        is_whole = own not in model.free_RVs or bridge.shape_of(own) == parameter.shape
+        if not (own is inputs[name] and is_whole):
+            return f"A result needs the name {name!r} for that whole argument. Rename yours."
+    return ""

@@ -27,7 +27,7 @@ def test_a_hyperparameter_has_the_posterior_of_the_closed_form():
     """With one component of known variance, the columns' means are N(0, spread^2 + 1 / N)."""
     with pm.Model():
         prior = pm.Normal.dist(0, pm.HalfNormal("spread", 2))
-    model = ppl.gaussian_mixture(ROWS, 1, "diag", priors={"means": prior})
+        model = ppl.gaussian_mixture(ROWS, 1, "diag", priors={"means": prior})
     result = sample(pm.do(model, {"covariances": np.ones((1, 2))}), draws=2000)
     spreads = np.abs(_rng.normal(0, 2, 50_000))
 
@@ -77,6 +77,22 @@ def test_a_hyperparameter_that_cannot_be_copied_whole_is_refused():
         ]:
             with pytest.raises(ValueError, match=message):
                 mixture_with(pm.Normal.dist(variable, 1))
+
+
+def test_a_hyperparameter_keeps_its_constraint_and_its_labels_or_is_refused():
+    with pm.Model(coords={"feature": [1, 0]}):
+        rising = pm.Normal(
+            "rising", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1]
+        )
+        model = mixture_with(pm.Normal.dist(rising, 3))
+        with pytest.raises(ValueError, match="'feature' must be labelled 0, 1"):
+            mixture_with(pm.Normal.dist(pm.Normal("by_column", dims="feature"), 1))
+        pm.Normal("seen", pm.Normal("between", rising[0]), observed=1.0)
+        with pytest.raises(ValueError, match="lose 'seen'"):
+            mixture_with(pm.Normal.dist(rising, 3))
+    assert np.diff(draws_of(sample(model, draws=50))["rising"]).min() > 0
+    with pytest.raises(ValueError, match="inside the `with` block"):
+        mixture_with(pm.Normal.dist(rising, 3))
 
 
 def test_a_backtest_keeps_the_hyperprior():
@@ -306,3 +322,57 @@ def test_parameters_that_differ_by_row_are_sampled_but_not_queried():
         )
     with pytest.raises(ValueError, match="parameters that all rows share"):
         ppl.latents(sample(model, "metropolis", draws=5, tune=5))
+
+
+def by_hand(weights, means, **arguments):
+    given = {"covariance_type": "diag", "observed": ROWS} | arguments
+    ppl.distributions.GaussianMixture("y", weights, means, np.ones((2, 2)), **given)
+
+
+def test_a_transform_that_confines_a_conjugate_prior_is_honoured():
+    with pm.Model() as model:
+        inside = pm.distributions.transforms.Interval(-1, 1)
+        by_hand([0.5, 0.5], pm.Normal("means", 0, 5, shape=(2, 2), transform=inside))
+    assert np.abs(draws_of(sample(model, draws=50))["means"]).max() < 1
+
+
+def test_probabilities_that_need_not_sum_to_one_are_refused():
+    with pm.Model() as model:
+        by_hand(pm.HalfNormal("shares", 1, shape=2), np.eye(2))
+    with pytest.raises(ValueError, match="`weights` must sum to one"):
+        sample(model)
+
+
+def test_a_users_labels_name_the_components_and_never_the_wrong_columns():
+    def fitted(coords):
+        with pm.Model(coords=coords | {"outcome": ["u", "v"]}) as model:
+            by_hand(
+                pm.Dirichlet("weights", [1, 1]),
+                pm.Normal("means", 0, 5, shape=(2, 2)),
+                dims=("id", "outcome"),
+            )
+        return sample(model, "metropolis", draws=20)
+
+    named = ppl.latents(fitted({"component": ["low", "high"]}), **QUIET)
+    assert list(named["component"]) == ["low", "high"]
+    with pytest.raises(ValueError, match="dimension 'feature' for 'u', 'v'"):
+        ppl.profiles(fitted({"feature": ["age", "dose"]}))
+
+
+def test_an_autoregression_written_by_hand_keeps_its_intercept_in_every_query():
+    values = 1000 + 0.5 * np.sin(np.arange(60.0) ** 2)
+    values[0] = np.nan
+    with pm.Model() as model:
+        ppl.distributions.HiddenMarkov(
+            "y",
+            [[1.0]],
+            ["gaussian"],
+            "diag",
+            means=pm.Normal("means", 900, 0.2, shape=(1, 1)),
+            covariances=[[0.25]],
+            ar=np.full((1, 1, 1, 1), 0.1),
+            observed=pt.constant(values[:, None]),
+        )
+    options = {"draws": 50, "tune": 50, "thin": 1, "chains": 1, "compute_convergence_checks": False}
+    assert abs(ppl.impute(sample(model, draws=50), **QUIET)["mean"][0, 0] - 1000) < 1
+    assert ppl.backtest(model, 1, 2, **options, **QUIET)["rmse"].item() < 1

@@ -32,7 +32,9 @@ def test_the_bar_says_what_is_compiling(enabled, monkeypatch, capsys):
 def test_nothing_is_left_to_compile_after_the_command(capsys):
     precompile.main(["ppca"])
     assert capsys.readouterr().out.startswith("ppca: ")
-    later = subprocess.run([sys.executable, "-c", _LATER], capture_output=True, text=True, check=True)
+    later = subprocess.run(
+        [sys.executable, "-c", _LATER], capture_output=True, text=True, check=True
+    )
     assert later.stdout.strip() == "[]"
 
 

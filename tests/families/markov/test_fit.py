@@ -182,3 +182,17 @@ def test_bands_that_stand_in_for_a_trend_and_lags_lost_to_gaps_are_noted():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ppl.hidden_markov(**{"data": QUAKES, "n_components": 2} | arguments)
+
+
+def test_a_forecast_passes_over_a_step_with_no_regressor_but_needs_its_lags():
+    wave, noise = np.cos(np.arange(60.0)), np.sin(np.arange(60.0) ** 2)
+    table = pd.DataFrame({"y": 3 * wave + noise, "wave": wave}).mask(
+        np.arange(60)[:, None] == [59, 59]
+    )
+    result = fit(ppl.hidden_markov(table["y"], 1, ar=2, exog=table[["wave"]]))
+    ahead = ppl.forecast(result, 1, [1.0], **QUIET)
+    assert abs(ahead["mean"].item() - 3) < 0.5 and np.isnan(
+        ppl.impute(result, **QUIET)["mean"][-1, 0]
+    )
+    with pytest.raises(ValueError, match="last 2 steps of each series, and one has only 1"):
+        ppl.forecast(result, 1, [1.0], data=table[:1])

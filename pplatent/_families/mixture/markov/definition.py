@@ -26,8 +26,10 @@ from pplatent._families.mixture.markov.distribution import (
 from pplatent._families.mixture.markov.passes import LEARNED
 from pplatent._families.mixture.markov.regression import (
     AR,
+    CELLS,
     INTERCEPT,
     RegressionEmission,
+    cell_moments,
     centres_and_spreads,
     gaussian_columns,
     markov_emissions,
@@ -88,7 +90,11 @@ class HiddenMarkovDefinition(TimeSeries, ComponentFamily):
         return family
 
     def afresh(self, steps: Bools) -> Self:
-        family = super().afresh(steps)
+        """The centres say what `means` stands for, so a user's prior or value for it keeps them."""
+        family, own = super().afresh(steps), self.given_prior.get("means", {})
+        default = self.default_prior.get("means", {})
+        if own.keys() != default.keys() or any((own[key] != default[key]).any() for key in own):
+            return family
         return family.on(
             family.table, {}, **centres_and_spreads(family.table, family.exog, self.options)
         )
@@ -142,6 +148,10 @@ class HiddenMarkovDefinition(TimeSeries, ComponentFamily):
                 return None
             constants[EXOG] = exog
         options = {name: v for name, v in op.options.items() if name not in (LENGTHS, FIRST_STEPS)}
+        if CELLS not in options:
+            options[CELLS] = cell_moments(
+                Table(np.array(data, np.float64, order="C"), np.arange(data.shape[1])), options
+            )
         return GraphReading(inputs, options, None, None, constants)
 
     def observe(self, model: pm.Model, parameters: dict[str, Tensor], data: Tensor) -> None:

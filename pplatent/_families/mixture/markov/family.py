@@ -20,7 +20,7 @@ from pplatent._families.mixture.markov.chain import most_probable
 from pplatent._families.mixture.markov.gaps import RegressionGaps
 from pplatent._families.mixture.markov.inference import HiddenMarkovInference
 from pplatent._families.mixture.markov.predictions import Steps
-from pplatent._families.mixture.markov.regression import AR, gaussian_columns
+from pplatent._families.mixture.markov.regression import AR, gaussian_columns, step_numbers
 from pplatent._families.mixture.markov.simulation import (
     INITIAL,
     TRANSITION,
@@ -181,9 +181,18 @@ class HiddenMarkovFamily(HiddenMarkovInference):
     def future_summary(
         self, parameters: Vectors, rows: Ints, tail: float, progressbar: bool
     ) -> xr.Dataset:
+        self._check_lags(rows)
         return self._summary(parameters, rows, tail, progressbar)
 
+    def _check_lags(self, rows: Ints) -> None:
+        if (least := step_numbers(self.all_steps[2])[self.places[rows]].min()) < self.options[AR]:
+            raise ValueError(
+                f"A forecast needs the last {self.options[AR]} steps of each series, and one has "
+                f"only {least}. Pass longer series as `data`."
+            )
+
     def draw_future(self, parameters: Floats, rows: Ints, rng: Generator) -> Floats:
+        self._check_lags(rows)
         draws, steps = self.layout.split(parameters), self.places[rows]
         if self.regression is None:
             return emitted(self.emissions, draws, self._paths(parameters, steps, rng), rng)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.linalg import solveh_banded
 
-from pplatent._families.mixture.markov.regression import AR, RegressionEmission, step_numbers
+from pplatent._families.mixture.markov.regression import AR, CELLS, RegressionEmission, step_numbers
 from pplatent._model.family import Draws
 from pplatent._numerics.arrays import Floats, Ints
 
@@ -21,7 +21,7 @@ class RegressionGaps:
         self._emission, order, size = emission, emission.options[AR], cells.shape[1]
         centres, spreads = (np.array(emission.options[name]) for name in ("centres", "spreads"))
         self._centre = centres[:size] if order else np.zeros(size)
-        self._spread = spreads[:size] if order else np.ones(size)
+        self._exog_sd = spreads[order * size :]
         every, numbers, missing = np.arange(len(cells)), step_numbers(starts), np.isnan(cells)
         last = np.maximum.reduceat(np.where(missing.all(axis=1), -1, every), starts[:-1])
         has_equation = (numbers >= order) & ~np.isnan(exog).any(axis=1)
@@ -52,10 +52,12 @@ class RegressionGaps:
         emission, size = self._emission, len(self._centre)
         slopes, each = emission.slopes(draws), np.arange(len(labels))[:, None]
         lagged, by_exog = np.split(slopes, [size * (len(self._lags) - 1)], axis=-1)
+        exog = self._exog
+        if np.isnan(exog).any():  # as at a skipped date, which later steps need as a lag
+            typical = self._exog_sd * rng.standard_normal((len(labels), *exog.shape))
+            exog = np.where(np.isnan(exog), typical, exog)
         offsets = (
-            draws["means"][each, labels]
-            - self._centre
-            + np.matvec(by_exog[each, labels], self._exog)
+            draws["means"][each, labels] - self._centre + np.matvec(by_exog[each, labels], exog)
         )
         roots = self._roots(draws)
         cells = np.repeat(np.nan_to_num(self._cells)[None], len(labels), axis=0)
@@ -98,8 +100,10 @@ class RegressionGaps:
             + rng.standard_normal(shifts.shape)
             - np.matvec(design, known[window].reshape(-1, width))
         )
-        loose = (self._is_loose[:, None] / self._spread)[self._unknown]
-        right = (loose * rng.standard_normal((n_draws, count))).ravel()
+        mean, sd = np.array(self._emission.options[CELLS])
+        loose = (self._is_loose[:, None] / sd)[self._unknown]
+        usual = loose * np.broadcast_to(mean - self._centre, known.shape)[self._unknown]
+        right = (loose * (usual + rng.standard_normal((n_draws, count)))).ravel()
         np.add.at(right, firsts + places[places >= 0], np.vecmat(targets, design)[:, places >= 0])
         t, a, b = np.nonzero((places[:, :, None] >= places[:, None]) & (places[:, None] >= 0))
         band = np.zeros((min(width, n_draws * count), n_draws * count))

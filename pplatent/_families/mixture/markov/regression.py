@@ -28,7 +28,7 @@ from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._pymc.bridge import Tensor
 
 AR, COEFFICIENTS, INTERCEPT, AR_LAG = "ar", "coefficients", "intercept", "ar_lag"
-TERMS = "terms"
+TERMS, CELLS = "terms", "cell_moments"
 _COEFFICIENT_SPREAD = 2.0
 
 
@@ -68,12 +68,18 @@ def with_terms(
     return replace(table, values=values, covariates=np.nan_to_num(terms)), is_unknown
 
 
+def cell_moments(table: Table, options: dict[str, Any]) -> list[list[float]]:
+    """The Gaussian columns' means and sds, for a missing cell that no equation explains."""
+    summary = table.summary.of_columns(gaussian_columns(options))
+    return [summary.mean.tolist(), summary.sd.tolist()]
+
+
 def centres_and_spreads(table: Table, exog: Floats, options: dict[str, Any]) -> dict[str, Any]:
-    """The options that hold the terms' means and sds."""
+    """The options that hold the terms' means and sds, and the cells'."""
     cells = table.summary.of_columns(gaussian_columns(options))
     known = Table(exog[table.informative], np.arange(exog.shape[1])).summary
     each = {"centres": (cells.mean, known.mean), "spreads": (cells.sd, known.sd)}
-    return {
+    return {CELLS: cell_moments(table, options)} | {
         name: np.r_[np.tile(own, options[AR]), more].tolist() for name, (own, more) in each.items()
     }
 
