@@ -52,9 +52,7 @@ def study(case: Case, repeats: int) -> pd.Series:
 
 
 def main(repeats: int = 30) -> None:
-    found = {name: study(case, repeats) for name, case in MODELS.items()}
-    kinds = next(iter(found.values())).index
-    print_table(["Below 5%, below 1%", *kinds], [[name, *own] for name, own in found.items()])
+    print_table({"Below 5%, 1%": name, **study(case, repeats)} for name, case in MODELS.items())
 
 
 if __name__ == "__main__":

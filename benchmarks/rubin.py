@@ -106,11 +106,11 @@ def study(case: Case, repeats: int, methods: Sequence[str] = METHODS) -> pd.Data
 
 
 def main(repeats: int = 400) -> None:
-    rows = [
-        [name, *(f"{c:.1%} ({b:+.0%})" for c, b in study(case, repeats).to_numpy())]
-        for name, case in CASES.items()
-    ]
-    print_table(["Coverage (bias)", *METHODS], rows)
+    def row(name: str) -> dict[str, str]:
+        found = study(CASES[name], repeats).iterrows()
+        return {"Coverage (bias)": name} | {m: "{:.1%} ({:+.0%})".format(*own) for m, own in found}
+
+    print_table(map(row, CASES))
 
 
 if __name__ == "__main__":

@@ -43,12 +43,16 @@ class Estimator(NamedTuple):
 
 
 class MainTable(NamedTuple):
-    """What `describe` shows: `draws` (S, R, C), with a label for each row and column."""
+    """What `describe` shows: `draws` (S, R, C), with a label for each row and column.
+
+    `is_unitless` marks the rows, or all, that hold probabilities or standardised loadings.
+    """
 
     title: str
     draws: Floats
     rows: list[Any]
     columns: list[Any]
+    is_unitless: Bools | bool = False
 
 
 class LatentPosterior(Protocol):

@@ -39,18 +39,18 @@ def log_tail_among(simulated: Floats, observed: Floats, rate: float = 1.0) -> Fl
     a gamma with their mean and variance and this `rate`, which for a Gaussian X is exact.
     """
     simulated, size = np.sort(simulated), len(simulated)
-    counts = np.searchsorted(simulated, observed + _TIE, side="right")
+    last = simulated[min(_FEWEST_COUNTED, size // 4) - 1]
+    counts = np.searchsorted(simulated, np.maximum(observed, last) + _TIE, side="right")
     counted = np.log((counts + 0.5) / (size + 0.5))
-    fewest = min(_FEWEST_COUNTED, size // 4)
-    if not (far := counts < fewest).any():
+    if not (far := observed + _TIE < last).any():
         return counted
     finite = simulated[np.isfinite(simulated)]
     shape = max(finite.var() * rate**2, 0.5)
     edge, beyond = (
         log_gamma_tail(shape, shape + rate * (finite.mean() - own))
-        for own in (simulated[fewest - 1], observed[far])
+        for own in (last, observed[far])
     )
-    counted[far] = np.log((fewest - 0.5) / size) + beyond - edge
+    counted[far] += beyond - edge
     return counted
 
 

@@ -170,7 +170,7 @@ def _main_table(result: xr.DataTree, family: Family | None, room: int) -> tuple[
         draws = factors.standardised(factors.some_draws(most), shown, factors.is_oblique)
         title = f"Standardised {'pattern' if factors.is_oblique else 'loadings'}."
         title = " ".join([title, *factors.remarks]).removesuffix(".")
-        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist()), len(names)
+        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist(), True), len(names)
     posterior = posterior_of(result, family)
     return _parameters(posterior[[name for name in family.parameters if name in posterior]], room)
 
@@ -189,43 +189,44 @@ def _parameters(posterior: xr.Dataset, room: int) -> tuple[MainTable, int]:
 
 
 def _laid_out(table: MainTable, tail: float) -> tuple[pd.DataFrame, list[str]]:
-    """With intervals if all columns then fit the screen, and otherwise as many as fit without."""
-    is_sampled, count = len(table.draws) > 1, len(table.columns)
-    draws = table.draws[..., : _WIDTH // 4]
-    summary = np.stack([draws.mean(axis=0), *np.quantile(draws, (tail, 1 - tail), axis=0)], axis=-1)
-    rows, columns = (
-        [_cut(r, 44 if count == 1 else _LONGEST_LABEL) for r in table.rows],
-        table.columns,
-    )
+    """With intervals if all columns then fit the screen, or else sds; or as many means as fit."""
+    draws, count = table.draws[..., : _WIDTH // 4], len(table.columns)
+    parts = draws.mean(axis=0), *np.quantile(draws, (tail, 1 - tail), axis=0), draws.std(axis=0)
+    rows = [_cut(row, _LONGEST_LABEL * (1 + (count == 1))) for row in table.rows]
+    columns, summary = list(map(_cut, table.columns[: draws.shape[-1]])), np.stack(parts, axis=-1)
+    styles = list(map(_style, summary, np.resize(table.is_unitless, len(rows))))
 
-    def frame(with_intervals: bool) -> pd.DataFrame:
-        cells = [_cells(row, with_intervals) for row in summary]
-        return pd.DataFrame(cells, rows, list(map(_cut, columns[: draws.shape[-1]])))
+    def frame(doubt: str) -> pd.DataFrame:
+        cells = [[_cell(own, s, doubt) for own in row] for row, s in zip(summary, styles, strict=True)]
+        return pd.DataFrame(cells, rows, columns)
 
     def fits(cells: pd.DataFrame) -> bool:
         return cells.empty or max(map(len, cells.to_string().splitlines())) <= _WIDTH
 
-    if is_sampled and fits(cells := frame(True)):
-        return cells, [f"means and {100 * (1 - 2 * tail):g}% intervals"]
-    cells, remarks = frame(False), ["posterior means" if is_sampled else "estimates"]
+    doubts = {" [{1}, {2}]": f"{100 * (1 - 2 * tail):g}% intervals", " ({3})": "sds"}
+    for doubt, name in doubts.items() if len(draws) > 1 else ():
+        if fits(cells := frame(doubt)):
+            return cells, [f"posterior means and {name}"]
+    cells, remarks = frame(""), ["posterior means" if len(draws) > 1 else "estimates"]
     while not fits(cells):
         cells = cells.iloc[:, :-1]
-    return cells, remarks + [f"the first {cells.shape[1]} of {count:,} columns"] * (
-        cells.shape[1] < count
-    )
+    if cells.shape[1] < count:
+        remarks.append(f"the first {cells.shape[1]} of {count:,} columns")
+    return cells, remarks
 
 
-def _cells(row: Floats, with_intervals: bool) -> list[str]:
-    """From means and bounds (C, 3), to the places that the row's size and its doubt call for."""
+def _style(row: Floats, is_unitless: bool) -> str:
+    """From means, bounds and sds (C, 4): the places that the row's size and its doubt call for."""
+    if is_unitless:
+        return "z.2f"
     size = np.abs(row[np.isfinite(row)]).max(initial=0)
-    widths = (row[:, 2] - row[:, 1])[row[:, 2] > row[:, 1]]
-    magnitude = math.floor(math.log10(size)) if size > 0 else 0
-    digits = 2 if magnitude == -1 else 3
-    if len(widths):
-        digits = int(np.clip(magnitude + 1 - math.floor(math.log10(np.median(widths))), digits, 9))
-    style = f"z.{max(digits - 1 - magnitude, 0)}f" if -5 < magnitude < 7 else f"z.{digits - 1}e"
-    return [
-        f"{mean:{style}}"
-        + f" [{lower:{style}}, {upper:{style}}]" * bool(with_intervals and lower < upper)
-        for mean, lower, upper in row
-    ]
+    magnitude, digits = math.floor(math.log10(size)) if size > 0 else 0, 3
+    if len(widths := (row[:, 2] - row[:, 1])[row[:, 2] > row[:, 1]]):
+        digits = int(np.clip(magnitude + 1 - math.floor(math.log10(np.median(widths))), 3, 9))
+    return f"z.{max(digits - 1 - magnitude, 0)}f" if -5 < magnitude < 7 else f"z.{digits - 1}e"
+
+
+def _cell(summary: Floats, style: str, doubt: str) -> str:
+    """A fixed entry has no doubt to show."""
+    template = "{0}" + doubt * bool(summary[1] < summary[2])
+    return template.format(*(format(value, style) for value in summary))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pplatent._results.diagnosis import diagnose
 from pplatent._arguments import component_numbers, quoted
 from pplatent._data.reading import positions_of
 from pplatent._model.family import COMPONENT_NAMES, Family
@@ -42,6 +43,7 @@ def relabel(result: xr.DataTree, names: Any = None, flip: Any = ()) -> xr.DataTr
         family.named(family.options, new)  # which may refuse
         _rename(copy, family, new)
         copy.attrs[COMPONENT_NAMES] = json.dumps(new)
+        _reword_verdict(copy)
     return copy
 
 
@@ -105,6 +107,15 @@ def _rename(result: xr.DataTree, family: Family, names: list[Any]) -> None:
         if dims := [dim for dim in _dims(family) if dim in group.coords]:
             new = {dim: (group[dim].dims, labels[_places(family, group, dim, name)]) for dim in dims}
             node.dataset = group.assign_coords(new)
+
+
+def _reword_verdict(result: xr.DataTree) -> None:
+    """The stored findings speak of the components by their labels."""
+    stored = result["diagnostics"].attrs if "diagnostics" in result.children else {}
+    if any(json.loads(stored.get(kind, "[]")) for kind in ("problems", "notes")):
+        report = diagnose(result, warn=False)
+        texts = {"problems": json.dumps(report.problems), "notes": json.dumps(report.notes)}
+        result["diagnostics"].attrs = stored | texts | {"ok": int(report.ok)}
 
 
 def _flip(result: xr.DataTree, family: Family, signs: Floats) -> None:

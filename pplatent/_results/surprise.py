@@ -51,8 +51,8 @@ def _patterns(table: Table) -> list[_Pattern]:
     return [_Pattern(rows, ~missing[rows[0]]) for rows in runs]
 
 
-def _row_cost(family: Family) -> float:
-    own = Tails.of(family).row_cost or family.layout.size
+def _row_cost(family: Family, parameters: Vectors) -> float:
+    own = Tails.of(family).row_cost or parameters.shape[1]
     return _COST_OF_A_ROW + _COST_OF_A_CELL * len(family.table.columns) + own
 
 
@@ -70,7 +70,7 @@ class Simulation:
     progressbar: bool
 
     def _size(self, family: Family, n_patterns: int) -> int:
-        affordable = _WORK / (n_patterns * _row_cost(family))
+        affordable = _WORK / (n_patterns * _row_cost(family, self.parameters))
         return self.n_samples or int(np.clip(affordable, FEWEST_SAMPLES, _MOST_SAMPLES))
 
     def log_tails(self, family: Family) -> tuple[Floats, Floats]:
@@ -172,7 +172,8 @@ def cell_surprises(family: Family, draws: Floats, progressbar: bool) -> Floats:
         return np.zeros_like(table.values)
     if (own := Tails.of(family).cell_surprises(draws)) is not None:
         return own
-    draws = evenly_thinned(draws, max(int(_WORK / (table.values.size * _row_cost(family))), 1))
+    affordable = _WORK / (table.values.size * _row_cost(family, draws))
+    draws = evenly_thinned(draws, max(int(affordable), 1))
     whole, found = _log_densities(family, table, draws).mean(axis=0), np.zeros_like(table.values)
     with Progress("Leaving out columns", progressbar) as progress:
         for d in range(len(table.columns)):

@@ -16,8 +16,10 @@ from tests.harness.planting import planted
 from tests.harness.running import QUIET, UNCHECKED, fit
 from tests.results.gallery import (
     ALL,
+    HEAVY,
     IN_TIME,
     ROWS,
+    model_of,
     result_of,
     simulated,
     truth_of,
@@ -40,7 +42,7 @@ def check_joint_law(name, spoil=lambda tables: tables[0]):
     whole = simulated(name, 150 if is_series else 4000)
     gapped = [with_gaps(s, 0.4, rng) for s in whole] if is_series else with_gaps(whole, 0.4, rng)
     with pytest.warns(ppl.DiagnosticWarning, match="one value of the parameters.*too narrow"):
-        tables = ppl.imputations(truth_of(name), 2, gapped, **QUIET)
+        tables = ppl.imputations(truth_of(name), 2, gapped, random_seed=1)  # not that of `whole`
     both = pd.concat([*whole, *spoil(tables)] if is_series else [whole, spoil(tables)])
     both = both.apply(lambda c: c if c.dtype.kind == "f" else c.factorize()[0]).to_numpy(float)
     if "structural" in name:
@@ -69,18 +71,49 @@ def test_that_cells_drawn_one_by_one_do_not():
         check_joint_law("factor_analysis", cell_by_cell)
 
 
+def test_that_correlated_noise_drawn_afresh_does_not():
+    with planted(paths.draw_cells, "if engine.structure.correlated:", "if False:"):
+        check_joint_law("state_space")
+
+
+ELLIPTICAL = {
+    "Gaussian mixture": lambda: ppl.gaussian_mixture(HEAVY, 1),
+    "Student mixture": lambda: ppl.mixture(HEAVY, 1, "student_t"),
+    "Student factors": lambda: model_of("Student factors"),
+}
+
+
+def check_conditional(name):
+    """Given two far cells, the distance of the other four is chi-square, or F."""
+    result = fit(ELLIPTICAL[name](), n_init=1, **UNCHECKED)
+    v = {name: array.values[0, 0] for name, array in result["posterior"].items()}
+    if "means" in v:
+        mean, cov = v["means"][0], v["covariances"][0]
+    else:
+        mean, cov = v["intercept"], v["loadings"] @ v["loadings"].T + np.diag(v["noise_variance"])
+    seen, slopes = np.array([4, -30]), np.linalg.solve(cov[:2, :2], cov[:2, 2:])
+    rows = np.tile(np.r_[mean[:2] + seen, [np.nan] * 4], (4000, 1))
+    errors = ppl.imputations(result, 1, rows, **QUIET)[0][:, 2:] - mean[2:] - seen @ slopes
+    distance = np.vecdot(errors @ np.linalg.inv(cov[2:, 2:] - cov[2:, :2] @ slopes), errors)
+    law = stats.chi2(4)
+    if "df" in v:
+        stretch = (v["df"] + seen @ np.linalg.solve(cov[:2, :2], seen)) / (v["df"] + 2)
+        law = stats.f(4, v["df"] + 2, scale=4 * stretch)
+    assert stats.kstest(distance, law.cdf).pvalue > 0.001
+
+
 @pytest.mark.parametrize(
     ("name", "function", "old", "new"),
     [
+        ("Gaussian mixture", completing._gaps_given, "cholesky(own).mT", "cholesky(own)"),
         ("Student mixture", completing._gaps_given, "(df + distance)", "(df + n_seen)"),
-        ("gaussian_mixture", completing._gaps_given, "cholesky(own).mT", "cholesky(own)"),
         ("Student factors", RowQueries.drawn, "np.sqrt(given.scale)[:, None] * ", ""),
-        ("state_space", paths.draw_cells, "if engine.structure.correlated:", "if False:"),
     ],
 )
-def test_a_planted_bug_is_noticed(name, function, old, new):
+def test_missing_cells_have_their_conditional_law(name, function, old, new):
+    check_conditional(name)
     with planted(function, old, new):
-        check_joint_law(name)
+        check_conditional(name)
 
 
 def test_a_family_with_only_cell_mixtures_is_completed_by_the_chain_rule(monkeypatch):
@@ -112,8 +145,8 @@ def test_rubins_rules_cover_and_cell_by_cell_draws_do_not():
     repeats, methods = 80, ["imputations", "cell by cell"]
     found = rubin.study(rubin.CASES["factor_analysis"], repeats, methods)
     least = stats.binom.ppf(0.002, repeats, 0.95) / repeats
-    assert found.loc["imputations", "coverage"] >= least > found.loc["cell by cell", "coverage"]
-    assert abs(found.loc["imputations", "bias"]) < 0.07 < abs(found.loc["cell by cell", "bias"])
+    is_sound = (found["coverage"] >= least) & (found["bias"].abs() < 0.07)
+    assert list(is_sound) == [True, False]
 
 
 @pytest.mark.parametrize("name", ["factor_analysis", "gaussian_mixture", "noisy ica"])

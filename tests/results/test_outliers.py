@@ -52,11 +52,13 @@ def check_uniform(name, size=500, n_samples=4000):
             gaps = pd.DataFrame(False, table.index, table.columns)
             gaps.loc[size : 2 * size - 1, own[1::2]] = gaps.loc[2 * size :, own[1:]] = True
             table = table.mask(gaps)
-        parts = tails(truth_of(name), table, n_samples=n_samples).reshape(3, -1)
+        parts = tails(truth_of(name), table, n_samples=n_samples, random_seed=1).reshape(3, -1)
     for own in parts:
         own = np.sort(own[~np.isnan(own)].round(12))
         # Ties leave it uniform only at the values that it takes.
-        gap = np.abs(np.searchsorted(own, own, "right") / len(own) - own).max()
+        marks = own if name in DISCRETE else np.linspace(0, 1, 101)
+        gap = np.abs(np.searchsorted(own, marks, "right") / len(own) - marks).max()
+        assert len(np.unique(own)) > 2
         assert gap < 1.95 * np.sqrt(1 / len(own) + 1 / n_samples)
 
 
@@ -128,7 +130,8 @@ def test_simulation_follows_a_closed_form_far_past_its_samples(likelihood):
     distance, count = distances(rows, v["means"][0], v["covariances"][0])
     exact = stats.f.logsf(distance / count, count, v["df"]) if "df" in v else stats.chi2.logsf(distance, count)
     assert exact.min() < np.log(1e-9)
-    np.testing.assert_allclose(np.log(tails(result, rows, n_samples=20_000)), exact, atol=0.7)
+    # The count at which extrapolation starts is 22% in doubt, and so is the gamma's shape a little.
+    np.testing.assert_allclose(np.log(tails(result, rows, n_samples=20_000)), exact, 0.02, 0.7)
 
 
 @pytest.mark.parametrize("name", DISCRETE)

@@ -50,7 +50,7 @@ TYPED = with_gaps(
     ),
     0.15,
     np.random.default_rng(1),
-).assign(whole=WHOLE["b"].round().astype("int32"), known=WHOLE["f"] > 0)
+).assign(whole=WHOLE["f"].round().astype("int32"), known=WHOLE["f"] > 0)
 
 
 def fitted(model):
@@ -117,7 +117,7 @@ def test_a_series_keeps_its_own_rows_in_their_order(kind, rows, tmp_path):
     for filled in (completed(result), completed(result, given)):
         assert filled.notna().all()
         assert_series_equal(filled.mask(given.isna()), given)
-    assert_index_equal(ppl.outliers(result).index.sort_values(), given.index.sort_values())
+    assert ppl.outliers(result).index.sort_values().equals(given.index.sort_values())
 
 
 def test_several_series_come_back_as_a_list(tmp_path):
@@ -185,7 +185,7 @@ def test_the_form_outlives_changes_to_the_model_and_the_result():
 def test_a_result_from_before_forms_gives_plain_tables():
     result = fitted(ppl.mixture(TYPED[["single", "text"]], 2))
     del result.attrs["table_form"]
-    check(completed(result), TYPED[["single", "text"]].astype({"single": float}))
+    check(completed(result), pd.DataFrame({"single": TYPED["single"].astype(float), "text": TYPED["text"]}))
 
 
 @pytest.mark.parametrize("query", [ppl.imputations, ppl.outliers])

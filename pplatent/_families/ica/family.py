@@ -194,7 +194,7 @@ class ICAFamily(ICADefinition, Sweeping, MeanField, Separable, Tails):
     def simulate(self, parameters: Vectors, chosen: Ints, rng: Generator) -> Floats:
         rows = rng.standard_normal((len(chosen), self.size))
         sources = np.column_stack([self._draw_source(s, rng, len(chosen)) for s in self.shapes])
-        for span in batches(len(chosen), self.layout.size):
+        for span in batches(len(chosen), parameters.shape[1]):
             intercept, mixing, noise = self.split(parameters[chosen[span]])
             signal = intercept + np.matvec(mixing, sources[span])
             rows[span] = signal + self._errors(mixing, noise, rows[span])

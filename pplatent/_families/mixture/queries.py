@@ -64,10 +64,13 @@ def profile_table(
 ) -> MainTable:
     """`sizes` (S, K), and then each column's means or its levels' probabilities."""
     rows = [
-        (d, f"{table.columns[d]}={level}" if level != "" else table.columns[d], own.values[..., at])
+        (d, level, own.values[..., at])
         for own in (emission.profile(draws) for emission in emissions)
         for at, (d, level) in enumerate(zip(own.columns, own.levels, strict=True))
     ]
-    _, names, values = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    columns, levels, values = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    are_levels = np.bincount(columns)[list(columns)] > 1
+    each = zip(table.columns[list(columns)], levels, are_levels, strict=True)
+    names = ["(size)", *(f"{name}={level}" if own else name for name, level, own in each)]
     title = "Each component's size, and its means or its levels' probabilities"
-    return MainTable(title, np.stack([sizes, *values], axis=1), ["(size)", *names], labels)
+    return MainTable(title, np.stack([sizes, *values], 1), names, labels, np.r_[True, are_levels])

@@ -207,8 +207,9 @@ class NeuralFamily(NeuralDefinition, TemperedSweeps, Tails):
             self.network.hidden
         )
         standardised = loadings / np.sqrt((loadings**2).sum(axis=-1) + noise)[..., None]
+        labels = self.output_labels.tolist(), self.component_labels.tolist()
         return MainTable(
-            title, standardised, self.output_labels.tolist(), self.component_labels.tolist()
+            title, standardised, *labels, is_unitless=True
         )
 
     def least_sd(self, parameters: Floats) -> Floats:

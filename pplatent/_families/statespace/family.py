@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from pplatent._families.statespace.scales import LEAST_WIDE
 from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.parameter import Goal
 from pplatent._data.folds import Fold, forward_folds
@@ -354,9 +355,15 @@ class StateSpaceFamily(StateSpaceDefinition, TimeSeries, Sweeping, Degenerate, E
                 tails = surprise.student_log_tails(smoother, draw)
             else:
                 tails = surprise.gaussian_log_tails(smoother, log_densities)
-            is_unjudged = self._has_no_prediction(smoother) & self.wide_states.any()
-            found.append(np.where(is_unjudged, np.nan, tails)[self.places])
-        return np.array(found)
+            found.append(tails[self.places])
+        return np.where(self._unjudged(parameters[0])[self.places], np.nan, found)
+
+    def _unjudged(self, parameters: Floats) -> NDArray[np.bool_]:
+        """Steps that alone pin down a wide state. New data may have too little spread to tell."""
+        smoother = self.engine.leaving_out()
+        Function.bind(LeavingOut.run, smoother).map(parameters, len(pivots := smoother.pivots))
+        is_vague = (pivots > 0) & (LEAST_WIDE**2 * pivots < pivots.max(axis=0))
+        return self._has_no_prediction(smoother) & is_vague.any(axis=1) & self.wide_states.any()
 
     def cell_surprises(self, parameters: Floats) -> Floats:
         total, count = np.zeros(()), 0
