@@ -102,7 +102,7 @@ def test_bad_requests_are_refused():
             ppl.impact(model, start)
     with pytest.raises(ValueError, match="Lower `horizon`"):
         ppl.backtest(model, 40)
-    with pytest.raises(ValueError, match="needs a model of .*`structural`"):
+    with pytest.raises(ValueError, match=r"needs a model of .*`structural`"):
         ppl.backtest(ppl.gaussian_mixture(WALK, 2), 2)
     with model:
         pm.Potential("extra", -model["obs_variance"])
