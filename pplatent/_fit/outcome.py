@@ -19,6 +19,7 @@ from pplatent._results import pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned, apply_in_place
 from pplatent._results.building import build_result
 from pplatent._results.diagnosis import attach_diagnostics
+from pplatent._results.log_prior import attach_log_priors, log_priors
 from pplatent._results.summary import STATISTICS, statistics_group
 from pplatent._targets.target import Target
 
@@ -63,6 +64,7 @@ def fitted_result(
         statistics = statistics_group(family, family.layout.join(best.centre, (1,))[0])
     if approximate:
         add_explicit_latents(target, values, rng)
+    priors = log_priors(target, values) if approximate else {}
     alignment: Alignment | None
     if method == "em" and (symmetry := Symmetric.of(family).symmetry) is not None:
         # The likelihood is symmetric whatever the priors are.
@@ -75,6 +77,7 @@ def fitted_result(
     attrs = {"method": method, "sampler": best.algorithm, "stop_reason": str(best.stop)}
     marks = {"approximate": 1, "factors": best.factors} if approximate else {}
     result = build_result(target, values, 1, alignment, attrs | marks | best.attrs)
+    attach_log_priors(result, priors)
     for name, group in best.groups.items():
         result[name] = group
     result["fit"] = record.assign(best.groups.get("fit", {}))

@@ -14,6 +14,7 @@ from pplatent._model.family import Draws
 from pplatent._results.aligning import aligned
 from pplatent._results.arranging import arranged, same_draws
 from pplatent._results.building import build_result
+from pplatent._results.log_prior import attach_log_priors, log_priors
 from pplatent._results.stored import (
     flat_draws,
     mode_record,
@@ -59,8 +60,10 @@ def align(
     batch = sizes["chain"], sizes["draw"]
     wanted = None if reference is None else _reference_values(target, reference)
     if "fit" in raw.children:
+        priors = log_priors(target, values) if raw.attrs.get("approximate") else {}
         alignment, _ = aligned(target, values, np.zeros(1), wanted)
         result = build_result(target, values, batch[0], alignment, raw.attrs)
+        attach_log_priors(result, priors)
     else:
         rng = np.random.default_rng(random_seed)
         with single_threaded_blas():

@@ -19,6 +19,7 @@ from pplatent._results import pointwise
 from pplatent._results.aligning import add_explicit_latents, aligned
 from pplatent._results.building import build_result, by_chain
 from pplatent._results.diagnosis import Examined, attach_diagnostics
+from pplatent._results.log_prior import attach_log_priors, log_priors
 from pplatent._results.mode_labels import MODE, mode_labels
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
@@ -103,6 +104,7 @@ def drafted(
     if labels is not None:
         run.stats[MODE] = labels.reshape(n_chains, -1)
     add_explicit_latents(target, values, rng)
+    priors = log_priors(target, values)
     alignment, remarks = aligned(target, values, run.stats["lp"].ravel(), reference, labels)
     attrs = {
         "method": run.method,
@@ -114,6 +116,7 @@ def drafted(
     }
     result = build_result(target, values, n_chains, alignment, attrs | run.attrs)
     result["sample_stats"] = by_chain(run.stats, result)
+    attach_log_priors(result, priors)
     if run.tempering is not None and run.tempering.sizes["chain"] == n_chains:
         result["tempering"] = run.tempering
     return Draft(result, run.findings + findings + remarks, modes)
