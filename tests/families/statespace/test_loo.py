@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 
 
 def stored(result):
-    terms = ppl.log_likelihood(result, progressbar=False)["log_likelihood"]["x"].values
+    terms = ppl.log_likelihood(result, "left_out", progressbar=False)["log_likelihood"]["x"].values
     return terms.reshape(-1, terms.shape[-1])
 
 

@@ -60,7 +60,7 @@ def test_queries_read_format_1(saved):
     np.testing.assert_allclose(steps.sum("time").values.ravel(), heights, atol=1e-4)
     ahead = ppl.log_density(saved.isel(chain=[0], draw=[0]), progressbar=False)
     np.testing.assert_allclose(ahead.values[~np.isnan(table).all(axis=1)], steps[0, 0])
-    renewed = ppl.log_likelihood(saved, progressbar=False)["log_likelihood"]["x"]
+    renewed = ppl.log_likelihood(saved, "left_out", progressbar=False)["log_likelihood"]["x"]
     np.testing.assert_allclose(renewed[..., -1], steps[..., -1])
     _, first, system = next(iter(systems_in(saved)))
     assert renewed[0, 0, 0] == pytest.approx(left_out(system, table[first])[0], abs=1e-4)
