@@ -29,6 +29,7 @@ FORMAT_VERSION = 2
 SAMPLE_DIMS = ("chain", "draw")
 ORDER, COLUMN, STEP = "order", "column", "step"
 _DRAWS_EXAMINED = 200
+_ROUNDING = 1e-11
 
 
 def build_result(
@@ -44,7 +45,9 @@ def build_result(
     free = [variable.name for variable in model.free_RVs if variable.name in values]
     own = Symmetric.of(reading.family).derived_dims if reading else {}
     beside = [name for name in own if name in values]
-    drawn = {n: values[n].reshape(n_chains, -1, *values[n].shape[1:]) for n in free + beside}
+    flat = {name: values[name] for name in free + beside}
+    flat |= {name: _with_exact_ones(draws) for name, draws in flat.items() if reading}
+    drawn = {name: draws.reshape(n_chains, -1, *draws.shape[1:]) for name, draws in flat.items()}
     posterior = labeller.dataset(drawn, SAMPLE_DIMS)
     if not drawn:  # a fit with nothing to learn
         posterior = posterior.assign_coords({dim: [0] for dim in SAMPLE_DIMS})
@@ -86,6 +89,19 @@ def build_result(
         some = {name: evenly_thinned(values[name], _DRAWS_EXAMINED) for name in summed.parameters}
         attach_summary(result, summed, summed.layout.join(some, (len(next(iter(some.values()))),)))
     return result
+
+
+def _with_exact_ones(draws: NDArray[Any]) -> NDArray[Any]:
+    """Without rounding error in entries that are 1 by construction, such as a normalised variance.
+
+    ArviZ cannot bin a range of a few units in the last place, and would report its sensitivity.
+    """
+    if len(draws) == 1 or draws.dtype.kind != "f":
+        return draws
+    ones = np.array(np.abs(draws[0] - 1) < _ROUNDING)
+    errors = np.abs(draws[:, ones] - 1).max(axis=0)
+    ones[ones.copy()] = (errors > 0) & (errors < _ROUNDING)
+    return np.where(ones, 1.0, draws) if ones.any() else draws
 
 
 def by_chain(stats: Mapping[str, NDArray[Any]], result: xr.DataTree) -> xr.Dataset:
