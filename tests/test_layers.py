@@ -68,8 +68,9 @@ def test_every_listed_layer_exists():
     assert [name for name in DEPTHS if not (PACKAGE / name).exists()] == []
 
 
-def test_every_quick_test_exists():
-    listed = (ROOT / "tests" / "quick.txt").read_text(encoding="utf-8").split()
+@pytest.mark.parametrize("selection", ["quick.txt", "versions.txt"])
+def test_every_selected_test_exists(selection):
+    listed = (ROOT / "tests" / selection).read_text(encoding="utf-8").split()
     assert [name for name in listed if not (ROOT / name).exists()] == []
 
 
@@ -90,7 +91,8 @@ def test_only_the_exports_import_a_family(imports):
         if not file.startswith("_families/")
         and any(re.match(r"_families/\w+/", other) for other, _ in found)
     }
-    assert importers == {FACE, "distributions.py", "plots/__init__.py"}
+    estimators = {"estimators/_linear.py", "estimators/_mixture.py"}
+    assert importers == {FACE, "distributions.py", "plots/__init__.py", *estimators}
 
 
 def test_only_the_exports_and_the_migrations_hold_a_familys_name(imports):

@@ -118,8 +118,9 @@ class Calendar:
 
 
 def _is_whole_days(step: Any) -> bool:
-    finer = pd.offsets.Tick | pd.offsets.BusinessHour
-    return not (isinstance(step, str) and isinstance(to_offset(step), finer))
+    offset = to_offset(step) if isinstance(step, str) else None
+    is_finer = isinstance(offset, pd.offsets.Tick | pd.offsets.BusinessHour)
+    return not is_finer or isinstance(offset, pd.offsets.Day)  # a Tick before pandas 3
 
 
 def _localised(clock: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:

@@ -12,7 +12,8 @@ from pplatent._pymc import bridge
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
-EXAMPLES = {"a": [2.0, 3.0], "mu": 1.5, "sigma": 2.5, "alpha": 3.5, "beta": 4.5, "nu": 5.5}
+EXAMPLES = {"a": [2.0, 3.0], "mu": 1.5, "sigma": 2.5, "alpha": 3.5, "nu": 5.5}
+EXAMPLES["beta"] = np.array(4.5)  # some releases of PyTensor invert a Python float in float32
 
 
 @pytest.mark.parametrize("kind", KINDS)

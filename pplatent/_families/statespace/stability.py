@@ -149,7 +149,7 @@ class Stable(patterns.PartlyFixed):
         candidates = pt.where(self.free, candidates, np.nan_to_num(self.fixed))
         power = candidates * together
         for _ in range(_SQUARINGS):
-            power = pt.clip(power @ power, -1e100, 1e100)
+            power = pt.clip(power @ power, *np.array([-1e100, 1e100]))
         stable = pt.abs(power).sum(axis=2) @ together < 1e-3
         rows = candidates[pt.argmax(stable.astype("int8"), axis=0), np.arange(len(together))]
         after = pt.random.uniform(rng=rng, return_next_rng=True)[0]
