@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pplatent import datasets, distributions, energy, montecarlo, plots
+    from pplatent import datasets, distributions, energy, estimators, montecarlo, plots
     from pplatent._data.lattices import dequantize
     from pplatent._families.factor.indices.fit_indices import fit_indices
     from pplatent._families.factor.measurement.model import confirmatory_factor
@@ -78,6 +78,7 @@ __all__ = [
     "elbo",
     "em",
     "energy",
+    "estimators",
     "evidence",
     "factor_analysis",
     "factor_table",
