@@ -48,8 +48,7 @@ def log_tail_among(simulated: Floats, observed: Floats, rate: float = 1.0) -> Fl
     finite = simulated[np.isfinite(simulated)]
     shape = max(finite.var() * rate**2, 0.5)
     edge, beyond = (
-        log_gamma_tail(shape, shape + rate * (finite.mean() - own))
-        for own in (last, observed[far])
+        log_gamma_tail(shape, shape + rate * (finite.mean() - own)) for own in (last, observed[far])
     )
     counted[far] += beyond - edge
     return counted

@@ -172,7 +172,9 @@ def _main_table(result: xr.DataTree, family: Family | None, room: int) -> tuple[
         draws = factors.standardised(factors.some_draws(most), shown, factors.is_oblique)
         title = f"Standardised {'pattern' if factors.is_oblique else 'loadings'}."
         title = " ".join([title, *factors.remarks]).removesuffix(".")
-        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist(), True), len(names)
+        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist(), True), len(
+            names
+        )
     posterior = posterior_of(result, family)
     return _parameters(posterior[[name for name in family.parameters if name in posterior]], room)
 
@@ -199,7 +201,9 @@ def _laid_out(table: MainTable, tail: float) -> tuple[pd.DataFrame, list[str]]:
     styles = list(map(_style, summary, np.resize(table.is_unitless, len(rows))))
 
     def frame(doubt: str) -> pd.DataFrame:
-        cells = [[_cell(own, s, doubt) for own in row] for row, s in zip(summary, styles, strict=True)]
+        cells = [
+            [_cell(own, s, doubt) for own in row] for row, s in zip(summary, styles, strict=True)
+        ]
         return pd.DataFrame(cells, rows, columns)
 
     def fits(cells: pd.DataFrame) -> bool:

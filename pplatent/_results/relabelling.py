@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pplatent._results.diagnosis import diagnose
 from pplatent._arguments import component_numbers, quoted
 from pplatent._data.reading import positions_of
 from pplatent._model.family import COMPONENT_NAMES, Family
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
+from pplatent._results.diagnosis import diagnose
 from pplatent._results.stored import posterior_of, stored_family, with_factorys_labels
 
 

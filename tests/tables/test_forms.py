@@ -190,7 +190,10 @@ def test_the_form_outlives_changes_to_the_model_and_the_result():
 def test_a_result_from_before_forms_gives_plain_tables():
     result = fitted(ppl.mixture(TYPED[["single", "text"]], 2))
     del result.attrs["table_form"]
-    check(completed(result), pd.DataFrame({"single": TYPED["single"].astype(float), "text": TYPED["text"]}))
+    check(
+        completed(result),
+        pd.DataFrame({"single": TYPED["single"].astype(float), "text": TYPED["text"]}),
+    )
 
 
 @pytest.mark.parametrize("query", [ppl.imputations, ppl.outliers])
