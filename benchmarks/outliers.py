@@ -26,7 +26,9 @@ def _dynamic(rng: np.random.Generator, size: int) -> pd.DataFrame:
 
 
 MODELS = CASES | {
-    "Student's t": Case(_heavy_tailed, partial(ppl.mixture, n_components=1, likelihood="student_t")),
+    "Student's t": Case(
+        _heavy_tailed, partial(ppl.mixture, n_components=1, likelihood="student_t")
+    ),
     "dynamic_factor": Case(_dynamic, partial(ppl.dynamic_factor, n_components=1)),
 }
 
@@ -48,7 +50,9 @@ def study(case: Case, repeats: int) -> pd.Series:
             kind = table.isna().any(axis=1).map({False: "complete", True: "with gaps"})
             flags = pd.DataFrame({level: found < level for level in LEVELS})
             parts.append(flags.assign(kind=f"{name}, " + kind.loc[found.index]))
-    return pd.concat(parts).groupby("kind").mean().apply(lambda s: "{:.1%}, {:.1%}".format(*s), axis=1)
+    return (
+        pd.concat(parts).groupby("kind").mean().apply(lambda s: "{:.1%}, {:.1%}".format(*s), axis=1)
+    )
 
 
 def main(repeats: int = 30) -> None:

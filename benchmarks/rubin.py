@@ -88,7 +88,9 @@ def _completed(model: pm.Model, methods: Sequence[str], rng: np.random.Generator
         found["means"] = np.array([ppl.impute(result, **quiet)["mean"].values] * 2)
     if "point fit" in methods:
         with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
-            found["point fit"] = np.array(ppl.imputations(ppl.fit(model, "map", **brief), SIZE, **quiet))
+            found["point fit"] = np.array(
+                ppl.imputations(ppl.fit(model, "map", **brief), SIZE, **quiet)
+            )
     return found
 
 

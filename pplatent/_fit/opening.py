@@ -11,7 +11,6 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
-from pplatent._results.relabelling import without_names
 from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Hyperparameters
 from pplatent._data.chunks import Batches, Chunks
@@ -25,6 +24,7 @@ from pplatent._fit.methods import method_for
 from pplatent._model.building import build_model
 from pplatent._model.family import Family
 from pplatent._model.summed import Summed
+from pplatent._results.relabelling import without_names
 from pplatent._results.stored import (
     model_from,
     stored_family,

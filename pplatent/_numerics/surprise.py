@@ -1,11 +1,12 @@
 """Logs of tail probabilities, which stay finite where the probabilities underflow."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betainc, betaln, gammaincc, gammaln
 
-from typing import Any
-from numpy.typing import NDArray
-from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.arrays import Floats
 
 _UNDERFLOW = 1e-280
 _FEWEST_COUNTED = 20
@@ -47,8 +48,7 @@ def log_tail_among(simulated: Floats, observed: Floats, rate: float = 1.0) -> Fl
     finite = simulated[np.isfinite(simulated)]
     shape = max(finite.var() * rate**2, 0.5)
     edge, beyond = (
-        log_gamma_tail(shape, shape + rate * (finite.mean() - own))
-        for own in (last, observed[far])
+        log_gamma_tail(shape, shape + rate * (finite.mean() - own)) for own in (last, observed[far])
     )
     counted[far] += beyond - edge
     return counted

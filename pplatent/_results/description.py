@@ -79,7 +79,9 @@ def describe(result: xr.DataTree, *, ci_prob: float = 0.89) -> Description:
     cells, remarks = _laid_out(table, tail)
     if len(cells) < n_rows:
         remarks.append(f"the first {len(cells)} of {n_rows:,} rows")
-    return Description(facts, f"{_cut(table.title, _WIDTH)}. {'; '.join(remarks).capitalize()}.", cells)
+    return Description(
+        facts, f"{_cut(table.title, _WIDTH)}. {'; '.join(remarks).capitalize()}.", cells
+    )
 
 
 def _lines(facts: list[tuple[str, str]]) -> list[str]:
@@ -170,7 +172,9 @@ def _main_table(result: xr.DataTree, family: Family | None, room: int) -> tuple[
         draws = factors.standardised(factors.some_draws(most), shown, factors.is_oblique)
         title = f"Standardised {'pattern' if factors.is_oblique else 'loadings'}."
         title = " ".join([title, *factors.remarks]).removesuffix(".")
-        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist(), True), len(names)
+        return MainTable(title, draws, names[shown].tolist(), factors.names.tolist(), True), len(
+            names
+        )
     posterior = posterior_of(result, family)
     return _parameters(posterior[[name for name in family.parameters if name in posterior]], room)
 
@@ -197,7 +201,9 @@ def _laid_out(table: MainTable, tail: float) -> tuple[pd.DataFrame, list[str]]:
     styles = list(map(_style, summary, np.resize(table.is_unitless, len(rows))))
 
     def frame(doubt: str) -> pd.DataFrame:
-        cells = [[_cell(own, s, doubt) for own in row] for row, s in zip(summary, styles, strict=True)]
+        cells = [
+            [_cell(own, s, doubt) for own in row] for row, s in zip(summary, styles, strict=True)
+        ]
         return pd.DataFrame(cells, rows, columns)
 
     def fits(cells: pd.DataFrame) -> bool:

@@ -65,8 +65,9 @@ def imputations(
             tables.append(original.filled(values))
             progress.update(len(tables), size)
     if (unfilled := np.isnan(values[original.rows])).any():
+        columns = table.columns[unfilled.any(axis=0)]
         warn(
-            f"{unfilled.sum():,} of the cells of {quoted(table.columns[unfilled.any(axis=0)])} stay "
+            f"{unfilled.sum():,} of the cells of {quoted(columns)} stay "
             "missing, because the regressors are unknown at their steps. Fill those in first."
         )
     if len(parameters) == 1 and size > 1:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pplatent._results.diagnosis import diagnose
 from pplatent._arguments import component_numbers, quoted
 from pplatent._data.reading import positions_of
 from pplatent._model.family import COMPONENT_NAMES, Family
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
+from pplatent._results.diagnosis import diagnose
 from pplatent._results.stored import posterior_of, stored_family, with_factorys_labels
 
 
@@ -105,7 +105,9 @@ def _rename(result: xr.DataTree, family: Family, names: list[Any]) -> None:
     for name, node in result.children.items():
         group, labels = node.to_dataset(inherit=False), np.array(names)
         if dims := [dim for dim in _dims(family) if dim in group.coords]:
-            new = {dim: (group[dim].dims, labels[_places(family, group, dim, name)]) for dim in dims}
+            new = {
+                dim: (group[dim].dims, labels[_places(family, group, dim, name)]) for dim in dims
+            }
             node.dataset = group.assign_coords(new)
 
 

@@ -35,7 +35,9 @@ _TABLES = {
     "gaussian_mixture": partial(ppl.gaussian_mixture, ROWS + APART, 2),
     "tied mixture": partial(ppl.gaussian_mixture, ROWS, 2, "tied"),
     "Student mixture": partial(ppl.mixture, HEAVY + 2 * APART, 2, "student_t"),
-    "spherical Student mixture": partial(ppl.mixture, HEAVY[["a", "d", "e"]], 2, "student_t", "spherical"),
+    "spherical Student mixture": partial(
+        ppl.mixture, HEAVY[["a", "d", "e"]], 2, "student_t", "spherical"
+    ),
     "mixed mixture": partial(ppl.mixture, COUNTED, 2, {"f": "negative_binomial"}, covariates=GROUP),
     "latent classes": partial(ppl.mixture, ITEMS, 2),
     "ppca": partial(ppl.ppca, ROWS / ROWS.std(), 2),

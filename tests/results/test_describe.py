@@ -32,13 +32,15 @@ def test_a_mixture_shows_its_profiles(penguins_result, tmp_path):
     assert "4 chains of 1,000 draws" in text and "No problems found" in text
     for result in (penguins_result, result_of("mixed mixture")):
         shown, exact = ppl.describe(result, ci_prob=0.5).table, ppl.profiles(result, ci_prob=0.5)
-        np.testing.assert_allclose([sum(map(numbers, row), []) for row in shown.values], exact, 5e-3, 5e-3)
+        np.testing.assert_allclose(
+            [numbers(" ".join(row)) for row in shown.values], exact, 5e-3, 5e-3
+        )
 
 
 def test_a_factor_model_shows_its_standardised_pattern():
     result = result_of("factor_analysis")
     shown, exact = ppl.describe(result).table, ppl.factor_table(result).loadings.iloc[:, :6]
-    np.testing.assert_allclose([sum(map(numbers, row), []) for row in shown.values], exact, atol=5e-3)
+    np.testing.assert_allclose([numbers(" ".join(row)) for row in shown.values], exact, atol=5e-3)
 
 
 def test_other_models_show_their_parameters():
@@ -60,7 +62,9 @@ def test_a_point_fit_says_that_it_has_no_intervals():
 def test_rows_that_the_result_does_not_hold_are_still_counted():
     streamed = ppl.fit_stream(ppl.ppca, [ROWS], n_components=1, **UNCHECKED)
     assert "240 rows by 6 columns" in screen(streamed)
-    assert "from 240 rows" in screen(fit(ppl.factor_analysis(ROWS.cov(), 1, n_rows=240), **UNCHECKED))
+    assert "from 240 rows" in screen(
+        fit(ppl.factor_analysis(ROWS.cov(), 1, n_rows=240), **UNCHECKED)
+    )
 
 
 def test_a_large_model_is_cut_and_says_so():

@@ -1,4 +1,4 @@
-"""`imputations` draws from the joint law of the missing cells, and pools as Rubin's rules expect."""
+"""`imputations` draws from the joint law of the missing cells, and Rubin's rules cover."""
 
 import numpy as np
 import pandas as pd

@@ -72,7 +72,12 @@ def test_it_is_uniform_whatever_is_missing(name):
     [
         ("factor_analysis", FactorFamily.log_tails, " - table.gaps_by_row", " + 0 * falls"),
         ("gaussian_mixture", surprise._Reference._simulated, "own.seen", "True"),
-        ("dynamic_factor", series_surprise.gaussian_log_tails, "is_free.sum(axis=1)", "np.array(4)"),
+        (
+            "dynamic_factor",
+            series_surprise.gaussian_log_tails,
+            "is_free.sum(axis=1)",
+            "np.array(4)",
+        ),
         ("Student structural", series_surprise.student_log_tails, "math.log(2) + ", ""),
     ],
 )
@@ -111,13 +116,22 @@ STRETCHED = with_gaps((ROWS - ROWS.mean()).iloc[:40], 0.15, np.random.default_rn
 @pytest.mark.parametrize("name", ["factor_analysis", "Student factors"])
 def test_factor_models_have_their_closed_forms(name):
     v = values_of(truth_of(name))
-    cov, rows = v["loadings"] @ v["loadings"].T + np.diag(v["noise_variance"]), STRETCHED + v["intercept"]
+    cov, rows = (
+        v["loadings"] @ v["loadings"].T + np.diag(v["noise_variance"]),
+        STRETCHED + v["intercept"],
+    )
     distance, count = distances(rows, v["intercept"], cov)
-    exact = stats.f.sf(distance / count, count, v["df"]) if "df" in v else stats.chi2.sf(distance, count)
+    exact = (
+        stats.f.sf(distance / count, count, v["df"])
+        if "df" in v
+        else stats.chi2.sf(distance, count)
+    )
     np.testing.assert_allclose(tails(truth_of(name), rows), exact, rtol=1e-6)
     if "df" not in v:
         whole = rows.dropna()
-        scaled = np.linalg.solve(cov, (whole - v["intercept"]).T).T ** 2 / np.diag(np.linalg.inv(cov))
+        scaled = np.linalg.solve(cov, (whole - v["intercept"]).T).T ** 2 / np.diag(
+            np.linalg.inv(cov)
+        )
         blamed = ppl.outliers(truth_of(name), whole).sort_index()["column"]
         assert list(blamed) == list(whole.columns[scaled.argmax(axis=1)])
 
@@ -128,7 +142,11 @@ def test_simulation_follows_a_closed_form_far_past_its_samples(likelihood):
     v = values_of(result)
     rows = STRETCHED.mul(np.geomspace(1, 100 if "df" in v else 2, 40), axis=0)
     distance, count = distances(rows, v["means"][0], v["covariances"][0])
-    exact = stats.f.logsf(distance / count, count, v["df"]) if "df" in v else stats.chi2.logsf(distance, count)
+    exact = (
+        stats.f.logsf(distance / count, count, v["df"])
+        if "df" in v
+        else stats.chi2.logsf(distance, count)
+    )
     assert exact.min() < np.log(1e-9)
     # The count at which extrapolation starts is 22% in doubt, and so is the gamma's shape a little.
     np.testing.assert_allclose(np.log(tails(result, rows, n_samples=20_000)), exact, 0.02, 0.7)
@@ -180,10 +198,12 @@ def test_a_student_step_has_the_tail_of_a_convolution():
     result = truth_of("Student structural").copy(deep=True)
     for name, value in {"obs_variance": 1.0, "level_variance": 1e-8, "df": 3}.items():
         result["posterior"][name].values[:] = value
+    spread = stats.norm(0, (3 / 2 / 400) ** 0.5)  # the level's, from the information 2 / 3 a step
     for error in (1, 8, 1e3, 1e8):
         series = pd.DataFrame({"a": np.r_[np.zeros(200), error, np.zeros(200)]})
-        spread = stats.norm(0, (3 / 4 / 400) ** 0.5)
-        exact = integrate.quad(lambda u, e=error: 2 * stats.t.sf(e - u, 3) * spread.pdf(u), -1, 1)[0]
+        exact = integrate.quad(lambda u, e=error: 2 * stats.t.sf(e - u, 3) * spread.pdf(u), -1, 1)[
+            0
+        ]
         np.testing.assert_allclose(tails(result, series)[200], exact, rtol=0.02)
 
 
@@ -242,10 +262,15 @@ def test_an_empty_row_comes_last_and_unjudged(name):
 def test_the_most_surprising_rows_get_more_samples(monkeypatch):
     monkeypatch.setattr(surprise, "_WORK", 4e8)
     result = fit(ppl.gaussian_mixture(ROWS, 1), **UNCHECKED)
-    v, rows = values_of(result), with_gaps(pd.concat([ROWS] * 2, ignore_index=True), 0.4, np.random.default_rng(0))
+    v, rows = (
+        values_of(result),
+        with_gaps(pd.concat([ROWS] * 2, ignore_index=True), 0.4, np.random.default_rng(0)),
+    )
     rows, sizes = rows.dropna(how="all"), []
     monkeypatch.setattr(
-        surprise, "log_tail_among", lambda s, *rest: sizes.append(len(s)) or log_tail_among(s, *rest)
+        surprise,
+        "log_tail_among",
+        lambda s, *rest: sizes.append(len(s)) or log_tail_among(s, *rest),
     )
     exact = stats.chi2.sf(*distances(rows, v["means"][0], v["covariances"][0]))
     worst = exact.argsort()[:10]
@@ -256,7 +281,7 @@ def test_the_most_surprising_rows_get_more_samples(monkeypatch):
 def test_without_a_seed_every_call_gives_the_same():
     ask = lambda **seed: ppl.outliers(result_of("noisy ica"), n_samples=400, **seed)  # noqa: E731
     assert ask().equals(ask()) and not ask(random_seed=1).equals(ask(random_seed=2))
-    with pytest.raises(ValueError, match="`n_samples`.*400"):
+    with pytest.raises(ValueError, match=r"`n_samples`.*400"):
         ppl.outliers(result_of("noisy ica"), n_samples=5)
 
 

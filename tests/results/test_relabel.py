@@ -33,7 +33,9 @@ IN_DEPTH = [
 
 
 def labels_of(result):
-    return next(result["posterior"][d].values.tolist() for d in PARTS if d in result["posterior"].dims)
+    return next(
+        result["posterior"][d].values.tolist() for d in PARTS if d in result["posterior"].dims
+    )
 
 
 @cache
@@ -61,8 +63,10 @@ def check_close(after, before, name):
     xr.align(after, before, join="exact")
     for key, array in before.items():
         if array.dtype.kind == "f":
-            size = array.mean() if key.endswith("sd") else array.std()
-            assert not np.sqrt(((after[key] - array) ** 2).mean()) > 0.05 * size, key
+            rows = [dim for dim in array.dims if dim not in ("feature", *PARTS)]
+            size = array.mean(rows) if key.endswith("sd") else array.std(rows)
+            errors = np.sqrt(((after[key] - array) ** 2).mean(rows))
+            assert not (errors > 0.1 * size).any(), key
 
 
 def outcome(call, result):
@@ -131,7 +135,9 @@ def check_queries(name, queries=QUERIES):
         elif isinstance(before, pd.Series | pd.DataFrame):
             pd.testing.assert_frame_equal(pd.DataFrame(after), pd.DataFrame(before), rtol=0.02)
         elif key == "unalign":  # the draws as they were sampled
-            xr.testing.assert_allclose(*(d.drop_vars(PARTS, errors="ignore") for d in (after, before)))
+            xr.testing.assert_allclose(
+                *(d.drop_vars(PARTS, errors="ignore") for d in (after, before))
+            )
         else:
             before = before.to_dataset() if isinstance(before, xr.DataArray) else before
             check_close(as_before(after, name), before, name)
@@ -174,12 +180,16 @@ def test_a_planted_bug_is_noticed(name, old, new, monkeypatch):
     with planted(relabelling._flip, old, new):
         check_queries(name, ["unalign"])
         drawn = relabelled(name)["posterior"].to_dataset()
-        xr.testing.assert_allclose(as_before(drawn, name), result_of(name)["posterior"].to_dataset())
+        xr.testing.assert_allclose(
+            as_before(drawn, name), result_of(name)["posterior"].to_dataset()
+        )
 
 
 def test_tables_have_the_names_and_the_signs():
     before, after = (ppl.factor_table(f("factor_analysis")) for f in (result_of, relabelled))
-    np.testing.assert_allclose(after.loadings[NAMES[1]], -before.loadings["factor 1"][["mean", "upper", "lower"]])
+    np.testing.assert_allclose(
+        after.loadings[NAMES[1]], -before.loadings["factor 1"][["mean", "upper", "lower"]]
+    )
     np.testing.assert_allclose(after.reliability.iloc[:2], before.reliability.iloc[:2])
     assert after.factor_correlation.loc[NAMES[0], (NAMES[1], "mean")] == pytest.approx(
         -before.factor_correlation.loc["factor 0", ("factor 1", "mean")]
@@ -194,7 +204,8 @@ def test_tables_have_the_names_and_the_signs():
 def test_arguments_take_the_names():
     before, after = result_of("ica"), relabelled("ica")
     xr.testing.assert_allclose(
-        ppl.reconstruct(after, exclude=NAMES[1], **QUIET), ppl.reconstruct(before, exclude=1, **QUIET)
+        ppl.reconstruct(after, exclude=NAMES[1], **QUIET),
+        ppl.reconstruct(before, exclude=1, **QUIET),
     )
     one = relabelled("gaussian_mixture").isel(draw=[0])
     q = ppl.e_step(one)["membership"]
@@ -204,10 +215,15 @@ def test_arguments_take_the_names():
 
 
 def test_a_filter_and_a_bound_follow():
-    before, after = (ppl.KalmanFilter.from_result(f("state_space")) for f in (result_of, relabelled))
+    before, after = (
+        ppl.KalmanFilter.from_result(f("state_space")) for f in (result_of, relabelled)
+    )
     np.testing.assert_allclose(after.mean, np.asarray(before.mean) * [1, -1])
     rounded = ppl.dequantize(ROWS.round(2), 0.01, **QUIET)
-    bounds = [ppl.discrete_bound(f("factor_analysis"), rounded, 2, **QUIET) for f in (result_of, relabelled)]
+    bounds = [
+        ppl.discrete_bound(f("factor_analysis"), rounded, 2, **QUIET)
+        for f in (result_of, relabelled)
+    ]
     xr.testing.assert_allclose(*bounds)
 
 
@@ -242,7 +258,10 @@ def test_every_plot_follows(plot):
 def test_a_plot_shows_the_signs_and_takes_the_names():
     for plot, name in (("loadings", "dynamic_factor"), ("mixing", "noisy ica"), ("sources", "ica")):
         draw = getattr(ppl.plots, plot)
-        panels = draw(result_of(name), components=1)[0], draw(relabelled(name), components=NAMES[1])[0]
+        panels = (
+            draw(result_of(name), components=1)[0],
+            draw(relabelled(name), components=NAMES[1])[0],
+        )
         before, after = (own.lines[-1].get_xydata()[:, int(plot == "sources")] for own in panels)
         np.testing.assert_allclose(after, -before)
     plt.close("all")
@@ -281,14 +300,19 @@ def test_align_follows_a_references_names_and_signs_and_otherwise_drops_them():
         followed = ppl.align(model, result_of(name), named, **UNCHECKED)["posterior"]
         xr.testing.assert_allclose(followed["loadings"], named["posterior"]["loadings"], atol=1e-2)
         plain = ppl.align(ppl.model_from(named), named, **UNCHECKED)["posterior"]
-        xr.testing.assert_allclose(plain["loadings"], result_of(name)["posterior"]["loadings"], atol=1e-2)
+        xr.testing.assert_allclose(
+            plain["loadings"], result_of(name)["posterior"]["loadings"], atol=1e-2
+        )
 
 
 def test_a_stream_goes_on_from_it():
     first = ppl.fit_stream(ppl.gaussian_mixture, [ROWS[:120]], n_components=2, **UNCHECKED)
     named = ppl.relabel(first, NAMES)
     assert list(ppl.latents(named, ROWS)["component"]) == NAMES
-    both = (ppl.fit_stream(ppl.gaussian_mixture, [ROWS[120:]], resume=r, **UNCHECKED) for r in (first, named))
+    both = (
+        ppl.fit_stream(ppl.gaussian_mixture, [ROWS[120:]], resume=r, **UNCHECKED)
+        for r in (first, named)
+    )
     xr.testing.assert_allclose(*(own["posterior"].to_dataset() for own in both))
 
 
@@ -296,7 +320,9 @@ def test_a_stream_goes_on_from_it():
 def test_pymc_still_takes_the_draws():
     model, named = model_of("factor_analysis"), ppl.relabel(result_of("factor_analysis"), NAMES)
     both = (
-        pm.sample_posterior_predictive(own.isel(draw=[0]), model, **QUIET)["posterior_predictive"]["x"]
+        pm.sample_posterior_predictive(own.isel(draw=[0]), model, **QUIET)["posterior_predictive"][
+            "x"
+        ]
         for own in (result_of("factor_analysis"), named)
     )
     xr.testing.assert_allclose(*both)

@@ -109,7 +109,9 @@ def test_a_result_whose_rows_were_reordered_follows_that(kind):
     assert_frame_equal(filled.mask(given.isna()), given.iloc[::-1], check_freq=False)
 
 
-@pytest.mark.parametrize("kind", ["days", "zoned days", "zoned hours", "dates", "months", "durations"])
+@pytest.mark.parametrize(
+    "kind", ["days", "zoned days", "zoned hours", "dates", "months", "durations"]
+)
 @pytest.mark.parametrize("rows", [slice(None), [30, 31, 32, *range(25, 0, -1), 27, 28]])
 def test_a_series_keeps_its_own_rows_in_their_order(kind, rows, tmp_path):
     given = NUMBERS["a"].set_axis(INDEXES[kind]).iloc[rows]
@@ -126,7 +128,8 @@ def test_several_series_come_back_as_a_list(tmp_path):
     for filled, own in zip(completed(result) + completed(result, given), given * 2, strict=True):
         check(filled, own)
     assert_index_equal(
-        ppl.outliers(result).index.sort_values(), pd.concat(dict(enumerate(given)), names=["series"]).index
+        ppl.outliers(result).index.sort_values(),
+        pd.concat(dict(enumerate(given)), names=["series"]).index,
     )
 
 
@@ -168,7 +171,9 @@ def test_one_new_row_comes_back_as_it_was_given():
 
 def test_categories_that_new_rows_lack_are_added():
     result = fitted(ppl.mixture(TYPED[["single", "ordered"]], 2))
-    new = pd.DataFrame({"single": 0.0, "ordered": pd.Categorical(["mid"] + [None] * 99, ordered=True)})
+    new = pd.DataFrame(
+        {"single": 0.0, "ordered": pd.Categorical(["mid"] + [None] * 99, ordered=True)}
+    )
     column = completed(result, new)["ordered"]
     assert column.dtype == TYPED["ordered"].dtype and column[0] == "mid" and column.nunique() > 2
 
@@ -185,7 +190,10 @@ def test_the_form_outlives_changes_to_the_model_and_the_result():
 def test_a_result_from_before_forms_gives_plain_tables():
     result = fitted(ppl.mixture(TYPED[["single", "text"]], 2))
     del result.attrs["table_form"]
-    check(completed(result), pd.DataFrame({"single": TYPED["single"].astype(float), "text": TYPED["text"]}))
+    check(
+        completed(result),
+        pd.DataFrame({"single": TYPED["single"].astype(float), "text": TYPED["text"]}),
+    )
 
 
 @pytest.mark.parametrize("query", [ppl.imputations, ppl.outliers])

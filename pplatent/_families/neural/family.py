@@ -208,9 +208,7 @@ class NeuralFamily(NeuralDefinition, TemperedSweeps, Tails):
         )
         standardised = loadings / np.sqrt((loadings**2).sum(axis=-1) + noise)[..., None]
         labels = self.output_labels.tolist(), self.component_labels.tolist()
-        return MainTable(
-            title, standardised, *labels, is_unitless=True
-        )
+        return MainTable(title, standardised, *labels, is_unitless=True)
 
     def least_sd(self, parameters: Floats) -> Floats:
         network, sd = self.network, np.full(len(self.table.columns), np.inf)

@@ -9,7 +9,6 @@ import xarray as xr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pplatent._families.statespace.scales import LEAST_WIDE
 from pplatent._blocks.cells import draws_for, predicted
 from pplatent._blocks.parameter import Goal
 from pplatent._data.folds import Fold, forward_folds
@@ -33,6 +32,7 @@ from pplatent._families.statespace.fitting import (
 )
 from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.queries import DENSITIES
+from pplatent._families.statespace.scales import LEAST_WIDE
 from pplatent._families.statespace.structure import SERIES, STATE, TIME
 from pplatent._families.statespace.student import AssumedDensity, LeavingOutStudent
 from pplatent._families.statespace.wild import wild_findings

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from typing import Any
 from pplatent._families.statespace.family import StateSpaceFamily
 from pplatent._families.statespace.panels import STATE_DIMS
 from pplatent._families.statespace.parts import AR_LAG, MA_LAG, PERIOD, Part, joined, parts_of

@@ -150,6 +150,8 @@ def _draw_rows(
 def _draw_components(
     ax: Axes, mixture: Marginal, radius: float, draws: int, colours: Floats, labels: Any
 ) -> None:
+    """Names go in a legend, since at the centres they would hide each other."""
+    is_named = labels.dtype.kind == "U"
     for k, colour in enumerate(map(tuple, colours)):
         means, covariances = mixture.means[:, k], mixture.covariances[:, k]
         if draws:
@@ -162,17 +164,17 @@ def _draw_components(
             ax.add_collection(faint, autolim=False)
         centre = means.mean(axis=0)
         outline = canvas.ellipses(centre, covariances.mean(axis=0), radius)
-        ax.plot(*outline.T, color=colour, linewidth=1.8, zorder=3, gid=f"mean {k}")
-        outlined = "round" if isinstance(labels[k], str) else "circle"
-        badge = {"boxstyle": f"{outlined},pad=0.25", "fc": "white", "ec": colour, "alpha": 0.9}
+        style: dict[str, Any] = {"label": f"{k}: {canvas.short(labels[k])}", "gid": f"mean {k}"}
+        ax.plot(*outline.T, color=colour, linewidth=1.8, zorder=3, **style)
+        badge = {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": colour, "alpha": 0.9}
         ax.annotate(
-            canvas.short(labels[k]),
+            str(k if is_named else labels[k]),
             tuple(centre),
             ha="center",
             va="center",
             color=canvas.INK,
             size="small",
             bbox=badge,
-            parse_math=False,
-            usetex=False,
         ).set_zorder(4)
+    if is_named:
+        canvas.plain_legend(ax, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
