@@ -11,11 +11,12 @@ import pplatent as ppl
 from pplatent._data.lattices import Dequantized
 from pplatent._families.factor.pca import PCA
 from pplatent._families.factor.table import FactorTable
+from pplatent._results.description import Description
 from pplatent._results.diagnosis import Report
 
 DOCS = Path(__file__).parent
 # Users get these from functions, and never make them.
-RECORDS = [Dequantized, FactorTable, PCA, Report]
+RECORDS = [Dequantized, Description, FactorTable, PCA, Report]
 # Members that are there for PyMC or for pplatent itself.
 PROTOCOL = {"chosen_names", "description", "enclosing_model", "on", "vars"}
 PROTOCOL |= {"setup_chain", "step", "stop_tuning"}
