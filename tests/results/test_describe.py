@@ -33,16 +33,14 @@ def test_a_mixture_shows_its_profiles(penguins_result, tmp_path):
     for result in (penguins_result, result_of("mixed mixture")):
         shown, exact = ppl.describe(result, ci_prob=0.5).table, ppl.profiles(result, ci_prob=0.5)
         np.testing.assert_allclose(
-            [sum(map(numbers, row), []) for row in shown.values], exact, 5e-3, 5e-3
+            [numbers(" ".join(row)) for row in shown.values], exact, 5e-3, 5e-3
         )
 
 
 def test_a_factor_model_shows_its_standardised_pattern():
     result = result_of("factor_analysis")
     shown, exact = ppl.describe(result).table, ppl.factor_table(result).loadings.iloc[:, :6]
-    np.testing.assert_allclose(
-        [sum(map(numbers, row), []) for row in shown.values], exact, atol=5e-3
-    )
+    np.testing.assert_allclose([numbers(" ".join(row)) for row in shown.values], exact, atol=5e-3)
 
 
 def test_other_models_show_their_parameters():

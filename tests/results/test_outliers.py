@@ -198,9 +198,9 @@ def test_a_student_step_has_the_tail_of_a_convolution():
     result = truth_of("Student structural").copy(deep=True)
     for name, value in {"obs_variance": 1.0, "level_variance": 1e-8, "df": 3}.items():
         result["posterior"][name].values[:] = value
+    spread = stats.norm(0, (3 / 2 / 400) ** 0.5)  # the level's, from the information 2 / 3 a step
     for error in (1, 8, 1e3, 1e8):
         series = pd.DataFrame({"a": np.r_[np.zeros(200), error, np.zeros(200)]})
-        spread = stats.norm(0, (3 / 4 / 400) ** 0.5)
         exact = integrate.quad(lambda u, e=error: 2 * stats.t.sf(e - u, 3) * spread.pdf(u), -1, 1)[
             0
         ]
@@ -281,7 +281,7 @@ def test_the_most_surprising_rows_get_more_samples(monkeypatch):
 def test_without_a_seed_every_call_gives_the_same():
     ask = lambda **seed: ppl.outliers(result_of("noisy ica"), n_samples=400, **seed)  # noqa: E731
     assert ask().equals(ask()) and not ask(random_seed=1).equals(ask(random_seed=2))
-    with pytest.raises(ValueError, match="`n_samples`.*400"):
+    with pytest.raises(ValueError, match=r"`n_samples`.*400"):
         ppl.outliers(result_of("noisy ica"), n_samples=5)
 
 

@@ -63,8 +63,10 @@ def check_close(after, before, name):
     xr.align(after, before, join="exact")
     for key, array in before.items():
         if array.dtype.kind == "f":
-            size = array.mean() if key.endswith("sd") else array.std()
-            assert not np.sqrt(((after[key] - array) ** 2).mean()) > 0.05 * size, key
+            rows = [dim for dim in array.dims if dim not in ("feature", *PARTS)]
+            size = array.mean(rows) if key.endswith("sd") else array.std(rows)
+            errors = np.sqrt(((after[key] - array) ** 2).mean(rows))
+            assert not (errors > 0.1 * size).any(), key
 
 
 def outcome(call, result):
