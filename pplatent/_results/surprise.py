@@ -182,12 +182,12 @@ def cell_surprises(family: Family, draws: Floats, progressbar: bool) -> Floats:
                 rest.values[:, d] = np.nan
                 cells = family.with_table(rest).predict(draws, False, float(ndtr(-1)), False)
                 found[rows, d] = _log_densities(family, rest, draws).mean(axis=0) - whole[rows]
-                found[rows, d] += _log_peaks(family, cells, d)
+                found[rows, d] += log_peaks(family, cells, d)
             progress.update(d + 1, len(table.columns))
     return found
 
 
-def _log_peaks(family: Family, cells: xr.Dataset, d: int) -> Floats:
+def log_peaks(family: Family, cells: xr.Dataset, d: int) -> Floats:
     """The likeliest level's probability, or the height of a Gaussian with the cell's quantiles."""
     if family.levels[d]:
         owners = label_text(plain_labels(cells[f"{CATEGORY}_{FEATURE}"].values))

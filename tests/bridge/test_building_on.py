@@ -345,7 +345,7 @@ def test_probabilities_that_need_not_sum_to_one_are_refused():
 
 def test_a_users_labels_name_the_components_and_never_the_wrong_columns():
     def fitted(coords):
-        with pm.Model(coords=coords | {"outcome": ["u", "v"]}) as model:
+        with pm.Model(coords=coords | {"id": range(len(ROWS)), "outcome": ["u", "v"]}) as model:
             by_hand(
                 pm.Dirichlet("weights", [1, 1]),
                 pm.Normal("means", 0, 5, shape=(2, 2)),

@@ -18,7 +18,7 @@ from pplatent._numerics.averaging import batches
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.resampling import choose
 from pplatent._numerics.surprise import log_tail_among
-from pplatent._results.surprise import _log_peaks
+from pplatent._results.surprise import log_peaks
 
 # A step is set against each number of simulated rows in turn, while few of them are less likely.
 _SAMPLES, _FEW = (200, 2000, 20_000), 20
@@ -78,5 +78,5 @@ def cell_surprises(family: Family, steps: Steps) -> Floats:
         )
         joint = _log_joint(rest)
         cells = replace(rest, chances=softmax(joint, axis=2)).summary(float(ndtr(-1)), False)
-        found[:, d] = logsumexp(joint, axis=2).mean(axis=0) - whole + _log_peaks(family, cells, d)
+        found[:, d] = logsumexp(joint, axis=2).mean(axis=0) - whole + log_peaks(family, cells, d)
     return np.where(np.isnan(steps.table.values), -1e300, found)

@@ -141,7 +141,7 @@ class StationaryUpdates(Struct):
                     share = 0.5**halving if halving < _HALVINGS else 0.0
                     values[entry] = (1.0 - share) * self.old[entry] + share * self.step[entry]
                 reached = self._objective()
-                if reached >= height - 1e-12 * abs(height):
+                if reached >= height - 1e-14 * abs(height):  # any more lets an overshoot cycle
                     break
             height = reached
         return 0.0
