@@ -92,7 +92,7 @@ def simulated(name, size):
     truth = truth_of(name)
     drawn = ppl.simulate(truth, size, **QUIET)
     if name in IN_TIME:
-        return [series.to_pandas() for series in drawn]
+        return [series.to_pandas().infer_objects() for series in drawn]
     if "g" not in data_of(name):
         return drawn.to_pandas().infer_objects()
     # `simulate` does not say which group a row is of, so every fitted row is put in the second.

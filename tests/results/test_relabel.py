@@ -23,12 +23,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplatent.DiagnosticWarning")
 # They are out of order, would break TeX, and would be left out of a legend.
 NAMES = [r"_zeal $\x$", "<b>awe"]
 NAMED = [name for name in ALL if "structural" not in name]
-SIGNED = [name for name in NAMED if "mixture" not in name and name != "latent classes"]
+CLASSES = [name for name in ALL if "mixture" in name] + ["latent classes", "hidden_markov"]
+SIGNED = [name for name in NAMED if name not in CLASSES]
 PARTS = "component", "component_", "state", "state_"
 SAMPLED = "noisy ica", "ordinal factors", "neural"
 IN_DEPTH = [
     *("gaussian_mixture", "mixed mixture", "factor_analysis", "confirmatory", "ordinal factors"),
-    *("noisy ica", "neural", "dynamic_factor", "state_space"),
+    *("noisy ica", "neural", "dynamic_factor", "state_space", "hidden_markov"),
 ]
 
 
