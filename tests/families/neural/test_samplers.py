@@ -78,7 +78,7 @@ def test_the_agreement_needs_alignment(model, nuts, reference):
 
     check()
     with planted(
-        alignment.LatentRotations._linearised, '"loadings": loadings', '"loadings": abs(loadings)'
+        alignment.LatentRotations.linearised, '"loadings": loadings', '"loadings": abs(loadings)'
     ):
         check()
 
