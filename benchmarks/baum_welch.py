@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
+from threadpoolctl import threadpool_limits
 
 import pplatent as ppl
 from benchmarks.measure import Row, cpu_timed, print_table
@@ -73,4 +74,5 @@ def rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_table(rows())
+    with threadpool_limits(1):
+        print_table(rows())

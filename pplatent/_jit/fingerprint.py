@@ -124,7 +124,8 @@ def _described(value: Any, reached: list[Any]) -> Any:
         return sorted(map(repr, value))
     if isinstance(value, ModuleType):
         reached += [value] * value.__name__.startswith(_PACKAGE)
-        return value.__name__
+        # `from numba import types` gives either, by whether its alias has been imported yet.
+        return value.__name__.replace("numba.types", "numba.core.types")
     if isinstance(value, Dispatcher):
         return _described(value.py_func, reached), value.targetoptions.get("_nrt")
     value = getattr(value, "_defn", None) or getattr(value, "__wrapped__", value)

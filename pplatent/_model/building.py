@@ -15,7 +15,7 @@ from pplatent._jit.clock import compiling
 from pplatent._model.family import OBSERVED, Family
 from pplatent._model.hyperpriors import Hyperpriors
 from pplatent._numerics.arrays import Floats
-from pplatent._pymc.bridge import Tensor, constant_sharing, mark_as_default, register
+from pplatent._pymc.bridge import Tensor, constant_sharing, keep_form, mark_as_default, register
 
 # PyMC keeps labels as a tuple of Python objects, which for a long table outweighs the data.
 _MOST_POSITIONS_LISTED = 100_000
@@ -68,6 +68,7 @@ def build_model(
             if name not in priors and name not in users_priors:
                 mark_as_default(variables[name])
         family.observe(model, variables, constant_sharing(values))
+        keep_form(model[OBSERVED], table.form)  # a verb is handed only the model
     return model
 
 

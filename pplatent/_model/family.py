@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from pplatent._findings import Finding
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._numerics.layout import Layout
-from pplatent._pymc.bridge import Tensor, keep_form
+from pplatent._pymc.bridge import Tensor
 
 OBSERVED = "x"
 # The option, and the attribute of a result, that holds the names that a user gave its components.
@@ -65,17 +65,6 @@ class LatentPosterior(Protocol):
         """E_q log p(x, z), the entropy of q, and KL(q || p(z | x)), each (N), for a user's q."""
 
 
-def _keeping_form(observe: Callable[..., None]) -> Callable[..., None]:
-    """A verb is handed only the model, so the table's labels and types must travel in it."""
-
-    @wraps(observe)
-    def observe_and_keep(family: "Family", model: pm.Model, *arguments: Any) -> None:
-        observe(family, model, *arguments)
-        keep_form(model[OBSERVED], family.table.form)
-
-    return observe_and_keep
-
-
 class Family(ABC):
     """A family with its options, data and prior: what every one owes to results and queries.
 
@@ -92,11 +81,6 @@ class Family(ABC):
     component_dim: ClassVar[str] = COMPONENT
     # For a family that cannot stream, where its factory also makes one that can.
     streaming_advice: ClassVar[str] = ""
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "observe" in vars(cls):
-            cls.observe = _keeping_form(cls.observe)  # type: ignore[method-assign]
 
     def __init__(
         self,

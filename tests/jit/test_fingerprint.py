@@ -88,3 +88,15 @@ def test_every_kind_of_constant_and_callee_counts(definition, old, new):
 def test_the_order_of_a_named_tuple_argument_counts():
     kinds = [numba.typeof(namedtuple("Pair", names)(1.0, 2.0)) for names in ("a b", "b a")]
     assert fingerprint(edit, kinds[:1]) != fingerprint(edit, kinds[1:])
+
+
+def test_the_order_of_imports_does_not_count():
+    script = (
+        "{}; from pplatent._numerics.padded import copy; "
+        "from pplatent._jit.fingerprint import fingerprint; print(fingerprint(copy.py_func))"
+    )
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script.format(before)])
+        for before in ("import numba", "import numba.types")
+    )
+    assert first == second
