@@ -50,7 +50,6 @@ def outliers(
         same cells observed and the same covariates. Under the model it is uniform, whatever is
         missing; for discrete rows, as nearly as their ties allow. A step of a series is judged
         given all the other steps. The order holds even where the probability underflows to zero.
-
         `column` has the cell that is least expected, given the row's other cells. A row with
         nothing to judge has neither, and comes last.
     """

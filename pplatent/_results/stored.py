@@ -28,6 +28,7 @@ from pplatent._model.family import COMPONENT_NAMES, OBSERVED, Draws, Family
 from pplatent._model.series import TimeSeries
 from pplatent._model.symmetry import Symmetric
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.averaging import batches
 from pplatent._numerics.layout import Layout
 from pplatent._results.arranging import arranged, by_draw, same_draws
 from pplatent._results.building import ALIGNED_DIMS, FORMAT_VERSION, ORDER, SAMPLE_DIMS
@@ -225,8 +226,13 @@ class StoredParameters:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Floats:
-        chosen = {name: values[index] for name, values in self.by_name.items()}
-        return self._layout.join(chosen, np.arange(len(self))[index].shape)
+        positions = np.arange(len(self))[index]
+        vectors = np.empty((positions.size, self.shape[1]))
+        for span in batches(*vectors.shape):  # since indexing makes a copy of its own
+            own = positions.ravel()[span]
+            chosen = {name: values[own] for name, values in self.by_name.items()}
+            vectors[span] = self._layout.join(chosen, own.shape)
+        return vectors.reshape(*positions.shape, self.shape[1])
 
 
 def stored_parameters(result: xr.DataTree, family: Family) -> StoredParameters:
