@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from numpy.random import Generator
+
 from pplatent._families.factor.measurement.reduced import Reduced
 from pplatent._families.factor.measurement.rows import Tiles
 from pplatent._jit import lanes
 from pplatent._jit.lanes import LANES, load, spread, store, total, where_less
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
-from pplatent._numerics import lane_linalg
+from pplatent._numerics import draws, lane_linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
 from pplatent._numerics.probit import FAR, interval
 
@@ -107,6 +109,19 @@ class Conditional(Struct):
                 constant, counts = constant - upper * math.log(sd), counts + upper
         store(self.constant, (0,), constant - 0.5 * math.log(math.tau) * counts)
         store(self.counts, (0,), counts)
+
+    @kernel
+    def draw_noise(self, rng: Generator, d: int, z: Floats, out: Floats) -> Any:
+        """out (LANES) = a column's noise over its sd, given its cells. Returns slopes z."""
+        bounds, signal = self.bounds[d], lane_linalg.combination(self.reduced.slopes[self.group, d], z)
+        store(out, (0,), signal)
+        for lane in range(LANES):
+            lower, upper = bounds[0, lane] - out[lane], bounds[1, lane] - out[lane]
+            if self.is_ordinal(d):
+                out[lane] = draws.truncated_normal(rng, lower, upper)
+            else:
+                out[lane] = lower if bounds[1, lane] else draws.normal(rng)
+        return signal
 
     @kernel
     def log_joint(self, z: Floats) -> Any:

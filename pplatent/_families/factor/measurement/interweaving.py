@@ -18,9 +18,20 @@ from pplatent._jit.lanes import LANES, load, spread, store, total
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, lane_linalg, linalg
-from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
+from pplatent._numerics.arrays import Bools, Floats, Ints, aligned_zeros
 from pplatent._numerics.callbacks import Terms
 from pplatent._numerics.probit import FAR
+
+
+def scalable_columns(structure: Structure, names: Collection[str]) -> Bools:
+    """Those whose loadings can change while their standardised responses stay.
+
+    What groups share could not keep the responses of them all.
+    """
+    is_free = np.where(structure.is_ordinal, "thresholds" in names, "noise_variance" in names)
+    is_free &= "loadings" in names and not structure.equal
+    is_free[structure.pairs] = False
+    return is_free
 
 
 @kernel
@@ -50,17 +61,13 @@ class Interweaving(Struct):
     def of(
         cls, structure: Structure, conditional: Conditional, prior: Terms, names: Collection[str]
     ) -> "Interweaving":
-        """What groups share could not keep the responses of them all."""
-        is_free = np.where(structure.is_ordinal, "thresholds" in names, "noise_variance" in names)
-        is_free &= "loadings" in names and not structure.equal
-        is_free[structure.pairs] = False
         columns = np.column_stack([np.arange(structure.size), structure.has_loading.sum(axis=1)])
         shape = len(conditional.tiles.cells), structure.width, LANES
         vectors = np.zeros(structure.width), aligned_zeros(LANES), np.zeros(structure.layout.size)
         return cls(
             conditional,
             prior,
-            columns[is_free],
+            columns[scalable_columns(structure, names)],
             aligned_zeros(*shape),
             aligned_zeros(*shape),
             *vectors,
@@ -74,15 +81,10 @@ class Interweaving(Struct):
         for tile in range(own.tiles.starts[g], own.tiles.starts[g + 1]):
             own.take(g, tile)
             z, turned = self.whites[tile], self.turned[tile]
-            store(noise, (0,), lane_linalg.combination(own.reduced.slopes[g, d], z))
-            for lane in range(LANES):
-                lower, upper = bounds[0, lane] - noise[lane], bounds[1, lane] - noise[lane]
-                if is_ordinal:
-                    noise[lane] = draws.truncated_normal(rng, lower, upper)
-                else:
-                    noise[lane] = lower if bounds[1, lane] else draws.normal(rng)
-                # From here on the cell counts as missing.
-                bounds[0, lane], bounds[1, lane] = -FAR * is_ordinal, FAR * is_ordinal
+            own.draw_noise(rng, d, z, noise)
+            # From here on the cell counts as missing.
+            store(bounds, (0, 0), spread(-FAR * is_ordinal))
+            store(bounds, (1, 0), spread(FAR * is_ordinal))
             shift = (math.cos(step) - 1.0) * lane_linalg.combination(self.axis, z)
             shift += math.sin(step) * load(noise, (0,))
             for k in range(len(z)):

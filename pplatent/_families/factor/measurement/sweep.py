@@ -1,4 +1,4 @@
-"""A sweep over a model with ordinal columns. It needs no quadrature, and draws no responses."""
+"""A sweep over a model with ordinal columns. It needs no quadrature, and keeps no responses."""
 
 import math
 from collections.abc import Collection
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._families.factor.measurement.cells import Conditional
+from pplatent._families.factor.measurement.collapsed import Collapsed
 from pplatent._families.factor.measurement.expansion import Expansion
 from pplatent._families.factor.measurement.interweaving import Interweaving
 from pplatent._families.factor.measurement.items import Items, NoiseCorrelations, next_correlation
@@ -37,6 +38,7 @@ class Sweep(Struct):
 
     conditional: Conditional
     interweaving: Interweaving
+    collapsed: Collapsed
     items: Items
     correlations: NoiseCorrelations
     expansion: Expansion
@@ -66,9 +68,11 @@ class Sweep(Struct):
         given = reduced, tiles, factors
         items = Items.of(structure, given, prior, prior_precision, is_moving, steps)
         conditional = Conditional.of(reduced, tiles)
+        interweaving = Interweaving.of(structure, conditional, prior, names)
         return cls(
             conditional,
-            Interweaving.of(structure, conditional, prior, names),
+            interweaving,
+            Collapsed.of(structure, conditional, interweaving.whites, prior, prior_precision, names),
             items,
             NoiseCorrelations.of(structure, items.columns, "noise_correlation" in names),
             Expansion.of(structure, prior, names, is_free),
@@ -166,6 +170,7 @@ class Sweep(Struct):
             if not reduced.read(parameters):
                 return math.nan
             self._update_factors(rng, True)
+        self.collapsed.update(rng, parameters)
         self.interweaving.update(rng, parameters)
         linalg.fill(self.expansion.moments, 0.0)
         starts = self.conditional.tiles.starts
