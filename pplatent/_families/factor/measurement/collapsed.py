@@ -25,7 +25,7 @@ from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.callbacks import Terms
 
 # The share of sweeps that make the move, and the length of a trajectory in slopes.
-_CHANCE, _LENGTH = 0.25, 1.0
+_CHANCE, _LENGTH = 0.5, 2.0
 # The scatter's cost grows with the square of the columns, and a sweep's only with their number.
 _MOST_COLUMNS = 100
 
@@ -107,10 +107,11 @@ class Collapsed(Struct):
     def _draw_factors(self, rng: Generator, g: int) -> None:
         """Given the responses, at the slopes that `scatter` was last evaluated at."""
         scatter, starts, noise = self.scatter, self.conditional.tiles.starts, self.noise
+        size = len(scatter.matrix)
         for tile in range(starts[g], starts[g + 1]):
             draws.fill_normal(rng, 1.0, noise)
             for k in range(len(noise)):
-                mean = lane_linalg.combination(scatter.regression[k], self.responses[tile])
+                mean = lane_linalg.combination(scatter.regression[k, :size], self.responses[tile])
                 spread = lane_linalg.combination(scatter.inverse_root[k:, k], noise[k:])
                 store(self.whites, (tile, k, 0), mean + spread)
 
@@ -145,11 +146,12 @@ class Collapsed(Struct):
         linalg.fill(self.gradient, 0.0)
         value += self.prior.add(trial, self.gradient)
         value += self._follow_stretches(g)
+        scatter.differentiate()
         for i in range(len(entries)):
             d, j = entries[i, 0], entries[i, 1]
             self.force[i] = self.gradient[first + d * count + j] * self._sd(g, i)
             for k in range(j + 1):
-                self.force[i] += scatter.derivative(k, d) * root[j, k]
+                self.force[i] += scatter.product[k, d] * root[j, k]
         return float(value)
 
     @kernel

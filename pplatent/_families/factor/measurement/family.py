@@ -48,7 +48,7 @@ from pplatent._optimise.search import Objective
 from pplatent._progress import Progress
 
 # In multiplications: an ordinal cell at one node, and one cell in a sweep.
-_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 100
+_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 125
 _WORK_FOR_STARTS, _WORK_FOR_A_QUERY, _FEWEST_DRAWS, _MOST_DRAWS = 5e7, 5e9, 100, 1000
 _MOST_REPEATED_CELLS = 2e7
 # An item this steep cuts a row's posterior off more sharply than the nodes can follow.
