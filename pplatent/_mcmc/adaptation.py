@@ -67,6 +67,20 @@ class GaussianAdaptation:
         earlier, self._previous_window = self._previous_window, positions
         self._fit(positions if earlier is None else np.concatenate([earlier, positions]))
 
+    def regress(self, positions: Floats) -> bool:
+        """Fit to the gradients, if the posterior is nearly Gaussian. More draws would add little.
+
+        The state must have a gradient.
+        """
+        indices, needed = self.state.indices, 100 + 4 * len(self.state.indices)
+        if not self._has_mode or self._anchor.root.ndim == 1 or len(positions) < needed:
+            return False
+        some = evenly_thinned(positions, needed)
+        scores = self.state.density.map(some, some.shape[1])[1]
+        if fitted := self._anchor.regressed(some[:, indices], scores[:, indices]):
+            self.gaussian.assign(*fitted)
+        return fitted is not None
+
     def _fit(self, positions: Floats) -> None:
         indices = self.state.indices
         if not self._has_mode and self._scores is not None:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from pplatent._jit.lanes import LANES, store
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics.arrays import Floats
+from pplatent._numerics.lane_linalg import combination
 
 
 class Gaussian(Struct):
@@ -49,6 +51,11 @@ class Gaussian(Struct):
 def colour(upper: Floats, white: Floats, out: Floats) -> None:
     """out = L white."""
     size = len(white)
+    if len(upper) >= LANES:
+        for block in range(0, size, LANES):
+            at = min(block, size - LANES)  # the last block overlaps the one before
+            store(out, (at,), combination(white[: at + LANES], upper[:, at:]))
+        return
     for i in range(size):
         out[i] = 0.0 if len(upper) > 1 else upper[0, i] * white[i]
     for j in range(size if len(upper) > 1 else 0):
@@ -71,6 +78,11 @@ def whiten(mean: Floats, upper: Floats, point: Floats, out: Floats) -> None:
 def whiten_gradient(lower: Floats, gradient: Floats, out: Floats) -> None:
     """out = L' gradient, the gradient with respect to z."""
     size = len(gradient)
+    if len(lower) >= LANES:
+        for block in range(0, size, LANES):
+            at = min(block, size - LANES)
+            store(out, (at,), combination(gradient[at:], lower[at:, at:]))
+        return
     for i in range(size):
         out[i] = 0.0 if len(lower) > 1 else lower[0, i] * gradient[i]
     for j in range(size if len(lower) > 1 else 0):

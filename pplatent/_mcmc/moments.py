@@ -9,6 +9,9 @@ import scipy.linalg
 from pplatent._mcmc.autocorrelation import slowest_time
 from pplatent._numerics.arrays import Floats
 
+# The variance of a whitened score about a Gaussian's, in a posterior that is nearly Gaussian.
+_MOST_RESIDUAL = 0.3
+
 
 class Moments(NamedTuple):
     """`root` is the covariance's Cholesky factor (P, P), or the standard deviations (P)."""
@@ -52,6 +55,25 @@ class Moments(NamedTuple):
         return self._moved(
             trust(shift, size) * shift, identity + trust(excess, size * (needed + 1)) * excess
         )
+
+    def regressed(self, draws: Floats, scores: Floats) -> "Moments | None":
+        """The Gaussian whose gradient best predicts the `scores`; None if it does so poorly.
+
+        By Stein's identity it tends to the draws' moments, with an error that is only the residuals'.
+        """
+        white, white_scores = self._whiten(draws), scores @ self.root
+        centre, mean_score = white.mean(axis=0), white_scores.mean(axis=0)
+        white, white_scores = white - centre, white_scores - mean_score
+        try:
+            slopes = np.linalg.solve(white.T @ white, white.T @ white_scores)
+            precision = -(slopes + slopes.T) / 2
+            covariance = np.linalg.inv(precision)
+            residuals = (white_scores + white @ precision) @ np.linalg.cholesky(covariance)
+        except np.linalg.LinAlgError:
+            return None
+        if not (residuals**2).mean() < _MOST_RESIDUAL:
+            return None
+        return self._moved(centre + covariance @ mean_score, covariance)
 
     def matching(self, draws: Floats, scores: Floats) -> "Moments":
         """The covariance S with S cov(scores) S = cov(draws), about the draws' mean.

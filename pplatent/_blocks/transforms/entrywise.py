@@ -82,9 +82,9 @@ class Entrywise(Struct):
                 out[place] = self.origin + self.unit[f] * math.tanh(t)
                 self.slopes[f] = self.step[f] * self.unit[f] / math.cosh(t) ** 2
             else:
-                ratio = max(t, 0.0) + math.log1p(math.exp(-abs(t)))
-                out[place] = self.unit[f] * ratio
-                self.slopes[f] = -self.step[f] * self.unit[f] * math.expm1(-ratio)
+                odds = math.exp(-abs(t))
+                out[place] = self.unit[f] * (max(t, 0.0) + math.log1p(odds))
+                self.slopes[f] = self.step[f] * self.unit[f] * (1.0 if t > 0 else odds) / (1.0 + odds)
         return 0.0
 
     @kernel
@@ -116,8 +116,8 @@ class Entrywise(Struct):
                 continue
             x, unit = values[place], self.unit[f]
             if self.kinds[f] == SOFTPLUS:
-                total += math.log(-math.expm1(-x / unit))
-                slope = 1.0 / (unit * math.expm1(x / unit))
+                share = -math.expm1(-x / unit)
+                total, slope = total + math.log(share), (1.0 - share) / (unit * share)
             elif self.kinds[f] == TANH:
                 x = (x - self.origin) / unit
                 total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x) / unit

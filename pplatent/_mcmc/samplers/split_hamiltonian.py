@@ -24,6 +24,7 @@ from pplatent._targets.laplace import Laplace
 # A quarter turn gives an independent draw; a little more makes it antithetic.
 _TURN = 0.65 * math.pi
 _STEPS = np.arange(1, 33)
+_KICKS = np.tan(0.5 * _TURN / _STEPS)
 # Sweeps reach tails and small modes that a fitted Gaussian does not, so no other move stops them.
 _MOVES_FOR_EACH_SWEEP, _PASSES_FOR_THAT_SWEEP = 12, 3
 
@@ -89,9 +90,9 @@ class SplitHamiltonian(Candidate):
         return int(self._integrator.peek("n_steps"))
 
     def _choose_steps(self, stats: Floats) -> None:
-        """The energy error's sd goes as 1 / steps^2, and acceptance is 2 Phi(-sd / 2)."""
+        """The energy error's sd goes as the squared kick, and acceptance is 2 Phi(-sd / 2)."""
         half_sd = -ndtri(np.clip(stats[:, ACCEPTANCE].mean(), 0.001, 0.995) / 2)
-        acceptance = 2 * ndtr(-half_sd * (self.n_steps / _STEPS) ** 2)
+        acceptance = 2 * ndtr(-half_sd * (_KICKS / _KICKS[self.n_steps - 1]) ** 2)
         # Rejections come in runs, in the tails, so they are costlier than their mean suggests.
         costs = _STEPS * (2 / (acceptance**2 + 1e-9) - 1)
         self._integrator.poke("n_steps", _STEPS[costs.argmin()])
@@ -156,14 +157,16 @@ class Adaptive(SplitHamiltonian):
     ) -> None:
         n_steps = 1 + round(len(adaptation.state.point) ** 0.25 / 2)
         super().__init__(adaptation.state, adaptation.gaussian, n_steps, pass_cost)
-        self._adaptation = adaptation
+        self._adaptation, self._is_fitted = adaptation, False
         if sweep is not None and sweep.transition is not None:
             self.transition = Transition.bind(
                 Schedule.run, Schedule.of([sweep.transition, self._trajectory])
             )
 
     def learn(self, positions: Floats, stats: Floats) -> None:
-        self._adaptation.learn(positions)
+        self._is_fitted = self._is_fitted or self._adaptation.regress(positions)
+        if not self._is_fitted:
+            self._adaptation.learn(positions)
         self._choose_steps(stats)
 
     def freeze(self, positions: Floats, stats: Floats) -> None:

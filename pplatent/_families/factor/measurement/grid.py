@@ -7,6 +7,7 @@ import numpy as np
 
 from pplatent._data.table import Table
 from pplatent._families.factor.measurement.cells import cell_terms
+from pplatent._families.factor.measurement.halves import Half
 from pplatent._families.factor.measurement.reduced import Reduced
 from pplatent._families.factor.measurement.rows import groups_of
 from pplatent._families.factor.measurement.structure import Structure
@@ -21,15 +22,21 @@ from pplatent._numerics.probit import FAR
 _REACH, _MOST_BLOCKS = 7.5, 128
 # So few probabilities, none below the floor, can be multiplied. More are added as logarithms.
 _MOST_MULTIPLIED, _LEAST_CHANCE = 6, 1e-40
+_MOST_PATTERNS = 4096
 
 
 class GridRows(Struct):
-    """Rows by group. `levels` (N, D) number the levels of all columns; the last is a gap."""
+    """Rows by group. `levels` (N, D) number the levels of all columns; the last is a gap.
+
+    The halves have no patterns unless the probabilities are to be multiplied.
+    """
 
     levels: Ints
     weights: Floats
     source: Ints
     starts: Ints
+    first: Half
+    second: Half
 
     @classmethod
     def of(cls, structure: Structure, table: Table) -> "GridRows":
@@ -38,7 +45,14 @@ class GridRows(Struct):
         levels = table.values[order] + structure.firsts[:-1] + np.arange(size)
         numbers = np.nan_to_num(levels, nan=structure.firsts[-1] + size).astype(np.int64, order="C")
         starts = np.searchsorted(groups[order], np.arange(structure.n_groups + 1))
-        return cls(numbers, table.weights[order], order, starts)
+        most = (np.diff(structure.firsts).max() + 2) ** (_MOST_MULTIPLIED // 2)
+        is_short = size <= _MOST_MULTIPLIED and min(most, len(order)) <= _MOST_PATTERNS
+        halved = slice(None if is_short else 0)
+        halves = (
+            Half.of(own[halved], groups[order][halved], structure.n_groups)
+            for own in np.array_split(numbers, 2, axis=1)
+        )
+        return cls(numbers, table.weights[order], order, starts, *halves)
 
 
 class Grid(Struct):
@@ -49,7 +63,9 @@ class Grid(Struct):
 
     chances, counts (blocks, levels + 1, LANES)   p(level | z) or its log, and its rows' weight at z
     nodes, prior, row (blocks, LANES)             z, its weight, and one row's posterior
-    masses (N)                                    each row's probability, less what `value` holds
+    first, second (blocks, U, LANES)              the halves' tables; the first has the prior in it
+    masses, taken, scales (N)                     a row's probability is masses exp(taken), and its
+                                                  scale is its weight over its mass
     """
 
     reduced: Reduced
@@ -60,12 +76,18 @@ class Grid(Struct):
     nodes: Floats
     prior: Floats
     row: Floats
+    first: Floats
+    second: Floats
     masses: Floats
+    taken: Floats
+    scales: Floats
 
     @classmethod
     def of(cls, structure: Structure, rows: GridRows) -> "Grid":
         tables = _MOST_BLOCKS, structure.firsts[-1] + structure.size + 1, LANES
-        shapes = tables, tables, *[(_MOST_BLOCKS + 1, LANES)] * 3, (len(rows.weights) + LANES,)
+        shapes: list[tuple[int, ...]] = [tables, tables, *[(_MOST_BLOCKS + 1, LANES)] * 3]
+        shapes += [(_MOST_BLOCKS, len(half.levels), LANES) for half in (rows.first, rows.second)]
+        shapes += [(len(rows.weights) + LANES,)] * 3
         return cls(Reduced.of(structure), rows, 0, *(aligned_zeros(*shape) for shape in shapes))
 
     @kernel
@@ -79,7 +101,7 @@ class Grid(Struct):
 
     @kernel
     def _tabulate(self, g: int) -> None:
-        firsts, precision = self.reduced.firsts, 1.0
+        firsts, precision, multiplies = self.reduced.firsts, 1.0, self.first.shape[1] > 0
         for d in range(len(firsts) - 1):
             precision += self.reduced.slopes[g, d, 0] ** 2
         needed = 2.0 * _REACH * math.sqrt(precision) / LANES
@@ -90,13 +112,13 @@ class Grid(Struct):
                 self.nodes[b, lane] = spacing * (b * LANES + lane + 0.5) - _REACH
             z = load(self.nodes, (b, 0))
             store(self.prior, (b, 0), spacing / math.sqrt(math.tau) * lanes.exp(-0.5 * z * z))
-            of_a_gap = spread(1.0 if len(firsts) - 1 <= _MOST_MULTIPLIED else 0.0)
+            of_a_gap = spread(1.0 if multiplies else 0.0)
             store(self.chances, (b, self.chances.shape[1] - 1, 0), of_a_gap)
             linalg.fill(self.counts[b], 0.0)
             for d in range(len(firsts) - 1):
                 for t in range(firsts[d], firsts[d + 1] + 1):
                     exponent, factor = self._level_terms(g, d, t, b)[:2]
-                    if len(firsts) - 1 <= _MOST_MULTIPLIED:
+                    if multiplies:
                         chance = factor * lanes.exp(exponent) + _LEAST_CHANCE
                     else:
                         chance = exponent + lanes.log(factor)
@@ -106,14 +128,6 @@ class Grid(Struct):
     def _weigh(self, levels: Ints) -> tuple[float, float]:
         """Set `row`. Returns its sum, and the log of the factor that was taken out of it."""
         chances, row, running = self.chances, self.row, spread(0.0)
-        if len(levels) <= _MOST_MULTIPLIED:
-            for b in range(self.n_blocks):
-                product = load(self.prior, (b, 0))
-                for level in levels:
-                    product *= load(chances, (b, level, 0))
-                store(row, (b, 0), product)
-                running += product
-            return total(running), 0.0
         highest = spread(-math.inf)
         for b in range(self.n_blocks):
             value = spread(0.0)
@@ -130,6 +144,40 @@ class Grid(Struct):
             store(row, (b, 0), product)
             running += product
         return total(running), taken
+
+    @kernel
+    def _weigh_by_halves(self, g: int, is_counting: bool) -> None:
+        rows, first, second, n_blocks = self.rows, self.first, self.second, self.n_blocks
+        masses, scales, weights = self.masses, self.scales, rows.weights
+        of_first, of_second, counts = rows.first.of_row, rows.second.of_row, self.counts[:n_blocks]
+        rows.first.tabulate(g, self.chances[:n_blocks], self.prior, first)
+        rows.second.tabulate(g, self.chances[:n_blocks], self.prior[:0], second)
+        for n in range(rows.starts[g], rows.starts[g + 1]):
+            mass = spread(0.0)
+            for b in range(n_blocks):
+                mass += load(first, (b, of_first[n], 0)) * load(second, (b, of_second[n], 0))
+            masses[n] = total(mass)
+            scales[n] = weights[n] / masses[n]
+        if is_counting:
+            rows.first.add_counts(g, first, second, of_second, scales, counts)
+            rows.second.add_counts(g, second, first, of_first, scales, counts)
+
+    @kernel
+    def _weigh_rows(self, g: int, is_counting: bool) -> None:
+        """Set the group's `masses` and `taken`, and if asked its `counts`."""
+        rows, counts = self.rows, self.counts
+        self._tabulate(g)
+        if self.first.shape[1]:
+            self._weigh_by_halves(g, is_counting)
+            return
+        for n in range(rows.starts[g], rows.starts[g + 1]):
+            levels = rows.levels[n]
+            self.masses[n], self.taken[n] = self._weigh(levels)
+            scale = rows.weights[n] / self.masses[n]
+            for b in range(self.n_blocks * is_counting):
+                share = load(self.row, (b, 0)) * scale
+                for level in levels:
+                    store(counts, (b, level, 0), load(counts, (b, level, 0)) + share)
 
     @kernel
     def _sum_scores(self, g: int) -> None:
@@ -154,25 +202,17 @@ class Grid(Struct):
         """The log-likelihood, with its gradient unless that is empty."""
         if not self.reduced.read(parameters):
             return -math.inf
-        rows, counts, value = self.rows, self.counts, 0.0
+        rows, masses, value = self.rows, self.masses, 0.0
         linalg.fill(gradient, 0.0)
         for g in range(len(rows.starts) - 1):
-            self._tabulate(g)
-            for n in range(rows.starts[g], rows.starts[g + 1]):
-                levels = rows.levels[n]
-                self.masses[n], taken = self._weigh(levels)
-                value, scale = value + rows.weights[n] * taken, rows.weights[n] / self.masses[n]
-                for b in range(self.n_blocks if len(gradient) else 0):
-                    share = load(self.row, (b, 0)) * scale
-                    for level in levels:
-                        store(counts, (b, level, 0), load(counts, (b, level, 0)) + share)
+            self._weigh_rows(g, len(gradient) > 0)
             if len(gradient):
                 self._sum_scores(g)
                 self.reduced.pull_back(parameters, g, gradient)
         for n in range(0, len(rows.weights), LANES):
-            store(self.masses, (n,), lanes.log(load(self.masses, (n,))))
+            store(masses, (n,), lanes.log(load(masses, (n,))) + load(self.taken, (n,)))
         for n, weight in enumerate(rows.weights):
-            value += weight * self.masses[n]
+            value += weight * masses[n]
         return value if math.isfinite(value) else -math.inf
 
     @kernel
@@ -187,8 +227,7 @@ class Grid(Struct):
             return -math.inf
         rows = self.rows
         for g in range(len(rows.starts) - 1):
-            self._tabulate(g)
-            for n in range(rows.starts[g], rows.starts[g + 1]):
-                mass, taken = self._weigh(rows.levels[n])
-                out[rows.source[n]] = math.log(mass) + taken
+            self._weigh_rows(g, False)
+        for n, place in enumerate(rows.source):
+            out[place] = math.log(self.masses[n]) + self.taken[n]
         return 0.0
