@@ -76,6 +76,13 @@ FAULTS = [
         "-2",
         "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[steep]",
     ),
+    Fault(
+        "No Jacobian for the parameters that follow a response's stretch",
+        "_families/factor/measurement/collapsed.py",
+        "power * self.scatter.log_stretches[d]",
+        "0.0",
+        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[steep]",
+    ),
     # Modes and evidence
     Fault(
         "A swap's ratio halved",

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pplatent._arguments import quoted
 from pplatent._data.coding import SAMPLED_ROWS, Coding, telling_rows
 from pplatent._data.digest import Job, rows_at, stacked
+from pplatent._data.mixed import ordered_columns
 from pplatent._data.reading import as_frame, is_dask, read_new_rows, read_table
 from pplatent._data.table import Table
 from pplatent._numerics.arrays import Floats
@@ -71,13 +72,15 @@ def blocks_of(data: Any) -> list[Any]:
 class Chunks:
     """`columns` are those of the first chunk, unless given. `weights` names a column of weights.
 
-    With a `coding`, that reads every chunk.
+    With a `coding`, that reads every chunk. `ordered` has the labels of the first chunk's
+    booleans and ordered categoricals, which are otherwise read as plain numbers.
     """
 
     given: Any
     weights: Any = None
     columns: NDArray[Any] | None = None
     coding: Coding | None = None
+    ordered: tuple[Any, ...] = ()
     # The number of rows in a whole reading, and a sum of their values.
     _checksum: tuple[int, Floats] | None = None
 
@@ -163,6 +166,8 @@ class Chunks:
                 "Give each chunk two dimensions: `chunk[None]` for a row, `chunk[:, None]` for a "
                 "column."
             )
+        if self.columns is None:
+            self.ordered = tuple(frame.columns[ordered_columns(frame)])
         if self.weights is None:
             return read_part(chunk, self.coding or self.columns)
         if self.weights not in frame.columns:

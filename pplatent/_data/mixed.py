@@ -226,3 +226,15 @@ def coded(
             )
         frame.isetitem(d, found)
     return read_table(frame, row_weights)
+
+
+def ordered_columns(frame: pd.DataFrame) -> list[int]:
+    """The positions of those that are booleans or ordered categoricals."""
+    others = ((d, dtype) for d, dtype in enumerate(frame.dtypes) if dtype.kind not in "iuf")
+    return [
+        d
+        for d, dtype in others
+        if dtype.kind == "b"
+        or getattr(dtype, "ordered", False)
+        or pd.api.types.infer_dtype(frame.iloc[:, d]) == "boolean"
+    ]

@@ -99,30 +99,40 @@ def opened(
     factory: Factory, stream: Chunks, method: str, options: dict[str, Any], rng: Generator
 ) -> tuple[Opening, Batches]:
     """Also the rest of the stream."""
-    reading, refusal = None, None
-    if "likelihood" in inspect.signature(factory).parameters and len(rows := stream.telling_rows()):
-        try:
-            reading = _streamable(factory(rows, **options), method)
-            stream.coding = reading.family.coding
-        except ValueError as error:
-            # Later rows may mend plain numbers, unless these rows had to settle their coding.
-            are_numbers = all(kind.kind in "iuf" for kind in rows.dtypes)
-            if not (are_numbers or options.get("likelihood") == "gaussian"):
-                raise
-            refusal = error
+    reading, has_kinds = None, "likelihood" in inspect.signature(factory).parameters
+    if has_kinds and _may_have_levels(factory) and len(rows := stream.telling_rows()):
+        reading = _streamable(factory(rows, **options), method)
+        stream.coding = reading.family.coding
     batches = Batches(stream)
     if (first := batches.whole_chunk()) is None:
         raise ValueError("`chunks` is empty. A generator or a reader can be read only once.")
     if (more := batches.take(max(_FEWEST_ROWS - len(first.values), 0))) is not None:
         first = stacked([first, more])
     if reading is None or stream.coding is None:
-        reading, first = _read_from_first_rows(factory, first, batches, method, options)
-    if refusal and reading.family.coding:
-        raise refusal
+        told = _told_of(factory, stream.ordered) if has_kinds and stream.ordered else factory
+        reading, first = _read_from_first_rows(told, first, batches, method, options)
     family, chosen = reading.family, method_for(reading, method)
     prior = {name: own for name, own in family.given_prior.items() if name in reading.users_priors}
     kind, digest = summed_named(family.name), Digest.of(first, _size_for(family), rng)
     return Opening(kind, family.options, prior, list(prior), *chosen, digest, first, False), batches
+
+
+def _may_have_levels(factory: Factory) -> bool:
+    """A user's own function might make any model."""
+    function = getattr(factory, "func", factory)
+    is_ours = getattr(function, "__module__", None) == "pplatent"
+    kind = summed_named(function.__name__) if is_ours else None
+    return kind is None or bool(kind.may_have_levels)
+
+
+def _told_of(factory: Factory, ordered: Sequence[Any]) -> Factory:
+    """The factory, with those columns ordered again, so that it gives them the kind `fit` would."""
+
+    def told(rows: pd.DataFrame, **options: Any) -> Any:
+        kinds = {label: pd.CategoricalDtype(ordered=True) for label in rows if label in ordered}
+        return factory(rows.astype(kinds), **options)
+
+    return told
 
 
 def _read_from_first_rows(

@@ -59,7 +59,7 @@ class Moments(NamedTuple):
     def regressed(self, draws: Floats, scores: Floats) -> "Moments | None":
         """The Gaussian whose gradient best predicts the `scores`; None if it does so poorly.
 
-        By Stein's identity it tends to the draws' moments, with an error that is only the residuals'.
+        By Stein's identity it tends to the draws' moments, and only the residuals add noise.
         """
         white, white_scores = self._whiten(draws), scores @ self.root
         centre, mean_score = white.mean(axis=0), white_scores.mean(axis=0)

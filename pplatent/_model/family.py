@@ -136,6 +136,12 @@ class Family(ABC):
         return coding.are_counts | np.array([len(own) > 0 for own in coding.levels])
 
     @property
+    def level_codes(self) -> Floats:
+        """(N, C): columns of codes, each of which a point fit can score only if it has seen it."""
+        levels = self.coding.levels if self.coding else ()
+        return self.table.values[:, [d for d, own in enumerate(levels) if len(own)]]
+
+    @property
     def one_row(self) -> Table:
         """Any that it could have been fitted to."""
         return Table(self.table.summary.mean[None].copy(), self.table.columns)

@@ -44,6 +44,8 @@ class Summed(MarginalFamily, Sweeping, MeanField):
     in_memory: ClassVar[Any]
     # Shortens a table and keeps its likelihood, if the family can.
     condense: Condense | None = None
+    # Whether a stream must be read beforehand, for its columns' kinds and levels.
+    may_have_levels = True
     table: AbsentRows
 
     @classmethod

@@ -20,8 +20,8 @@ def fittable(fold: Fold, candidate: Candidate) -> Fold:
     Such a column is a rare indicator, or a regressor that turns on late. The regressor's own
     coefficient explains the one later step that is added, so the other parameters learn nothing.
     """
+    fold, table = _with_every_level(fold, candidate.family), candidate.family.table
     fitted, scored = fold.fitted.copy(), fold.scored.copy()
-    table = candidate.family.table
     constants = candidate.family.constants
     exog = constants.get("exog", constants.get("inputs", table.covariates))
     for column in table.values.T if exog is None else [*table.values.T, *exog.T]:
@@ -32,6 +32,18 @@ def fittable(fold: Fold, candidate: Candidate) -> Fold:
             fitted[row], scored[row] = table.weights[row], 0
     if np.array_equal(fitted, fold.fitted) or _is_accepted(candidate, fold.fitted):
         return fold
+    return Fold(fitted, scored)
+
+
+def _with_every_level(fold: Fold, family: Family) -> Fold:
+    """A level that no fitted row has would get no probability, so one such row is fitted."""
+    fitted, scored = fold.fitted.copy(), fold.scored.copy()
+    for codes in family.level_codes.T:
+        unseen = np.flatnonzero(
+            (scored > 0) & ~np.isnan(codes) & ~np.isin(codes, codes[fitted > 0])
+        )
+        rows = unseen[np.unique(codes[unseen], return_index=True)[1]]
+        fitted[rows], scored[rows] = family.table.weights[rows], 0
     return Fold(fitted, scored)
 
 

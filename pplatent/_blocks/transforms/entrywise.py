@@ -84,7 +84,9 @@ class Entrywise(Struct):
             else:
                 odds = math.exp(-abs(t))
                 out[place] = self.unit[f] * (max(t, 0.0) + math.log1p(odds))
-                self.slopes[f] = self.step[f] * self.unit[f] * (1.0 if t > 0 else odds) / (1.0 + odds)
+                self.slopes[f] = (
+                    self.step[f] * self.unit[f] * (1.0 if t > 0 else odds) / (1.0 + odds)
+                )
         return 0.0
 
     @kernel

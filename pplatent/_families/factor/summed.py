@@ -135,6 +135,7 @@ class _FactorConditional(Conditional):
 
 class SummedFactors(Summed, FactorFamily):
     condense = staticmethod(condensed)
+    may_have_levels = False
 
     @classmethod
     def sums_of(cls, family: Any, approximation: Any = None) -> Sums:

@@ -23,6 +23,8 @@ CASES = TRUTHS | {
     "grid-groups": Truth((3, 2, 4, 3, 2, 2, 3), blocks(7), 21, n_groups=3, equal=SCALAR),
     "configural": Truth((3, 3, 0, 2), blocks(2, 2), 12, n_groups=2),
     "noise-triangle": Truth((3, 0, 3, 0, 2, 0), blocks(6), pairs=[(0, 1), (0, 2), (1, 2)]),
+    "short-grid-groups": Truth((3, 2, 4, 3, 2), blocks(5), 24, n_groups=2, equal=SCALAR),
+    "complete": Truth((0,) * 6, blocks(3, 3), 40, [(0, 4), (1, 2), (2, 5)], 2, SCALAR, gaps=()),
     "five-factors": Truth((3, 0) * 5, blocks(2, 2, 2, 2, 2)),
 }
 

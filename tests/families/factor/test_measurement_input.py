@@ -189,6 +189,38 @@ def test_select_holds_rows_out_with_their_groups():
     assert table["converged"].all() and np.isfinite(table["heldout"]).all()
 
 
+@pytest.mark.parametrize("factory", [ppl.factor_analysis, ppl.mixture])
+def test_select_does_not_score_a_level_that_its_fold_never_saw(factory):
+    plain = AGREEING.dropna()
+    rare = plain.assign(A2=np.r_[7, plain["A2"][1:]])
+    without, with_it = (
+        ppl.select(
+            factory, declared(t, range(1, 8)), [1], criterion="heldout", folds=2, **QUIET
+        ).iloc[0]
+        for t in (plain, rare)
+    )
+    assert with_it["n_rows"] == without["n_rows"] - 1
+    assert 0 < with_it["heldout"] - without["heldout"] < 15
+
+
+def test_nor_one_that_only_another_group_has():
+    items, groups = AGREEING.dropna().clip(2, 5).to_numpy(copy=True), np.arange(380) % 2
+    items[:41:2, 0] = items[1, 0] = 6
+    frame = pd.DataFrame(items[:380]).assign(group=groups)
+    given = {"factors": {"z": range(5)}, "groups": "group", "likelihood": "ordinal"}
+    for equal, n_rows in ((), 379), (SCALAR, 380):
+        table = ppl.select(
+            ppl.confirmatory_factor,
+            frame,
+            criterion="heldout",
+            folds=2,
+            equal=[equal],
+            **given,
+            **QUIET,
+        )
+        assert table["n_rows"].item() == n_rows
+
+
 def test_pymc_samples_the_model_and_predicts_levels():
     model = ppl.factor_analysis(RATED[["x1", "x4"]].assign(x5=PUPILS["x5"] > 4), 1)
     result = ppl.align(model, pymc_sample(model, draws=200, tune=200), **UNCHECKED)
@@ -328,6 +360,21 @@ def test_a_stream_of_ordinal_columns_is_told_how_to_go_on():
         ppl.factor_analysis, [AGREEING > 3], n_components=1, likelihood="gaussian", **QUIET
     )
     assert "noise_variance" in result["posterior"]
+
+
+def test_a_stream_of_numbers_is_not_read_for_its_levels():
+    readings = []
+
+    def chunks():
+        readings.append(1)
+        return [AGREEING.dropna()]
+
+    ppl.fit_stream(ppl.ppca, chunks, n_components=1, **QUIET)
+    needed = len(readings)
+    ppl.fit_stream(ppl.factor_analysis, chunks, n_components=1, **QUIET)
+    assert len(readings) == 2 * needed
+    with pytest.raises(ValueError, match="ordinal by default"):
+        ppl.fit_stream(ppl.factor_analysis, iter([declared(AGREEING, range(1, 7))]), n_components=1)
 
 
 def test_a_group_column_named_zero_keeps_its_name():

@@ -1,6 +1,7 @@
 """Maximum likelihood, scores and fit indices against lavaan's and a fine quadrature's."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 from scipy import stats
 
 import pplatent as ppl
+from pplatent._families.factor.indices import saturated
+from pplatent._results.stored import stored_parameters
+from pplatent._targets.target import Target
 from tests.families.factor.measured import SCALAR, Truth, blocks
 from tests.harness.running import QUIET, UNCHECKED, draws_of, fit, sample
 
@@ -78,6 +82,66 @@ def test_so_are_the_two_schools_under_each_invariance():
         np.testing.assert_allclose(
             means(loadings.loc[group["label"]])[:, :3], group["loadings_std"], atol=1e-4
         )
+
+
+def fitted_moments(name):
+    """The fit, and each group's rows with the mean and covariance that it implies."""
+    expected, table = REFERENCE[name], table_for(name)
+    labels = [group["label"] for group in expected.get("groups", ())]
+    given = {"groups": table["school"], "equal": SCALAR} if labels else {}
+    make = partial(ppl.confirmatory_factor, factors=expected["factors"], **given)
+    result, groups = fit(make(table)), []
+    for label in labels or [None]:
+        own = result["posterior"].dataset.squeeze()
+        own, rows = (own.sel(group=label), table["school"] == label) if labels else (own, ...)
+        loadings = own["loadings"].values
+        pattern = loadings * np.sqrt(np.asarray(own.get("factor_variance", 1.0)))
+        mean = own["intercept"].values + (loadings @ own["factor_mean"].values if labels else 0)
+        common = pattern @ own["factor_correlation"].values @ pattern.T
+        groups.append(
+            (np.asarray(rows) if labels else rows, mean, common + np.diag(own["noise_variance"]))
+        )
+    return make, table[expected["columns"]].astype(float), result, groups
+
+
+CONFIRMED = [name for name in REFERENCE if name.startswith("cfa")]
+
+
+@pytest.mark.parametrize("name", CONFIRMED)
+def test_the_likelihoods_curvature_gives_lavaans_standard_errors(name):
+    """For complete rows lavaan's information is the expected one: that of rows that fit exactly."""
+    make, table, result, groups = fitted_moments(name)
+    values = table.to_numpy(copy=True)
+    for rows, mean, covariance in groups if np.isfinite(values).all() else ():
+        white = np.linalg.qr(values[rows] - values[rows].mean(axis=0))[0] * len(values[rows]) ** 0.5
+        values[rows] = mean + white @ np.linalg.cholesky(covariance).T
+    family = Target(make(pd.DataFrame(values, table.index, table.columns))).family
+    own, vector = family.parameterisation, stored_parameters(result, family)[0]
+    position = own.maps().unconstrain.map(vector, own.free.size)[1]
+    steps = 1e-5 * np.eye(len(position))
+    density = own.of_position(family.likelihood(True), True)
+    above, below = (density.map(position + side * steps, len(position))[1] for side in (1, -1))
+    moved = own.maps().constrain.map(position + steps, len(vector))[1]
+    slopes = family.layout.split((moved - vector) / 1e-5)["loadings"]
+    variances = np.einsum("idk,ij,jdk->dk", slopes, np.linalg.inv((below - above) / 2e-5), slopes)
+    np.testing.assert_allclose(np.sqrt(variances), REFERENCE[name]["loadings_se"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CONFIRMED)
+def test_the_fitted_moments_give_lavaans_srmr_with_means(name):
+    _, table, _, groups = fitted_moments(name)
+    errors, sizes = [], []
+    for rows, mean, covariance in groups:
+        values = np.ascontiguousarray(table.to_numpy()[rows])
+        start = saturated.Moments(mean[None], covariance[None], np.inf)
+        free = saturated.maximum([saturated.Group(values, np.ones(len(values)))], start)[1]
+        sd = np.sqrt(np.diag(free.covariance[0]))
+        residuals = ((free.covariance[0] - covariance) / np.outer(sd, sd))[np.tril_indices(len(sd))]
+        errors.append(np.sqrt(np.mean(np.r_[residuals, (free.mean[0] - mean) / sd] ** 2)))
+        sizes.append(len(values))
+    assert np.average(errors, weights=sizes) == pytest.approx(
+        REFERENCE[name]["srmr_with_means"], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in REFERENCE if name.startswith("ordinal")])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -38,6 +39,15 @@ def worst_score(truth, **options):
 @pytest.mark.parametrize("name", SWEPT)
 def test_the_sweep_keeps_the_joint_distribution(name):
     assert worst_score(SWEPT[name], overrelax=-0.8 * (len(name) % 2), steps=20_000) < LIMIT
+
+
+def test_sweeps_cross_the_ridge_of_a_factor_that_two_items_carry():
+    rng = np.random.default_rng(0)
+    responses = rng.normal(size=(2000, 2)).repeat(3, axis=1) * [1.5, 1.5, 0, 1, 1, 1]
+    items = responses + rng.normal(size=responses.shape) > 0
+    model = ppl.confirmatory_factor(items, {"pair": [0, 1, 2], "triple": [3, 4, 5]})
+    result = sample(model, "gibbs", draws=500, tune=100, thin=1)
+    assert az.ess(result["posterior"].dataset["loadings"][..., 0, 0].values) > 60
 
 
 def test_a_sweep_for_another_model_would_fail():

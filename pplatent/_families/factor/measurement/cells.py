@@ -113,7 +113,10 @@ class Conditional(Struct):
     @kernel
     def draw_noise(self, rng: Generator, d: int, z: Floats, out: Floats) -> Any:
         """out (LANES) = a column's noise over its sd, given its cells. Returns slopes z."""
-        bounds, signal = self.bounds[d], lane_linalg.combination(self.reduced.slopes[self.group, d], z)
+        bounds, signal = (
+            self.bounds[d],
+            lane_linalg.combination(self.reduced.slopes[self.group, d], z),
+        )
         store(out, (0,), signal)
         for lane in range(LANES):
             lower, upper = bounds[0, lane] - out[lane], bounds[1, lane] - out[lane]

@@ -76,6 +76,12 @@ class MeasurementDefinition(FactorModel):
         return Coding(columns, levels, are_counts, design_of(self.options), _UNSEEN_LEVEL)
 
     @property
+    def level_codes(self) -> Floats:
+        """A group with thresholds of its own has levels of its own."""
+        groups = groups_of(self.table) * self.structure.is_by_group("thresholds")
+        return super().level_codes * self.structure.n_groups + groups[:, None]
+
+    @property
     def one_row(self) -> Table:
         first = self.table.take(slice(1))
         return replace(first, values=self.table.summary.lowest[None].copy())

@@ -18,6 +18,7 @@ from pplatent._data.repeats import condensed
 from pplatent._data.table import Table
 from pplatent._families.factor.common import Exploratory
 from pplatent._families.factor.measurement import findings, starts
+from pplatent._families.factor.measurement.complete import Complete
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
 from pplatent._families.factor.measurement.distribution import rows_for, workspace_for
 from pplatent._families.factor.measurement.grid import GridRows
@@ -60,18 +61,23 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
 
     # Inference
 
+    @property
+    def _is_gaussian(self) -> bool:
+        return not (self.structure.is_ordinal.any() or self.structure.is_student)
+
     @cached_property
     def _distinct(self) -> Table:
         """Fewer rows with the same likelihood."""
-        is_gaussian = not (self.structure.is_ordinal.any() or self.structure.is_student)
-        return shortened(self.table) if is_gaussian else condensed(self.table)
+        return shortened(self.table) if self._is_gaussian else condensed(self.table)
 
     @cached_property
     def _rows(self) -> GridRows | Tiles:
         return rows_for(self.structure, self._distinct)
 
     def likelihood(self, gradient: bool) -> Function:
-        work: Any = workspace_for(self.structure, self._rows)
+        is_complete = self._is_gaussian and not np.isnan(self._distinct.values).any()
+        make: Any = Complete.of if is_complete else workspace_for
+        work = make(self.structure, self._rows)
         return Function.bind(type(work).run if gradient else type(work).value, work)
 
     def log_likelihoods(self, parameters: Vectors) -> Floats:

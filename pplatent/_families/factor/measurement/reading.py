@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_list_like, is_scalar
+from pandas.api.types import is_list_like, is_scalar
 
 from pplatent._arguments import one_of, quoted
-from pplatent._data.mixed import GAUSSIAN, coded, given_kinds, levels_of
+from pplatent._data.mixed import GAUSSIAN, coded, given_kinds, levels_of, ordered_columns
 from pplatent._data.reading import TextError, in_order_of_rows
 from pplatent._data.table import Table
 from pplatent._families.factor.measurement.groups import design_of
@@ -35,11 +35,8 @@ def _refuse_ordered_text(column: pd.Series, kind: str) -> None:
 def kinds_of(frame: pd.DataFrame, likelihood: Any, is_from_matrix: bool = False) -> list[str]:
     given = given_kinds(likelihood, frame, [GAUSSIAN, ORDINAL, STUDENT_T])
     kinds = [kind or GAUSSIAN for kind in given]
-    for d, dtype in enumerate(frame.dtypes):
-        if given[d] is None and dtype.kind not in "iuf":
-            column = frame.iloc[:, d]
-            if dtype.kind == "b" or _is_ordered(column) or infer_dtype(column) == "boolean":
-                kinds[d] = ORDINAL
+    for d in ordered_columns(frame):
+        kinds[d] = given[d] or ORDINAL
         if given[d] in (GAUSSIAN, STUDENT_T) and _is_ordered(column := frame.iloc[:, d]):
             _refuse_ordered_text(column, kinds[d])
     if is_from_matrix and set(kinds) != {GAUSSIAN}:

@@ -101,8 +101,14 @@ class Scatter(Struct):
         for d in range(0, len(self.matrix), LANES):
             along = load(self.by_stretch, (d,)) / self._variances(d)
             for k in range(len(self.bend)):
-                value = along * load(self.slopes, (k, d)) - combination(self.bend[k], self.slopes[:, d:])
-                store(self.product, (k, d), value + load(self.stretches, (d,)) * load(self.product, (k, d)))
+                value = along * load(self.slopes, (k, d)) - combination(
+                    self.bend[k], self.slopes[:, d:]
+                )
+                store(
+                    self.product,
+                    (k, d),
+                    value + load(self.stretches, (d,)) * load(self.product, (k, d)),
+                )
 
 
 @kernel

@@ -72,7 +72,9 @@ class Sweep(Struct):
         return cls(
             conditional,
             interweaving,
-            Collapsed.of(structure, conditional, interweaving.whites, prior, prior_precision, names),
+            Collapsed.of(
+                structure, conditional, interweaving.whites, prior, prior_precision, names
+            ),
             items,
             NoiseCorrelations.of(structure, items.columns, "noise_correlation" in names),
             Expansion.of(structure, prior, names, is_free),
