@@ -112,14 +112,16 @@ class Entrywise(Struct):
 
     @kernel
     def log_jacobian(self, values: Floats, gradient: Floats) -> float:
-        total = self.constant
+        total, product = self.constant, 1.0
         for f, place in enumerate(self.places):
             if self.kinds[f] == PLAIN:
                 continue
             x, unit = values[place], self.unit[f]
             if self.kinds[f] == SOFTPLUS:
                 share = -math.expm1(-x / unit)
-                total, slope = total + math.log(share), (1.0 - share) / (unit * share)
+                product, slope = product * share, (1.0 - share) / (unit * share)
+                if product < 1e-20:
+                    total, product = total + math.log(product), 1.0
             elif self.kinds[f] == TANH:
                 x = (x - self.origin) / unit
                 total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x) / unit
@@ -128,7 +130,7 @@ class Entrywise(Struct):
                 slope = self.powers[f] / x
             if len(gradient):
                 gradient[place] += slope
-        return total
+        return total if product == 1.0 else total + math.log(product)
 
 
 def variance_kinds(roots: Bools | None) -> Ints | int:

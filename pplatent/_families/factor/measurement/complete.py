@@ -56,9 +56,12 @@ class Complete(Struct):
         linalg.cholesky(lower, lower, len(lower))
         linalg.invert_lower(lower, self.inverse, len(lower))
         value = linalg.log_diagonal(lower, len(lower)) + 0.5 * len(sd) * math.log(math.tau)
+        product = 1.0
         for d in range(len(sd)):
-            value += math.log(sd[d])
-        return -value
+            product *= sd[d]
+            if not 1e-100 < product < 1e100:
+                value, product = value + math.log(product), 1.0
+        return -value - math.log(product)
 
     @kernel
     def _distances(self, g: int, tile: int) -> float:
