@@ -72,10 +72,12 @@ class GaussianAdaptation:
 
         The state must have a gradient.
         """
-        indices, needed = self.state.indices, 100 + 4 * len(self.state.indices)
+        indices, needed = self.state.indices, 60 + 3 * len(self.state.indices)
+        if self._previous_window is not None:
+            positions = np.concatenate([self._previous_window, positions])
         if not self._has_mode or self._anchor.root.ndim == 1 or len(positions) < needed:
             return False
-        some = evenly_thinned(positions, needed)
+        some = evenly_thinned(positions, 2 * needed)
         scores = self.state.density.map(some, some.shape[1])[1]
         if fitted := self._anchor.regressed(some[:, indices], scores[:, indices]):
             self.gaussian.assign(*fitted)

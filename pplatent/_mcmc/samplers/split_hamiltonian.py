@@ -25,6 +25,8 @@ from pplatent._targets.laplace import Laplace
 _TURN = 0.65 * math.pi
 _STEPS = np.arange(1, 33)
 _KICKS = np.tan(0.5 * _TURN / _STEPS)
+# Longer steps err by more than is foreseen, so they must promise to be this much cheaper.
+_RISK = 1.2
 # Sweeps reach tails and small modes that a fitted Gaussian does not, so no other move stops them.
 _MOVES_FOR_EACH_SWEEP, _PASSES_FOR_THAT_SWEEP = 12, 3
 
@@ -33,7 +35,8 @@ class Integrator(Struct):
     """In whitened coordinates z, log p = -|z|^2 / 2 + r(z).
 
     The Gaussian part is followed exactly, as a rotation of (z, momentum), and only the remainder r
-    is integrated by kicks. With one step this is a Langevin move.
+    is integrated by kicks. With one step this is a Langevin move. A trajectory that
+    `is_cut_short` ends after its first step.
     """
 
     state: ChainState
@@ -42,6 +45,7 @@ class Integrator(Struct):
     white: Floats
     momentum: Floats
     force: Floats
+    is_cut_short: bool = False
 
     @kernel
     def run(self, rng: Generator, position: Floats, stats: Floats) -> float:
@@ -55,7 +59,7 @@ class Integrator(Struct):
         kinetic, lp = 0.5 * squared_norm(momentum), state.lp
         angle = _TURN / self.n_steps * (0.85 + 0.3 * rng.random())
         cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(0.5 * angle)
-        for _ in range(self.n_steps):
+        for _ in range(1 if self.is_cut_short else self.n_steps):
             for i in range(len(white)):
                 pushed = momentum[i] + kick * (force[i] + white[i])
                 momentum[i] = cosine * pushed - sine * white[i]
@@ -95,7 +99,9 @@ class SplitHamiltonian(Candidate):
         acceptance = 2 * ndtr(-half_sd * (_KICKS / _KICKS[self.n_steps - 1]) ** 2)
         # Rejections come in runs, in the tails, so they are costlier than their mean suggests.
         costs = _STEPS * (2 / (acceptance**2 + 1e-9) - 1)
-        self._integrator.poke("n_steps", _STEPS[costs.argmin()])
+        self._integrator.poke(
+            "n_steps", _STEPS[(costs * np.where(self.n_steps > _STEPS, _RISK, 1)).argmin()]
+        )
         self.least_cost = float(costs.min())
 
     def _thinning(self, chains: Sequence[Self], most_repeats: int, tolerable: float) -> Thinning:
@@ -149,7 +155,8 @@ class AtMode(SplitHamiltonian):
 class Adaptive(SplitHamiltonian):
     """About a Gaussian that warm-up fits. A `sweep` goes before each trajectory.
 
-    The trajectories may be conditional on latents that it draws.
+    The trajectories may be conditional on latents that it draws. Once the gradients have given the
+    Gaussian, one more window judges the move, and the rest of warm-up takes single steps.
     """
 
     def __init__(
@@ -164,13 +171,21 @@ class Adaptive(SplitHamiltonian):
             )
 
     def learn(self, positions: Floats, stats: Floats) -> None:
-        self._is_fitted = self._is_fitted or self._adaptation.regress(positions)
-        if not self._is_fitted:
-            self._adaptation.learn(positions)
+        if self.windows:
+            return
+        tried = self.n_steps
         self._choose_steps(stats)
+        if not self._is_fitted:
+            self._is_fitted = self._adaptation.regress(positions)
+            if not self._is_fitted:
+                self._adaptation.learn(positions)
+        elif self.n_steps == tried and len(positions) >= FEWEST_DRAWS:
+            self.windows = [positions]
+            self._integrator.poke("is_cut_short", True)
 
     def freeze(self, positions: Floats, stats: Floats) -> None:
-        self.windows = [positions]
+        self.windows = self.windows or [positions]
+        self._integrator.poke("is_cut_short", False)
 
     def thinning(self, chains: Sequence[Self]) -> Thinning:
         """Trajectories are dear, so more correlation is left than sweeps leave."""
