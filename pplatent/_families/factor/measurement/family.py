@@ -21,7 +21,7 @@ from pplatent._families.factor.measurement import findings, starts
 from pplatent._families.factor.measurement.complete import Complete
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
 from pplatent._families.factor.measurement.distribution import rows_for, workspace_for
-from pplatent._families.factor.measurement.grid import GridRows
+from pplatent._families.factor.measurement.grid import MOST_MULTIPLIED, GridRows
 from pplatent._families.factor.measurement.passes import Pass
 from pplatent._families.factor.measurement.queries import RowQueries
 from pplatent._families.factor.measurement.reduced import Reduced
@@ -88,7 +88,8 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         size, width = structure.size, structure.width
         fixed = structure.n_groups * (2000 + 20 * size * width**2)
         if on_grid:
-            return float(fixed + n_rows * 30 * (size + 3) + 2000 * (size + len(structure.owners)))
+            each = 70 if size <= MOST_MULTIPLIED else 30 * (size + 3)
+            return float(fixed + n_rows * each + 2000 * (size + len(structure.owners)))
         expansion = size * (width**2 / 2 + 10) + width**3
         if not structure.is_ordinal.any():
             return float(fixed + (n_rows + 16) * expansion)

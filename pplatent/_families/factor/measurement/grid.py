@@ -21,7 +21,7 @@ from pplatent._numerics.probit import FAR
 
 _REACH, _MOST_BLOCKS = 7.5, 128
 # So few probabilities, none below the floor, can be multiplied. More are added as logarithms.
-_MOST_MULTIPLIED, _LEAST_CHANCE = 6, 1e-40
+MOST_MULTIPLIED, _LEAST_CHANCE = 6, 1e-40
 _MOST_PATTERNS = 4096
 
 
@@ -45,8 +45,8 @@ class GridRows(Struct):
         levels = table.values[order] + structure.firsts[:-1] + np.arange(size)
         numbers = np.nan_to_num(levels, nan=structure.firsts[-1] + size).astype(np.int64, order="C")
         starts = np.searchsorted(groups[order], np.arange(structure.n_groups + 1))
-        most = (np.diff(structure.firsts).max() + 2) ** (_MOST_MULTIPLIED // 2)
-        is_short = size <= _MOST_MULTIPLIED and min(most, len(order)) <= _MOST_PATTERNS
+        most = (np.diff(structure.firsts).max() + 2) ** (MOST_MULTIPLIED // 2)
+        is_short = size <= MOST_MULTIPLIED and min(most, len(order)) <= _MOST_PATTERNS
         halved = slice(None if is_short else 0)
         halves = (
             Half.of(own[halved], groups[order][halved], structure.n_groups)
