@@ -56,7 +56,7 @@ def test_whole_chains_agree_with_nuts(case, method):
 @pytest.mark.parametrize("case", CASES)
 def test_steps_agree_with_nuts(case, method):
     model, (step, thin) = model_of(case), METHODS[method]
-    draws = 1200 if case == "noisy" and method in ("sir", "gibbs") else 400  # for enough ESS
+    draws = 2000 if case == "noisy" and method in ("sir", "gibbs") else 400  # for enough ESS
     raw = pymc_sample(model, step=step(model=model, thin=2 * thin), tune=800, draws=draws)
     assert_agree(ppl.align(model, raw, **UNCHECKED), nuts(case))
 
