@@ -74,7 +74,7 @@ FAULTS = [
         "_families/factor/measurement/interweaving.py",
         "-2 - n_cuts",
         "-2",
-        "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[steep]",
+        "families/factor/test_measurement_samplers.py::test_so_does_the_turning_of_a_steep_item",
     ),
     Fault(
         "No Jacobian for the parameters that follow a response's stretch",

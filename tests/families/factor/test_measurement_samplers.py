@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import pplatent as ppl
+from pplatent._families.factor.measurement import collapsed
 from pplatent._numerics import draws
 from tests.families.factor.measured import SCALAR, TRUTHS, Truth, blocks
 from tests.harness.agreement import assert_agree, chain_moments
@@ -39,6 +40,12 @@ def worst_score(truth, **options):
 @pytest.mark.parametrize("name", SWEPT)
 def test_the_sweep_keeps_the_joint_distribution(name):
     assert worst_score(SWEPT[name], overrelax=-0.8 * (len(name) % 2), steps=20_000) < LIMIT
+
+
+def test_so_does_the_turning_of_a_steep_item(monkeypatch):
+    """Its fault would show most in many thresholds, and without the move that shares its work."""
+    monkeypatch.setattr(collapsed, "_MOST_COLUMNS", 0)
+    assert worst_score(Truth((7, 7, 2), blocks(3), 12, spread=3.0), steps=10_000) < LIMIT
 
 
 def test_sweeps_cross_the_ridge_of_a_factor_that_two_items_carry():
