@@ -82,9 +82,11 @@ class Entrywise(Struct):
                 out[place] = self.origin + self.unit[f] * math.tanh(t)
                 self.slopes[f] = self.step[f] * self.unit[f] / math.cosh(t) ** 2
             else:
-                ratio = max(t, 0.0) + math.log1p(math.exp(-abs(t)))
-                out[place] = self.unit[f] * ratio
-                self.slopes[f] = -self.step[f] * self.unit[f] * math.expm1(-ratio)
+                odds = math.exp(-abs(t))
+                out[place] = self.unit[f] * (max(t, 0.0) + math.log1p(odds))
+                self.slopes[f] = (
+                    self.step[f] * self.unit[f] * (1.0 if t > 0 else odds) / (1.0 + odds)
+                )
         return 0.0
 
     @kernel
@@ -110,14 +112,16 @@ class Entrywise(Struct):
 
     @kernel
     def log_jacobian(self, values: Floats, gradient: Floats) -> float:
-        total = self.constant
+        total, product = self.constant, 1.0
         for f, place in enumerate(self.places):
             if self.kinds[f] == PLAIN:
                 continue
             x, unit = values[place], self.unit[f]
             if self.kinds[f] == SOFTPLUS:
-                total += math.log(-math.expm1(-x / unit))
-                slope = 1.0 / (unit * math.expm1(x / unit))
+                share = -math.expm1(-x / unit)
+                product, slope = product * share, (1.0 - share) / (unit * share)
+                if product < 1e-20:
+                    total, product = total + math.log(product), 1.0
             elif self.kinds[f] == TANH:
                 x = (x - self.origin) / unit
                 total, slope = total + math.log1p(-x * x), -2.0 * x / (1.0 - x * x) / unit
@@ -126,7 +130,7 @@ class Entrywise(Struct):
                 slope = self.powers[f] / x
             if len(gradient):
                 gradient[place] += slope
-        return total
+        return total if product == 1.0 else total + math.log(product)
 
 
 def variance_kinds(roots: Bools | None) -> Ints | int:

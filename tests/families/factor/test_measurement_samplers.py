@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,6 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import pplatent as ppl
+from pplatent._families.factor.measurement import collapsed
 from pplatent._numerics import draws
 from tests.families.factor.measured import SCALAR, TRUTHS, Truth, blocks
 from tests.harness.agreement import assert_agree, chain_moments
@@ -38,6 +40,21 @@ def worst_score(truth, **options):
 @pytest.mark.parametrize("name", SWEPT)
 def test_the_sweep_keeps_the_joint_distribution(name):
     assert worst_score(SWEPT[name], overrelax=-0.8 * (len(name) % 2), steps=20_000) < LIMIT
+
+
+def test_so_does_the_turning_of_a_steep_item(monkeypatch):
+    """Its fault would show most in many thresholds, and without the move that shares its work."""
+    monkeypatch.setattr(collapsed, "_MOST_COLUMNS", 0)
+    assert worst_score(Truth((7, 7, 2), blocks(3), 12, spread=3.0), steps=10_000) < LIMIT
+
+
+def test_sweeps_cross_the_ridge_of_a_factor_that_two_items_carry():
+    rng = np.random.default_rng(0)
+    responses = rng.normal(size=(2000, 2)).repeat(3, axis=1) * [1.5, 1.5, 0, 1, 1, 1]
+    items = responses + rng.normal(size=responses.shape) > 0
+    model = ppl.confirmatory_factor(items, {"pair": [0, 1, 2], "triple": [3, 4, 5]})
+    result = sample(model, "gibbs", draws=500, tune=100, thin=1)
+    assert az.ess(result["posterior"].dataset["loadings"][..., 0, 0].values) > 60
 
 
 def test_a_sweep_for_another_model_would_fail():

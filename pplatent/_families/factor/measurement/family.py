@@ -18,9 +18,10 @@ from pplatent._data.repeats import condensed
 from pplatent._data.table import Table
 from pplatent._families.factor.common import Exploratory
 from pplatent._families.factor.measurement import findings, starts
+from pplatent._families.factor.measurement.complete import Complete
 from pplatent._families.factor.measurement.definition import MeasurementDefinition
 from pplatent._families.factor.measurement.distribution import rows_for, workspace_for
-from pplatent._families.factor.measurement.grid import GridRows
+from pplatent._families.factor.measurement.grid import MOST_MULTIPLIED, GridRows
 from pplatent._families.factor.measurement.passes import Pass
 from pplatent._families.factor.measurement.queries import RowQueries
 from pplatent._families.factor.measurement.reduced import Reduced
@@ -48,7 +49,7 @@ from pplatent._optimise.search import Objective
 from pplatent._progress import Progress
 
 # In multiplications: an ordinal cell at one node, and one cell in a sweep.
-_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 100
+_COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 125
 _WORK_FOR_STARTS, _WORK_FOR_A_QUERY, _FEWEST_DRAWS, _MOST_DRAWS = 5e7, 5e9, 100, 1000
 _MOST_REPEATED_CELLS = 2e7
 # An item this steep cuts a row's posterior off more sharply than the nodes can follow.
@@ -60,18 +61,23 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
 
     # Inference
 
+    @property
+    def _is_gaussian(self) -> bool:
+        return not (self.structure.is_ordinal.any() or self.structure.is_student)
+
     @cached_property
     def _distinct(self) -> Table:
         """Fewer rows with the same likelihood."""
-        is_gaussian = not (self.structure.is_ordinal.any() or self.structure.is_student)
-        return shortened(self.table) if is_gaussian else condensed(self.table)
+        return shortened(self.table) if self._is_gaussian else condensed(self.table)
 
     @cached_property
     def _rows(self) -> GridRows | Tiles:
         return rows_for(self.structure, self._distinct)
 
     def likelihood(self, gradient: bool) -> Function:
-        work: Any = workspace_for(self.structure, self._rows)
+        is_complete = self._is_gaussian and not np.isnan(self._distinct.values).any()
+        make: Any = Complete.of if is_complete else workspace_for
+        work = make(self.structure, self._rows)
         return Function.bind(type(work).run if gradient else type(work).value, work)
 
     def log_likelihoods(self, parameters: Vectors) -> Floats:
@@ -82,7 +88,8 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         size, width = structure.size, structure.width
         fixed = structure.n_groups * (2000 + 20 * size * width**2)
         if on_grid:
-            return float(fixed + n_rows * 30 * (size + 3) + 2000 * (size + len(structure.owners)))
+            each = 70 if size <= MOST_MULTIPLIED else 30 * (size + 3)
+            return float(fixed + n_rows * each + 2000 * (size + len(structure.owners)))
         expansion = size * (width**2 / 2 + 10) + width**3
         if not structure.is_ordinal.any():
             return float(fixed + (n_rows + 16) * expansion)
