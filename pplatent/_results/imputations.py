@@ -1,5 +1,6 @@
 """Multiple imputation."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ def imputations(
         integers, booleans or numbered categories as continuous, each draw goes to the nearest value
         that the type can hold; give such a column as floats to keep the draws as they are.
     """
+    if isinstance(size, Sized):
+        raise ValueError("`size` is the number of tables. To impute a table, pass it as `data=`.")
     size, rng = whole_number("size", size), np.random.default_rng(random_seed)
     family, parameters = subject_of(result, data)
     original, table = original_of(result, family, data), family.table

@@ -85,3 +85,10 @@ def test_users_text_is_escaped_in_a_notebook():
     page = ppl.describe(result)._repr_html_()
     assert "<script" not in page and "<img" not in page and "mathjax_ignore" in page
     assert page.count("&lt;script&gt;") == page.count("&lt;img src=x&gt; &amp; $") == 2
+
+
+def test_regimes_show_their_chance_of_staying():
+    result = result_of("hidden_markov")
+    shown = [numbers(cell)[0] for cell in ppl.describe(result).table.loc["(chance of staying)"]]
+    mean = result["posterior"]["transition"].mean(["chain", "draw"])
+    np.testing.assert_allclose(shown, np.diag(mean), atol=5e-3)

@@ -42,9 +42,9 @@ def few_levels(family: FactorModel) -> list[Finding]:
         return []
     return [
         note(
-            f"Column {quoted(table.columns[few])} holds a few whole numbers, and is modelled as "
-            'continuous. If they are ratings, pass likelihood="ordinal", or a dict of that for '
-            "some columns: loadings are then not attenuated, and imputations stay on the scale."
+            f"The few whole numbers in {quoted(table.columns[few])} are modelled as continuous. "
+            'For ratings, pass likelihood="ordinal", or a dict by column, to keep loadings at full '
+            "size and imputations on the scale."
         )
     ]
 

@@ -196,3 +196,11 @@ def test_a_forecast_passes_over_a_step_with_no_regressor_but_needs_its_lags():
     )
     with pytest.raises(ValueError, match="last 2 steps of each series, and one has only 1"):
         ppl.forecast(result, 1, [1.0], data=table[:1])
+
+
+def test_a_season_is_noted_though_neighbouring_steps_are_uncorrelated():
+    rng = np.random.default_rng(0)
+    noise, season = rng.normal(size=240), np.tile([2, 2, 0, 0, -2, -2, 0, 0, 2, -2, -2, 2], 20)
+    for series, is_seasonal in ((noise, False), (noise + season, True)):
+        notes = ppl.diagnose(fit(ppl.hidden_markov(series, 1)), warn=False).notes
+        assert any("first subtract it" in text for text in notes) == is_seasonal

@@ -19,7 +19,7 @@ from pplatent._numerics.rotations import by_strongest_factor
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import chosen_columns
 
-_MOST_DRAWS = 1000
+_MOST_DRAWS = 4000  # all of a default run, so that the numbers are those of `factor_table`
 # Across the axes: where the factors stand, where the columns' boxes begin, and their uniquenesses.
 _FACTORS, _COLUMNS, _NOISE = 0.3, 0.68, 0.92
 # The right edge, with room for one lane of noise correlations; and a lane, as wide as a number.

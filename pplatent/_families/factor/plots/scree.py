@@ -79,25 +79,32 @@ def scree(
             key.append("Missing cells count as their column's mean, in those tables too.")
         ax = canvas.axes(ax, 4.2)
         lower, upper = np.quantile(predicted, [tail, 1 - tail], axis=0)
-        band = ax.bar(np.arange(most), upper - lower, 0.8, lower, color=canvas.ACCENT, alpha=0.35)
+        ranks = np.arange(1, most + 1)
+        band = ax.bar(ranks, upper - lower, 0.8, lower, color=canvas.ACCENT, alpha=0.35)
         band.set_label(f"{canvas.percent(ci_prob)} predictive band")
         ax.plot(
-            line, "--", color=canvas.ALARM, linewidth=1, label="parallel analysis", gid="parallel"
+            ranks,
+            line,
+            "--",
+            color=canvas.ALARM,
+            linewidth=1,
+            label="parallel analysis",
+            gid="parallel",
         )
     _draw(ax, values, kept)
     if not isinstance(source, PCA):
         ax.legend(frameon=False, fontsize="small")
     if len(values) < total:
         key.append(f"Showing the first {len(values):,} of {total:,}.")
-    canvas.label_axes(ax, "component", f"eigenvalue of the {matrix} matrix")
+    canvas.label_axes(ax, "rank", f"eigenvalue of the {matrix} matrix")
     canvas.caption(ax, key)
     return ax
 
 
 def _draw(ax: Axes, values: Floats, kept: int) -> None:
-    ranks = np.arange(len(values))
+    ranks = np.arange(1, len(values) + 1)
     ax.plot(ranks, values, color=canvas.INK, linewidth=0.9, label="data", gid="eigenvalues")
-    faces = [canvas.INK if rank < kept else "white" for rank in ranks]
+    faces = [canvas.INK if rank <= kept else "white" for rank in ranks]
     ax.scatter(ranks, values, 16, faces, edgecolors=canvas.INK, linewidths=0.8, zorder=3)
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     ax.use_sticky_edges = False

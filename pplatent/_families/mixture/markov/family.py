@@ -30,7 +30,7 @@ from pplatent._families.mixture.markov.simulation import (
 )
 from pplatent._families.mixture.markov.steps import StepQueries
 from pplatent._findings import Finding
-from pplatent._model.family import SUMMARY
+from pplatent._model.family import SUMMARY, MainTable
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned, in_batches
 
@@ -201,6 +201,17 @@ class HiddenMarkovFamily(HiddenMarkovInference):
         cells = emitted(self.emissions, draws, paths[:, at], rng)
         cells[..., self.regression.columns] = gaps.draw(draws, paths, rng)[:, at]
         return cells
+
+    def main_table(self, parameters: Floats) -> MainTable:
+        table, transition = (
+            super().main_table(parameters),
+            self.layout.split(parameters)[TRANSITION],
+        )
+        return table._replace(
+            draws=np.insert(table.draws, 1, np.diagonal(transition, axis1=1, axis2=2), axis=1),
+            rows=[table.rows[0], "(chance of staying)", *table.rows[1:]],
+            is_unitless=np.r_[True, table.is_unitless],
+        )
 
     def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
         every, gaps = np.arange(len(self.modelled.values)), self.regression and self._gaps()

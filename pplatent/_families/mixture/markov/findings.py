@@ -9,6 +9,7 @@ from pplatent._findings import Finding, note, problem
 from pplatent._numerics.arrays import Floats
 
 _NOTABLE_CORRELATION, _BEYOND_CHANCE = 0.25, 4.0
+_MOST_LAGS, _MOST_STEPS, _FEWEST_PAIRS = 60, 20_000, 20
 _MOST_UNSCORED = 0.5
 
 
@@ -36,25 +37,31 @@ def _after_gaps(family: HiddenMarkovDefinition, parameters: Floats) -> list[Find
 
 
 def _dependence(family: HiddenMarkovDefinition, residuals: Floats) -> list[Finding]:
-    """Components that only cut a trend or a slow swing into bands leave their errors correlated."""
-    later = np.flatnonzero(step_numbers(family.starts))
-    products = np.clip(residuals[later], -3, 3) * np.clip(residuals[later - 1], -3, 3)
-    pairs = np.isfinite(products).sum(axis=0)
-    squares = np.nansum(np.clip(residuals, -3, 3) ** 2, axis=0) / np.maximum(
-        np.isfinite(residuals).sum(axis=0), 1
-    )
-    correlation = np.nansum(products, axis=0) / np.maximum(pairs * squares, 1e-300)
-    excess = np.abs(correlation) - np.maximum(
-        _NOTABLE_CORRELATION, _BEYOND_CHANCE / np.sqrt(pairs + 1)
-    )
-    if excess[worst := excess.argmax()] < 0:
+    """Components that only cut a trend or a season into bands leave their errors correlated."""
+    steps = step_numbers(family.starts)[:_MOST_STEPS]
+    is_seen = np.isfinite(residuals[:_MOST_STEPS])
+    errors = np.nan_to_num(residuals[:_MOST_STEPS]).clip(-3, 3)
+    squares = (errors**2).sum(axis=0) / np.maximum(is_seen.sum(axis=0), 1)
+    pairs, products = np.zeros((2, _MOST_LAGS, len(squares)))
+    for lag in range(1, _MOST_LAGS + 1):
+        later = np.flatnonzero(steps >= lag)
+        pairs[lag - 1] = (is_seen[later] & is_seen[later - lag]).sum(axis=0)
+        products[lag - 1] = (errors[later] * errors[later - lag]).sum(axis=0)
+    correlation = products / np.maximum(pairs * squares, 1e-300)
+    floor = np.maximum(_NOTABLE_CORRELATION, _BEYOND_CHANCE / np.sqrt(pairs + 1))
+    excess = np.where(pairs >= _FEWEST_PAIRS, np.abs(correlation) - floor, -1)
+    if excess.max() < 0:
         return []
+    at, column = divmod(int(excess.argmax()), len(squares))
+    own = "A higher `ar`" if column in gaussian_columns(family.options) else "More components"
     remedy = (
-        "A higher `ar` can" if worst in gaussian_columns(family.options) else "More components can"
+        f"{own} can take that up; or model the changes from step to step."
+        if at == 0
+        else "If there is a season, first subtract it, as `structural` and `decompose` find it."
     )
     text = (
-        f"The one-step errors of {quoted(family.table.columns[[worst]])} have an autocorrelation "
-        f"of {correlation[worst]:.2f}, so the components may only cut a trend or a season into "
-        f"bands. {remedy} take that up; or model the changes from step to step."
+        f"The one-step errors of {quoted(family.table.columns[[column]])} have an autocorrelation "
+        f"of {correlation[at, column]:.2f} at lag {at + 1}, so the components may only cut a trend "
+        f"or a season into bands. {remedy}"
     )
     return [note(text)]
