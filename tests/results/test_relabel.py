@@ -48,6 +48,8 @@ def relabelled(name):
 def as_before(answer, name):
     """With the old labels, and the old signs."""
     answer = answer.to_dataset() if isinstance(answer, xr.DataArray) else answer.copy()
+    if "path" in answer:
+        answer["path"] = answer["path"].copy(data=[*map(NAMES.index, answer["path"].values)])
     for dim in set(PARTS) & set(answer.dims):
         assert answer[dim].values.tolist() == NAMES
         for key, array in answer.items():
@@ -112,11 +114,13 @@ OTHERS = {
     "discrete_bound": None,
     "model_from": ppl.model_from,
     "profiles": ppl.profiles,
+    "regimes": ppl.regimes,
     "odds_ratios": ppl.odds_ratios,
     "factor_table": ppl.factor_table,
     "describe": ppl.describe,
     "relabel": ppl.relabel,
 }
+NAMING = "state_draws", "profiles", "regimes", "factor_table", "describe", "odds_ratios"
 
 
 def test_every_query_is_gone_through():
@@ -150,7 +154,7 @@ def test_queries_change_only_in_their_labels_and_signs(name):
     for key, query in OTHERS.items():
         if query and outcome(query, result_of(name)) is not None:
             answer = query(relabelled(name))
-            if key in ("state_draws", "profiles", "factor_table", "describe", "odds_ratios"):
+            if key in NAMING:
                 text = answer.to_string() if isinstance(answer, pd.DataFrame) else str(answer)
                 assert NAMES[1] in text
 

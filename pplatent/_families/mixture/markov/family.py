@@ -89,11 +89,16 @@ class HiddenMarkovFamily(HiddenMarkovInference):
         }
         arrays[self.latent_name] = (
             TIME,
-            self._most_probable(evenly_thinned(draws, _DRAWS_FOR_A_PATH)),
+            self._labelled(self._most_probable(evenly_thinned(draws, _DRAWS_FOR_A_PATH))),
         )
         return xr.Dataset(
             arrays, self.row_coords | {COMPONENT: self.coords[COMPONENT]}, {"n_draws": len(draws)}
         )
+
+    def _labelled(self, paths: Ints) -> NDArray[Any]:
+        """Names stand as objects, which take no more room than numbers."""
+        labels = self.component_labels
+        return (labels.astype(object) if labels.dtype.kind == "U" else labels)[paths]
 
     def _most_probable(self, draws: Floats) -> Ints:
         """Viterbi's path, under the mean over draws of each probability and each density."""
@@ -115,7 +120,8 @@ class HiddenMarkovFamily(HiddenMarkovInference):
         return paths
 
     def draw_paths(self, parameters: Floats, rng: Generator) -> xr.DataArray:
-        return xr.DataArray(self._paths(parameters, self.places, rng), dims=("sample", TIME))
+        paths = self._labelled(self._paths(parameters, self.places, rng))
+        return xr.DataArray(paths, dims=("sample", TIME))
 
     # Cells
 

@@ -56,7 +56,8 @@ def regimes(
     family, columns = line.family, line.columns(features)
     found = family.latents(line.parameters, False).isel(time=line.steps)
     chances = found["filtered" if filtered else "membership"].values
-    likeliest = chances.argmax(axis=1) if filtered else found["path"].values
+    path = found.indexes["component"].get_indexer(found["path"].values)
+    likeliest = chances.argmax(axis=1) if filtered else path
     edges, (chances, shown) = _in_bands(line.times, chances, np.eye(family.count)[likeliest])
     panels, colours = (
         line.panels(ax, len(columns) + 1, "column, and one more"),
