@@ -219,7 +219,7 @@ def test_one_wide_row_is_cut_and_drawn(name):
 
 @every_plot
 def test_a_mixture_is_refused(name):
-    with pytest.raises(ValueError, match=f"`plots.{name}` needs a result of `state_space`"):
+    with pytest.raises(ValueError, match=f"`plots.{name}` needs a result of .*`state_space`"):
         PLOTS[name](drawn.sampled())
 
 
