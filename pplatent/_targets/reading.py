@@ -195,7 +195,8 @@ def _read_parameters(
 def _is_confined(model: pm.Model, family: Family, name: str) -> bool:
     """Whether a user's transform, such as an ordering, may cut the prior's support."""
     transform = model.rvs_to_transforms[model[name]]
-    if transform is None or transform == family.parameters[name].transform:
+    # The factory's own may have been scaled to other data.
+    if transform is None or type(transform) is type(family.parameters[name].transform):
         return False
     return type(transform) is not type(bridge.default_transform(model[name]))
 
