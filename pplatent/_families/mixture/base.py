@@ -179,10 +179,6 @@ class MixtureBase(ComponentFamily, MeanField, Sparse):
     def membership(self) -> Function:
         return self._query(RowQueries.membership)
 
-    @cached_property
-    def _own_membership(self) -> Function:
-        return self.membership()
-
     def gap_mixtures(self, emission: int, n_parts: int) -> Function:
         """parameters -> the Gaussian mixture (cells, M, 3) of an emission's missing cells."""
         return self._query(RowQueries.gaps, emission, n_parts)

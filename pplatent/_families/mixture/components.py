@@ -1,42 +1,49 @@
 """What follows once each row has one of K components, however those are dealt out."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from pplatent._arguments import quoted
+from pplatent._arguments import component_numbers, quoted
 from pplatent._blocks.dirichlet import infinite_prior
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.transforms.simplex import Simplex
 from pplatent._data.table import Table
 from pplatent._data.tiles import Tiles
+from pplatent._families.mixture.completing import completed_rows
 from pplatent._families.mixture.emissions.emission import Emission
 from pplatent._families.mixture.expected import Maximiser
+from pplatent._families.mixture.general_starts import PartitionStarts
 from pplatent._families.mixture.gibbs import Sweep
 from pplatent._families.mixture.labels import component_axes
+from pplatent._families.mixture.main_table import profile_table
 from pplatent._families.mixture.passes import Mixture
-from pplatent._families.mixture.queries import MixtureQueries
 from pplatent._findings import Finding, problem
 from pplatent._jit.structs import Struct
-from pplatent._model.capabilities import Classifying, Degenerate, Sweeping, SweepTraits
+from pplatent._model.capabilities import Classifying, Degenerate, Sweeping, SweepTraits, Tails
 from pplatent._model.density import prior_terms
+from pplatent._model.family import MainTable
+from pplatent._model.marginal import MarginalFamily
 from pplatent._model.symmetry import Symmetric, Symmetry
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, evenly_thinned
 from pplatent._numerics.callbacks import Function, Schedule, Terms, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._numerics.resampling import choose
 from pplatent._optimise.quasi_newton import Finisher
+from pplatent._optimise.search import Objective
 from pplatent._optimise.squarem import Ascent
 
 
-class ComponentFamily(MixtureQueries, Symmetric, Degenerate, Classifying, Sweeping):
+class ComponentFamily(MarginalFamily, Tails, Symmetric, Degenerate, Classifying, Sweeping):
     """Its parameters are the labels' probabilities, and then those of each emission."""
 
     collapse = (
@@ -178,6 +185,24 @@ class ComponentFamily(MixtureQueries, Symmetric, Degenerate, Classifying, Sweepi
             return None
         return self._slope(self._gradient(self.workspace(goal)), goal)
 
+    def _objective_from(
+        self, starts: Callable[[], PartitionStarts], goal: Goal, n_rows: float
+    ) -> Objective:
+        """`starts` is called only once a search needs them."""
+
+        def is_spurious(top: Floats) -> bool:
+            return goal is not Goal.UNCONSTRAINED and bool(self._unsound_components(top, n_rows))
+
+        return Objective(
+            self._ascent(self.workspace(goal), goal),
+            lambda rng: starts().fresh(rng),
+            self.signature,
+            self.pass_cost,
+            lambda top, rng: starts().moves(top, rng),
+            slope=self._finisher(goal),
+            is_spurious=is_spurious,
+        )
+
     def _unsound_components(self, parameters: Floats, n_rows: float) -> list[int]:
         values, rows = self.layout.split(parameters), self.sizes(parameters[None])[0] * n_rows
         return sorted({k for emission in self.emissions for k in emission.unsound(values, rows)})
@@ -214,6 +239,10 @@ class ComponentFamily(MixtureQueries, Symmetric, Degenerate, Classifying, Sweepi
     def membership(self) -> Function:
         """parameters -> each component's probability (N, K) given the data."""
 
+    @cached_property
+    def _own_membership(self) -> Function:
+        return self.membership()
+
     @abstractmethod
     def _imputed(self, parameters: Vectors, tail: float, progressbar: bool) -> xr.Dataset: ...
 
@@ -226,6 +255,33 @@ class ComponentFamily(MixtureQueries, Symmetric, Degenerate, Classifying, Sweepi
                 "missing cells, or `latents` for each row's components."
             )
         return self._imputed(parameters, tail, progressbar)
+
+    def complete(self, parameters: Floats, rng: Generator) -> Iterator[Floats]:
+        membership, shape = self.membership(), (len(self.table.values), len(self.component_labels))
+        for vector in parameters:
+            labels = choose(membership.map(vector, shape[0] * shape[1])[1].reshape(shape), rng)
+            yield completed_rows(self.emissions, self.layout.split(vector[None]), labels, rng)
+
+    def tail_rates(self, parameters: Floats) -> Floats | float:
+        """For p cells of Student's t, the density falls as r^-(df + p) and the tail as r^-df."""
+        for emission in self.emissions:
+            if "df" in emission.names:
+                df, own = self.layout.split(parameters)["df"], emission.table
+                return df / (df + len(own.columns) - own.gaps_by_row)
+        return 1.0
+
+    def main_table(self, parameters: Floats) -> MainTable:
+        draws, labels = self.layout.split(parameters), self.component_labels.tolist()
+        return profile_table(self.emissions, self.table, draws, self.sizes(parameters), labels)
+
+    def reference_component(self, label: Any) -> int:
+        """Its position; by default, the first."""
+        found = (
+            [0] if label is None else component_numbers("reference", label, self.component_labels)
+        )
+        if len(found) != 1:
+            raise ValueError(f"`reference` must be one component, not {label!r}.")
+        return found[0]
 
     def label_entropy(self, parameters: Vectors) -> float:
         size = len(self.table.values) * self.count

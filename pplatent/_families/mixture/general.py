@@ -146,19 +146,7 @@ class MixtureFamily(MixtureBase):
         return MixtureFamily(Part.of(rows, self.table.summary), self.options, self.prior)
 
     def _objective(self, goal: Goal, n_rows: float) -> Objective:
-        def is_spurious(top: Floats) -> bool:
-            return goal is not Goal.UNCONSTRAINED and bool(self._unsound_components(top, n_rows))
-
-        return Objective(
-            self._ascent(self.workspace(goal), goal),
-            lambda rng: self._starts.fresh(rng),
-            self.signature,
-            self.pass_cost,
-            lambda top, rng: self._starts.moves(top, rng),
-            slope=self._finisher(goal),
-            is_spurious=is_spurious,
-            is_rugged=True,
-        )
+        return replace(self._objective_from(lambda: self._starts, goal, n_rows), is_rugged=True)
 
     @property
     def pass_cost(self) -> float:

@@ -17,8 +17,6 @@ from pplatent._data.table import FEATURE, REGRESSOR, TIME, Table
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
 from pplatent._families.statespace.distribution import (
-    EXOG,
-    FactoryRecipe,
     FreeStates,
     GivenStatesRV,
     StateSpaceRV,
@@ -27,6 +25,7 @@ from pplatent._families.statespace.distribution import (
 from pplatent._families.statespace.engine import Engine
 from pplatent._families.statespace.lyapunov import stationary_cov
 from pplatent._families.statespace.prior import Prior
+from pplatent._families.statespace.recipes import EXOG, FactoryRecipe
 from pplatent._families.statespace.scales import LEAST_WIDE, Scales
 from pplatent._families.statespace.structure import INPUT, STATE, STATE_DIMS, Structure
 from pplatent._families.statespace.system import Series

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from pplatent._data.table import FEATURE, REGRESSOR
 from pplatent._families.statespace.checks import check_correlated_noise
-from pplatent._families.statespace.distribution import DirectRecipe
 from pplatent._families.statespace.family import StateSpaceFamily
+from pplatent._families.statespace.recipes import DirectRecipe
 from pplatent._families.statespace.structure import STATE, STATE_DIMS, Structure, Variable
 from pplatent._model.family import GraphReading
 from pplatent._numerics.arrays import Floats

@@ -101,20 +101,7 @@ class HiddenMarkovInference(HiddenMarkovDefinition):
         return SweepTraits(returns_likelihood=True, switches_labels=True)
 
     def objective(self, goal: Goal) -> Objective:
-        def is_spurious(top: Floats) -> bool:
-            return goal is not Goal.UNCONSTRAINED and bool(
-                self._unsound_components(top, self._n_rows)
-            )
-
-        return Objective(
-            self._ascent(self.workspace(goal), goal),
-            lambda rng: self._starts.fresh(rng),
-            self.signature,
-            self.pass_cost,
-            lambda top, rng: self._starts.moves(top, rng),
-            slope=self._finisher(goal),
-            is_spurious=is_spurious,
-        )
+        return self._objective_from(lambda: self._starts, goal, self._n_rows)
 
     @cached_property
     def _starts(self) -> SeriesStarts:
@@ -136,10 +123,6 @@ class HiddenMarkovInference(HiddenMarkovDefinition):
 
     def membership(self) -> Function:
         return self.query(StepQueries.smoothed)
-
-    @cached_property
-    def _own_membership(self) -> Function:
-        return self.membership()
 
     def sizes(self, parameters: Floats) -> Floats:
         seen, count = self.modelled.informative[self.places], self.count
