@@ -17,7 +17,7 @@ from joblib import cpu_count
 # For each factory, the arguments of the models whose kernels differ. The slowest come first.
 _MODELS: dict[str, list[dict[str, Any]]] = {
     "structural": [{}, {"trend": "slope", "seasonal": 4}],
-    "dynamic_factor": [{"n_components": 1}],
+    "dynamic_factor": [{"n_components": count} for count in (1, 2)],
     "mixture": [
         {"n_components": 2, "likelihood": kind} for kind in ("categorical", "poisson", "student_t")
     ],
@@ -26,8 +26,8 @@ _MODELS: dict[str, list[dict[str, Any]]] = {
         {"factors": {"f": list("abcd")}, "likelihood": kind} for kind in ("gaussian", "ordinal")
     ],
     "gaussian_mixture": [{"n_components": 2, "covariance_type": kind} for kind in ("full", "diag")],
-    "factor_analysis": [{"n_components": 1}],
-    "ppca": [{"n_components": 1}],
+    "factor_analysis": [{"n_components": 2}],
+    "ppca": [{"n_components": 2}],
     "ica": [{}],
 }
 

@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from numba.core import event
@@ -57,6 +59,27 @@ class _CompilerNotice(event.Listener):
 
     def on_end(self, _: Any) -> None:
         pass
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, package: str, action: Callable[[], None]) -> None:
+        self._package, self._actions = package, [action]
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if self._actions and module.startswith(self._package):
+            self._actions.pop()()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def at_first_compilation(package: str, action: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Within this block, act once if a kernel of the package is not in the cache."""
+    watch: AbstractContextManager[Any] = event.install_listener(
+        "numba:compile", _FirstCompilation(package, action)
+    )
+    return watch
 
 
 event.register("numba:compile", _CompilerNotice())

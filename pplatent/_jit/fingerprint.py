@@ -59,9 +59,10 @@ def _digest(value: Any) -> str:
 
 @cache
 def _lowering_digest() -> str:
-    """The files that teach numba new types, which kernels use without naming them."""
+    """The files that teach numba new types or link kernels, which no kernel names."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return _digest([text for text in sources if b"\n@register_model" in text])
+    marks = b"\n@register_model", b"\nclass Kernel("
+    return _digest([text for text in sources if any(mark in text for mark in marks)])
 
 
 def _inside(kind: types.Type) -> list[Any]:

@@ -187,7 +187,7 @@ class _StructAttributes(AttributeTemplate):
     def generic_resolve(self, kind: _StructType, name: str) -> Any:
         if name in kind.members:
             return kind.members[name][0]
-        method = types.Dispatcher(getattr(kind.owner, name))
+        method = numba.typeof(getattr(kind.owner, name))
 
         class Method(AbstractTemplate):
             key = _method_key(name)
@@ -206,7 +206,7 @@ def _method_key(name: str) -> Any:
 
     @lower_builtin(key, _StructType, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        method = types.Dispatcher(getattr(signature.args[0].owner, name))
+        method = numba.typeof(getattr(signature.args[0].owner, name))
         function = context.get_function(method, signature)
         context.add_linking_libs(function.libs)
         return function(builder, values)

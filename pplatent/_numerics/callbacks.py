@@ -102,8 +102,8 @@ class Schedule(Struct):
 
     @classmethod
     def of(cls, transitions: Sequence[Transition]) -> "Schedule":
-        codes = np.array([transition.code for transition in transitions])
-        states = np.array([transition.state for transition in transitions])
+        codes = np.array([transition.code for transition in transitions], np.int64)
+        states = np.array([transition.state for transition in transitions], np.int64)
         schedule = cls(codes, states, np.ones_like(codes), np.ones_like(codes), 0)
         schedule.owners = transitions  # keeps the addresses alive
         return schedule

@@ -57,7 +57,7 @@ def test_a_kernel_is_compiled_again_only_when_what_it_uses_has_changed(folder):
     assert value_and_hits(folder) == ["4.0", "1"]
     edit(folder / "pplatent_constants.py", "OFFSET = 1.0", "OFFSET = 3.0")
     assert value_and_hits(folder) == ["8.0", "0"]
-    assert len(list(folder.rglob("*doubled*.nbc"))) == 1
+    assert len(list(folder.rglob("*doubled.python*.nbc"))) == 1
 
 
 def fingerprint_with(definition):
@@ -100,3 +100,23 @@ def test_the_order_of_imports_does_not_count():
         for before in ("import numba", "import numba.types")
     )
     assert first == second
+
+
+ARRAYS = """
+import sys, numba, numpy as np
+from pplatent._jit.numba import allocating_kernel
+
+@allocating_kernel
+def ones(size):
+    return np.ones(size)
+
+calls = {"python": ones, "compiled": numba.njit(lambda size: ones(size))}
+print([float(calls[name](3).sum()) for name in sys.argv[1:]])
+"""
+
+
+def test_a_kernel_returns_arrays_whichever_of_its_forms_is_loaded_first(tmp_path):
+    (script := tmp_path / "arrays.py").write_text(ARRAYS)
+    for order in ["python", "compiled"], ["compiled", "python"]:
+        run = subprocess.run([sys.executable, script, *order], capture_output=True, check=True)
+        assert run.stdout.strip() == b"[3.0, 3.0]"
