@@ -80,6 +80,12 @@ def em(
     xarray.DataTree
         As from `fit`: one draw in `posterior`, and the groups `fit` and `diagnostics`. A step that
         lowers the log-likelihood, from any start, raises a `DiagnosticWarning`.
+
+    Notes
+    -----
+    Acceleration is Varadhan and Roland's SQUAREM. A step counts as falling if it lowers the
+    log-likelihood L by over 1e-9 (1,000 + |L|), so a Monte Carlo E-step fails that check. A start
+    that meets NaN, infinity, a `LinAlgError` or an arithmetic error is discarded, with a note.
     """
     functions = {"e_step": e_step, "m_step": m_step, "is_valid": is_valid}
     for name, function in functions.items():

@@ -87,6 +87,16 @@ def fit(
         `posterior` holds one draw, or the draws from q. The group `fit` has `objective` by
         iteration, `log_likelihood`, `converged`, `n_parameters` and `bic`; for "vb" also `elbo` and
         `pareto_k`; and the attribute `stop_reason`.
+
+    Notes
+    -----
+    The search ends when four runs agree on the best maximum, or eight if others are close, or
+    sooner if every climb agrees. For "vb", `log_likelihood` and `bic` are taken at the centre of q,
+    and `log_ratio` holds the importance ratios, as few as 200. Where q is one Gaussian, its draws
+    are resampled by those ratios if their Pareto k is at most 0.7 and their effective number at
+    least 200; `elbo` is that of the uncorrected q. A `mixture` with a parameter that is not
+    conjugate gets mean field only if it is sparse or its rows are not in memory. Such a parameter
+    then has Laplace's approximation, which makes the ELBO approximate.
     """
     one_of("method", method, METHODS)
     n_init = None if n_init is None else whole_number("n_init", n_init)

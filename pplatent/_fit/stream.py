@@ -72,6 +72,11 @@ def fit_stream(
     xarray.DataTree
         As from `fit`, with `data_summary` and `statistics` in place of `observed_data`. After
         one pass `log_likelihood` and `elbo` are lower bounds, as a note in `diagnose` says.
+
+    Notes
+    -----
+    A vector is one column, and needs 100 values if it is the first chunk. After online steps "vb"
+    has no Pareto k, and `objective` is noisy, since its early entries score single batches.
     """
     if not callable(factory):
         raise TypeError(

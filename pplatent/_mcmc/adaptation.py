@@ -17,6 +17,8 @@ _PILOT_UPDATES = 3000
 _PILOT_SWEEPS = 8, 80
 _WARMUP_SLICE_UPDATES = 10
 _SELDOM = 0.5
+# The most that two windows of a default warm-up hold.
+_MOST_DRAWS_TO_REGRESS = 600
 
 
 class GaussianAdaptation:
@@ -75,11 +77,14 @@ class GaussianAdaptation:
         indices, needed = self.state.indices, 60 + 3 * len(self.state.indices)
         if self._previous_window is not None:
             positions = np.concatenate([self._previous_window, positions])
+        fit = self._anchor.regressed
+        if needed > _MOST_DRAWS_TO_REGRESS:  # the earlier half may still be far out
+            fit, needed, positions = self._anchor.recentred, 25, positions[len(positions) // 2 :]
         if not self._has_mode or self._anchor.root.ndim == 1 or len(positions) < needed:
             return False
         some = evenly_thinned(positions, 2 * needed)
         scores = self.state.density.map(some, some.shape[1])[1]
-        if fitted := self._anchor.regressed(some[:, indices], scores[:, indices]):
+        if fitted := fit(some[:, indices], scores[:, indices]):
             self.gaussian.assign(*fitted)
         return fitted is not None
 

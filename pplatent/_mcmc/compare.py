@@ -78,6 +78,18 @@ def compare_samplers(
         `remark` says why another has none. `gap_to_nuts` is the
         largest difference in a mean or an outer decile, in Monte Carlo errors. Times are
         seconds, of CPU for sampling. ``table.attrs["results"][method]`` is a run's DataTree.
+
+    Notes
+    -----
+    `converged` means that R-hat is below 1.01, both ESS are at least 400, nothing diverged, and no
+    known mode with over 5% of the mass was missed. `ess_per_second` is `ess_bulk` over
+    `sampling_time`, and `ratio_to_nuts` its ratio to that of NUTS. `agrees` says whether the gap is
+    within a bound that correct runs exceed about once in 1,000; it is missing if NUTS failed or did
+    not converge, or if a run agrees only by the wide errors of unconverged chains. `thin`,
+    `acceptance_rate`, `divergences` and `n_evaluations` are the last round's. `compile_time` falls
+    to the first method that needs the code. A method that fails gets a row with its error.
+    `ess_bulk`, `ess_tail` and `r_hat` are the worst over all entries. A step's own `thin`
+    multiplies the common one. Writing the table to a file drops its results.
     """
     check_model(model)
     listed = _labelled(methods)

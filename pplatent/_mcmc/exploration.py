@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
-from scipy.special import softmax
+from scipy.special import chdtri, softmax
 
 from pplatent._mcmc.chain import Chain
 from pplatent._mcmc.confined import Confined
 from pplatent._mcmc.gaussian_mixture import GaussianMixture
-from pplatent._mcmc.local_moves import LocalMoves
+from pplatent._mcmc.local_moves import LocalMoves, can_split_and_merge
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.moves import Cycle, Move
 from pplatent._mcmc.state import ChainState
@@ -31,7 +31,7 @@ from pplatent._targets.laplace import MOST_COORDINATES, mean_curvature
 from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 
-_PILOT_WARMUP, _PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE = 200, 400, 3
+_PILOT_WARMUP, _SHORT_WARMUP, _PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE = 200, 20, 400, 3
 # Laplace's method can be out by a factor of hundreds, so slighter modes than count get a pilot.
 _LEAST_SHARE_FOR_A_PILOT, _LEAST_MASS = 1e-6, 1e-3
 # All pilots together may take these multiplications, or on a large table these passes.
@@ -188,16 +188,34 @@ def explore(
     gets one, since the result's record of the modes will hold only those that were drawn from.
     If it `subdivides`, a mode that one Gaussian fits poorly is taken as several.
     """
-    sets, evaluations = list(chains), 0.0
+    sets, arounds = list(chains), list[ModeSearch]()
     if earlier is not None:
         sets += [mode.draws for mode in earlier.modes]
     else:
         most = min(max(_affordable_pilots(target), search.n_serious, 1), MOST_GROUPS)
         least = min(_LEAST_SHARE_FOR_A_PILOT, search.least_credible_share)
         arounds = search.around_each_rival(least)[:most]
-        for around in arounds[n_started_in:]:
-            draws, cost = _pilot(target, around, rng)
-            sets, evaluations = [*sets, draws], evaluations + cost
+    pilots = [_pilot(target, around, rng, splits=True) for around in arounds[n_started_in:]]
+    folding, modes = _divided(target, sets + [draws for draws, _ in pilots], subdivides, rng)
+    fits = len(modes)
+    # A split and merge can take a pilot out of a light mode before it has drawn there.
+    serious = arounds[n_started_in : search.n_serious] if can_split_and_merge(target) else []
+    if lost := [around for around in serious if _lies_in_none(modes, folding, around.centre)]:
+        pilots += [_pilot(target, around, rng, splits=False) for around in lost]
+        folding, modes = _divided(target, sets + [draws for draws, _ in pilots], subdivides, rng)
+        fits += len(modes)
+    least = modes[0].log_mass + math.log(_LEAST_MASS)
+    counts = [mode.log_mass + math.hypot(mode.doubt, modes[0].doubt) >= least for mode in modes]
+    kept, slight = ([m for m, c in zip(modes, counts) if c == wanted] for wanted in (True, False))
+    size, evaluations = target.space.layout.size, sum(cost for _, cost in pilots) + 2000 * fits
+    work = evaluations * target.evaluation_cost + fits * size**2 * (10 * size + 1000)
+    return Exploration(target, folding, kept, slight, work)
+
+
+def _divided(
+    target: Target, sets: list[Floats], subdivides: bool, rng: Generator
+) -> tuple[Folding | None, list[_Mode]]:
+    """The modes among some chains' draws, the heaviest first, and the domain that they lie in."""
     points, origins = np.concatenate(sets), np.repeat(np.arange(len(sets)), list(map(len, sets)))
     levels = [np.median(target.space.log_density(evenly_thinned(own, 20))) for own in sets]
     best = sets[np.argmax(levels)]
@@ -207,27 +225,32 @@ def explore(
     groups = [points[labels == label] for label in range(labels.max() + 1)]
     if subdivides and points.shape[1] <= _MOST_SUBDIVIDED:
         groups = _subdivided(target, groups)
-    modes = sorted(_weighed(target, folding, groups, rng), key=lambda mode: -mode.log_mass)
-    least = modes[0].log_mass + math.log(_LEAST_MASS)
-    counts = [mode.log_mass + math.hypot(mode.doubt, modes[0].doubt) >= least for mode in modes]
-    kept, slight = ([m for m, c in zip(modes, counts) if c == wanted] for wanted in (True, False))
-    size, fits = points.shape[1], len(modes)
-    work = (evaluations + 2000 * fits) * target.evaluation_cost + fits * size**2 * (
-        10 * size + 1000
-    )
-    return Exploration(target, folding, kept, slight, work)
+    return folding, sorted(_weighed(target, folding, groups, rng), key=lambda mode: -mode.log_mass)
 
 
-def _pilot(target: Target, search: ModeSearch, rng: Generator) -> tuple[Floats, float]:
-    """Draws around the search's first mode, and the evaluations that they took."""
-    start, size = search.centre, len(search.centre)
-    chain = Chain(Cycle(LocalMoves(target, search).adaptive()), start, rng, _PILOT_WARMUP, 1)
+def _lies_in_none(modes: list[_Mode], folding: Folding | None, peak: Floats) -> bool:
+    """Whether it is further from each mode's Gaussian than all but 1% of that one's draws."""
+    point = folding.fold(peak[None]) if folding else peak[None]
+    nearest = min(np.square(mode.gaussian.whitened(point)).sum() for mode in modes)
+    return bool(nearest > chdtri(len(peak), 0.01))
+
+
+def _pilot(
+    target: Target, search: ModeSearch, rng: Generator, splits: bool
+) -> tuple[Floats, float]:
+    """Draws around the search's first mode, and the evaluations that they took.
+
+    With no `splits` and merges it also has a short warm-up, so that it draws before it can leave.
+    """
+    size, warmup = len(search.centre), _PILOT_WARMUP if splits else _SHORT_WARMUP
+    moves = Cycle(LocalMoves(target, search, splits).adaptive())
+    chain = Chain(moves, search.centre, rng, warmup, 1)
     while chain.warmup_left:
         chain.warm_up()
     count = max(_PILOT_DRAWS, _DRAWS_FOR_A_COORDINATE * size)
     draws, stats = np.empty((count, size)), np.empty((count, N_STATS))
     chain.draw(draws, stats)
-    return draws, stats[:, EVALUATIONS].mean() * (count + _PILOT_WARMUP)
+    return draws, stats[:, EVALUATIONS].mean() * (count + warmup)
 
 
 def _confined(target: Target, folding: Folding | None, gradient: bool) -> Function:
@@ -256,7 +279,10 @@ def _subdivided(target: Target, groups: list[Floats]) -> list[Floats]:
         out, fewest = _held_out(draws), _DRAWS_FOR_A_COORDINATE * draws.shape[1] + 50
         has_room = len(waiting) + len(done) + 1 < _MOST_PARTS and len(draws) > 3 * fewest
         cuts = [
-            c for c in (halvings(draws) if has_room else ()) if min(c.sum(), (~c).sum()) > fewest
+            cut
+            for cut in (halvings(draws) if has_room else ())
+            # One excursion of a chain can lie wholly among the held-out draws.
+            if all(side.sum() > fewest and side[~out].sum() > fewest / 4 for side in (cut, ~cut))
         ]
         scores = [score([draws[cut & ~out], draws[~cut & ~out]], draws[out]) for cut in cuts]
         if cuts and max(scores) > score([draws[~out]], draws[out]) + _LEAST_GAIN:

@@ -28,9 +28,11 @@ _MOST_DENSE = 80, 200
 _MOST_BESIDE_SWEEPS = 150
 
 
-def _sweeps(target: Target, names: tuple[str, ...]) -> Move:
+def _sweeps(target: Target, names: tuple[str, ...], splits: bool) -> Move:
     sweeps, move = OverrelaxedSweeps(target, names, 1.0), Move()
-    collapsed = ConjugateSweep.with_split_and_merge(target, names, moves_all=True)
+    collapsed = (
+        ConjugateSweep.with_split_and_merge(target, names, moves_all=True) if splits else None
+    )
     sweeps.adopt(Thinning(_SWEEPS_BETWEEN if collapsed else _SWEEPS, 1.0))
     move.transition = sweeps.transition
     return Cycle([move, collapsed] * 2) if collapsed else move
@@ -57,7 +59,7 @@ def local_passes(target: Target) -> float:
 class LocalMoves:
     """Conjugate `sweeps` where they pay, and Hamiltonian moves; or else Gibbs with slices alone."""
 
-    def __init__(self, target: Target, search: ModeSearch) -> None:
+    def __init__(self, target: Target, search: ModeSearch, splits: bool = True) -> None:
         self._target, self._search, space = target, search, target.space
         self.names, family = tuple(space.layout.shapes), target.marginal
         self.has_gradient = not space.discrete and space.has_gradient
@@ -71,7 +73,7 @@ class LocalMoves:
             plan = GibbsSampler().plan(target, self.names, search)
             self.sweeps, self.updates = [plan.make], plan.updates
         elif target.reading and has_sweeps(target):
-            self.sweeps = [partial(_sweeps, target, target.reading.conjugate)]
+            self.sweeps = [partial(_sweeps, target, target.reading.conjugate, splits)]
             self.updates |= dict.fromkeys(target.reading.conjugate, "conjugate")
         self.most_steps = _STEPS[not self.sweeps]
         sweeps_suffice = bool(self.sweeps) and (

@@ -11,6 +11,7 @@ from pplatent._numerics.arrays import Floats
 
 # The variance of a whitened score about a Gaussian's, in a posterior that is nearly Gaussian.
 _MOST_RESIDUAL = 0.3
+_MOST_RESIDUAL_UNDER_ONE_SHAPE = 0.05
 
 
 class Moments(NamedTuple):
@@ -19,7 +20,7 @@ class Moments(NamedTuple):
     mean: Floats
     root: Floats
 
-    def _whiten(self, draws: Floats) -> Floats:
+    def whitened(self, draws: Floats) -> Floats:
         if self.root.ndim == 1:
             return (draws - self.mean) / self.root
         return scipy.linalg.solve_triangular(self.root, (draws - self.mean).T, lower=True).T
@@ -33,7 +34,7 @@ class Moments(NamedTuple):
 
     def towards(self, draws: Floats) -> "Moments":
         """Move towards the draws' moments, as far as they differ by more than their own noise."""
-        white, size = self._whiten(draws), len(self.mean)
+        white, size = self.whitened(draws), len(self.mean)
         effective = len(draws) / max(slowest_time(white), 1.0)
         # Heavy tails would let one draw set the scale.
         centre = np.median(white, axis=0)
@@ -61,7 +62,7 @@ class Moments(NamedTuple):
 
         By Stein's identity it tends to the draws' moments, and only the residuals add noise.
         """
-        white, white_scores = self._whiten(draws), scores @ self.root
+        white, white_scores = self.whitened(draws), scores @ self.root
         centre, mean_score = white.mean(axis=0), white_scores.mean(axis=0)
         white, white_scores = white - centre, white_scores - mean_score
         try:
@@ -75,12 +76,25 @@ class Moments(NamedTuple):
             return None
         return self._moved(centre + covariance @ mean_score, covariance)
 
+    def recentred(self, draws: Floats, scores: Floats) -> "Moments | None":
+        """As `regressed`, with only the mean and one scale free, so that a few draws are enough."""
+        white, white_scores = self.whitened(draws), scores @ self.root
+        centre, mean_score = white.mean(axis=0), white_scores.mean(axis=0)
+        white, white_scores = white - centre, white_scores - mean_score
+        with np.errstate(all="ignore"):
+            precision = -np.vdot(white, white_scores) / np.vdot(white, white)
+            error = ((white_scores + precision * white) ** 2).mean() / (white_scores**2).mean()
+        if not (precision > 0 and error < _MOST_RESIDUAL_UNDER_ONE_SHAPE):
+            return None
+        mean = self.mean + self.root @ (centre + mean_score / precision)
+        return Moments(mean, self.root / math.sqrt(precision))
+
     def matching(self, draws: Floats, scores: Floats) -> "Moments":
         """The covariance S with S cov(scores) S = cov(draws), about the draws' mean.
 
         For a Gaussian posterior this is exact however little the draws have moved.
         """
-        white = self._whiten(draws)
+        white = self.whitened(draws)
         white_scores = scores * self.root if self.root.ndim == 1 else scores @ self.root
         with np.errstate(all="ignore"):
             variances = white.std(axis=0) / white_scores.std(axis=0)

@@ -11,6 +11,7 @@ from pplatent._arguments import Seed, run_lengths, thinning, whole_number, withi
 from pplatent._jit.clock import Stopwatch
 from pplatent._mcmc.chain import check_warmup
 from pplatent._mcmc.chains import Chains, ThreadedChains
+from pplatent._mcmc.compiling_ahead import compiling_ahead
 from pplatent._mcmc.driver import available_cores, single_threaded_blas
 from pplatent._mcmc.escalation import Escalation
 from pplatent._mcmc.finishing import Draft
@@ -74,7 +75,7 @@ def sample(
     cores
         How many to use; by default, all that the process's affinity and CPU quota allow. Each runs
         one chain at a time, and any beyond `chains` share the rows of a long table, in a mixture or
-        noise-free ICA. It never affects the draws.
+        noise-free ICA. On a first run they also compile side by side. It never affects the draws.
     initvals
         Starting values by variable, for all chains or in a list for each.
     log_likelihood
@@ -91,15 +92,33 @@ def sample(
         Its groups include `posterior`, `sample_stats`, `observed_data`, `log_likelihood`, `priors`
         and `diagnostics`. The attributes `sampler`, `thin`, `rounds` and `warmup_choices` say
         what ran.
+
+    Notes
+    -----
+    A run of under 500 draws in all is not lengthened. A large table is allowed 60,000 passes over
+    its rows, and a costly plain PyMC model three times its first round. With no usable mode, a
+    discrete variable or no gradient, chains start near PyMC's initial point. A variable's numeric
+    `initval` overrules the search, as `initvals` does. Warm-up fits a covariance that is dense up
+    to 300 coordinates, and diagonal beyond unless a gradient costs more than multiplying by a
+    dense one. Moves work on the transformed variables, and reject a density of NaN or infinity.
+    NUTS has a `target_accept` of 0.8, which "auto" raises to 0.95 and then 0.99 if it diverges, and
+    a `max_treedepth` of 10.
+
+    `sample_stats` has `lp`, the log density of the transformed variables; `acceptance_rate` and
+    `n_evaluations` since the last stored draw; `step_size`; SIR's `weight_ess`; `biased`; and
+    `mode`, from 0 for the heaviest. NUTS reports the first three, `mode`, and its own.
+    `biased` marks unadjusted Langevin, and `acceptance_rate` is 1 if no move can be rejected.
+    `n_evaluations` measures work: sixteen proposals that a series scores at once count as two.
     """
     sampler, own_thin = chosen_method(method, options)
     thin, budget = thinning(thin, effort)
     lengths = Lengths(*run_lengths(draws, tune, chains, own_thin * thin), budget)
+    cores = available_cores() if cores is None else whole_number("cores", cores)
     with single_threaded_blas():
-        draft = run_chains(
-            Target(model), sampler, lengths, cores, initvals, random_seed, progressbar
-        )
-        return draft.finished(model, log_likelihood, compute_convergence_checks)
+        target, spare = Target(model), min(cores, available_cores()) - 1
+        with compiling_ahead(target, sampler.name in ("auto", "gibbs"), spare):
+            draft = run_chains(target, sampler, lengths, cores, initvals, random_seed, progressbar)
+            return draft.finished(model, log_likelihood, compute_convergence_checks)
 
 
 class Lengths(NamedTuple):

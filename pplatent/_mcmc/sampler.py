@@ -79,7 +79,10 @@ def adaptation(
     dense: bool | None = None,
 ) -> GaussianAdaptation:
     """`gradient` says whether the move itself needs one."""
-    dense = is_dense(target, names) if dense is None else dense
+    if dense is None:
+        # The mode's curvature needs no draws, and is worth its products where a gradient is dearer.
+        is_cheap = gradient and 2 * target.space.layout.size**2 < target.evaluation_cost
+        dense = is_dense(target, names) or (is_cheap and search.laplace is not None)
     return _adaptation_of(state(target, names, gradient), target, search, dense)
 
 

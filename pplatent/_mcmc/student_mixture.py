@@ -1,7 +1,7 @@
 """A mixture of Student distributions, fitted to a density by adaptive importance sampling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,13 +11,15 @@ from numpy.random import Generator
 
 from pplatent._mcmc.moments import Moments
 from pplatent._numerics.arrays import Floats
-from pplatent._numerics.callbacks import Function
 
 # The last component is always a wide guard, which bounds the weights where the rest fall short.
 _GUARD_SHARE, _GUARD_WIDTH = 0.04, 2.5
 _MOST_ROUNDS, _EM_STEPS = 8, 6
 _GOOD_TIME = 2.2
 _NEW_SHARE, _LEAST_SHARE = 0.15, 0.01
+
+# Points (n, P) -> their log densities.
+type Density = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +112,7 @@ class StudentMixture:
 
 
 def fit_mixture(
-    density: Function, modes: Sequence[Moments], shares: Floats, rng: Generator
+    density: Density, modes: Sequence[Moments], shares: Floats, rng: Generator
 ) -> StudentMixture:
     """From a Gaussian at each mode, add components wherever a chain would lose the most time."""
     means, roots = (np.array(part) for part in zip(*modes, strict=True))
@@ -139,9 +141,9 @@ class _Evidence(NamedTuple):
     masses: Floats
 
     @classmethod
-    def gather(cls, density: Function, source: StudentMixture, rng: Generator, count: int) -> Self:
+    def gather(cls, density: Density, source: StudentMixture, rng: Generator, count: int) -> Self:
         points = source.draw(rng, count)
-        log_density = density.map(points, points.shape[1])[0]
+        log_density = density(points)
         points, log_density = (part[np.isfinite(log_density)] for part in (points, log_density))
         return cls(points, log_density, _in_effective_draws(source.weights(points, log_density)))
 

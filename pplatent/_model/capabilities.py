@@ -116,6 +116,14 @@ class TemperedSweeps(Capability):
         raise NotImplementedError
 
 
+class Vectorised(Capability):
+    """A family whose likelihood costs far less for each of many parameter vectors than for one."""
+
+    def likelihood_in_lanes(self) -> Function | None:
+        """`LANES` parameter vectors, end to end -> their log-likelihoods."""
+        return None
+
+
 class MeanField(Capability):
     """A family with coordinate-ascent updates. Variational Bayes fits any other with a Gaussian."""
 

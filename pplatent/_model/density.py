@@ -14,6 +14,7 @@ from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.priors.kinds import KINDS, kind_of
 from pplatent._blocks.priors.patterns import Covariance
 from pplatent._blocks.transforms.identified import IdentifiedLoadings
+from pplatent._jit.lanes import LANES
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
@@ -60,6 +61,29 @@ class _InCoordinates(Struct):
         if len(self.slopes):
             self.coordinates.pull_back(self.slopes, gradient)
         return value
+
+
+class _InLanes(Struct):
+    """`LANES` positions, end to end -> their log densities, from a likelihood of as many."""
+
+    coordinates: Coordinates
+    likelihood: Function
+    terms: Terms
+    parameters: Floats
+    priors: Floats
+
+    @kernel
+    def run(self, positions: Floats, out: Floats) -> float:
+        size, width = len(positions) // LANES, len(self.parameters) // LANES
+        for lane in range(LANES):
+            own = self.parameters[lane * width : (lane + 1) * width]
+            is_valid = self.coordinates.constrain(positions[lane * size :][:size], own) >= 0
+            self.priors[lane] = self.terms.value(own) if is_valid else -math.inf
+        evaluate(self.likelihood, self.parameters, out)
+        for lane in range(LANES):
+            value = out[lane] + self.priors[lane]
+            out[lane] = value if math.isfinite(value) else -math.inf
+        return 0.0
 
 
 def posterior(likelihood: Function, terms: Terms) -> Function:
@@ -164,6 +188,13 @@ class Parameterisation:
             Function.bind(Terms.add, terms) if likelihood is None else posterior(likelihood, terms)
         )
         return self._through(coordinates, inner, gradient)
+
+    def density_in_lanes(self, likelihood: Function, priors: Hyperparameters) -> Function:
+        """`density` at `LANES` positions, from a `Vectorised` family's likelihood."""
+        coordinates = self.coordinates()
+        terms = prior_terms(self.parameters, priors, self.values, None, coordinates.jacobian)
+        scratch = np.zeros(LANES * self.values.size), np.zeros(LANES)
+        return Function.bind(_InLanes.run, _InLanes(coordinates, likelihood, terms, *scratch))
 
     def _through(self, coordinates: Coordinates, inner: Function, gradient: bool) -> Function:
         scratch = np.zeros(self.values.size), np.zeros(self.values.size * gradient)

@@ -7,6 +7,8 @@ import numpy as np
 from pytensor.gradient import NullTypeGradError
 
 from pplatent._blocks.parameter import Goal
+from pplatent._jit.lanes import LANES
+from pplatent._model.capabilities import Vectorised
 from pplatent._model.density import Parameterisation
 from pplatent._model.family import Draws
 from pplatent._model.marginal import MarginalFamily
@@ -20,7 +22,7 @@ from pplatent._optimise.search import Objective, Search
 from pplatent._optimise.squarem import Optimiser
 from pplatent._progress import Progress
 
-_MOST_DIFFERENCED = 50
+_MOST_DIFFERENCED, _FEWEST_FOR_LANES = 50, 100
 
 
 class Space(ABC):
@@ -51,6 +53,10 @@ class Space(ABC):
     @abstractmethod
     def density(self, gradient: bool) -> Function:
         """position -> logp, with the gradient if asked. Each thread needs its own."""
+
+    def density_in_lanes(self) -> Function | None:
+        """`LANES` positions, end to end -> their logps, if that is far cheaper than one by one."""
+        return None
 
     @abstractmethod
     def prior_density(self, gradient: bool) -> Function:
@@ -91,7 +97,11 @@ class Space(ABC):
         return self._unconstrain.map(self.values.join(values, batch), self.layout.size)[1]
 
     def log_density(self, positions: Floats) -> Floats:
-        lp = self._density.map(positions, self.layout.size)[0]
+        size, count = self.layout.size, len(positions) if positions.ndim == 2 else 0
+        if count > _FEWEST_FOR_LANES and (in_lanes := self._density_in_lanes):
+            padded = np.resize(positions, (-(-count // LANES), LANES * size))
+            return in_lanes.map(padded, LANES)[1].ravel()[:count]
+        lp = self._density.map(positions, size)[0]
         return np.where(np.isfinite(lp), lp, -np.inf)
 
     @property
@@ -110,6 +120,10 @@ class Space(ABC):
     def _density(self) -> Function:
         return self.density(gradient=False)
 
+    @cached_property
+    def _density_in_lanes(self) -> Function | None:
+        return self.density_in_lanes()
+
 
 def mode_tolerance(objective: Objective) -> float:
     """Steps that are known to crawl would stop at many points of one ridge, as if at many modes."""
@@ -126,6 +140,10 @@ class FamilySpace(Space):
 
     def density(self, gradient: bool) -> Function:
         return self.with_prior(self.family.likelihood(gradient), gradient)
+
+    def density_in_lanes(self) -> Function | None:
+        likelihood = Vectorised.of(self.family).likelihood_in_lanes()
+        return likelihood and self.parameterisation.density_in_lanes(likelihood, self.family.prior)
 
     def prior_density(self, gradient: bool) -> Function:
         return self.with_prior(None, gradient)

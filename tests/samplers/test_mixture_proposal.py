@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pplatent._jit.lanes import LANES
 from pplatent._mcmc.moments import Moments
 from pplatent._mcmc.samplers import mixture_proposal
 from pplatent._mcmc.state import ChainState
@@ -29,7 +30,12 @@ def log_density(point, out):
     return modes + 2 * rest - math.exp(rest)
 
 
-def moved(mixture, fault=lambda proposer: None):
+def in_lanes(points, out):
+    out[:] = [log_density(point, None) for point in points.reshape(LANES, 2)]
+    return 0.0
+
+
+def moved(mixture, fault=lambda proposer: None, lanes=False):
     """Exact draws after three moves each: the least p-value, and the acceptance rate."""
     rng, totals = np.random.default_rng(0), np.zeros(N_STATS)
     x = rng.normal(rng.choice([-2, 2], SIZE, p=[0.3, 0.7]))
@@ -38,6 +44,11 @@ def moved(mixture, fault=lambda proposer: None):
         ChainState.of(in_python(log_density), np.arange(2), 2), mixture
     )
     fault(proposer)
+    if lanes:
+        scratch = np.zeros(2 * LANES), np.zeros(LANES)
+        proposer = mixture_proposal._ProposalsInLanes(
+            proposer, in_python(in_lanes), *scratch, LANES
+        )
     for point in points:
         for _ in range(3):
             proposer.run(rng, point, totals)
@@ -51,10 +62,11 @@ def moved(mixture, fault=lambda proposer: None):
     return worst, totals[ACCEPTANCE] / totals[PROPOSALS]
 
 
-def test_a_poor_mixture_is_exact_and_a_fitted_one_is_accepted_more_often():
+@pytest.mark.parametrize("lanes", [False, True])
+def test_a_poor_mixture_is_exact_and_a_fitted_one_is_accepted_more_often(lanes):
     one_mode, rng = Moments(np.array([2.0, 1.7]), np.eye(2)), np.random.default_rng(0)
-    fitted = fit_mixture(in_python(log_density), [one_mode], np.ones(1), rng)
-    poor, good = moved(POOR), moved(fitted)
+    fitted = fit_mixture(lambda x: in_python(log_density).map(x, 2)[0], [one_mode], np.ones(1), rng)
+    poor, good = moved(POOR, lanes=lanes), moved(fitted, lanes=lanes)
     assert min(poor[0], good[0]) > 1e-3 and 0.2 < poor[1] < good[1]
 
 
@@ -66,5 +78,6 @@ def test_a_poor_mixture_is_exact_and_a_fitted_one_is_accepted_more_often():
     ],
     ids=["other shares", "other tails"],
 )
-def test_it_catches_a_density_that_is_not_the_proposals(fault):
-    assert moved(dataclasses.replace(POOR), fault)[0] < 1e-3
+@pytest.mark.parametrize("lanes", [False, True])
+def test_it_catches_a_density_that_is_not_the_proposals(fault, lanes):
+    assert moved(dataclasses.replace(POOR), fault, lanes)[0] < 1e-3

@@ -19,6 +19,7 @@ from pplatent._mcmc.state import ChainState
 from pplatent._mcmc.stats import N_STATS
 from pplatent._numerics.wrapped import in_python
 from pplatent._results.joined import run_of_each_chain
+from pplatent._targets.target import Target
 from tests.harness.running import QUIET, pymc_sample, reopened, sample
 from tests.samplers.wells import PLANE, UNEQUAL
 
@@ -143,3 +144,13 @@ def test_one_move_leaves_exact_draws_exact(kind):
         return sum(w * part.cdf(x) for w, part in zip(weights, parts))
 
     assert stats.kstest(after[:, 0], cdf).pvalue > 1e-3
+
+
+def test_an_excursion_that_is_wholly_held_out_is_left_undivided():
+    with pm.Model() as model:
+        pm.Normal("x", shape=2)
+    draws = np.random.default_rng(0).normal(size=(1600, 2))
+    draws[200:300] += 30
+    assert exploration._held_out(draws)[200:300].all()
+    (whole,) = exploration._subdivided(Target(model), [draws])
+    assert len(whole) == len(draws)

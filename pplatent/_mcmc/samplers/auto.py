@@ -167,12 +167,14 @@ def _mixture_proposal(
 
     def mixture(rng: Generator) -> StudentMixture:
         if not fitted:  # the first chain to begin fits it for all
-            density = target.space.density(gradient=False)
-            fitted.append(fit_mixture(density, at_modes, search.shares[proper], rng))
+            fitted.append(
+                fit_mixture(target.space.log_density, at_modes, search.shares[proper], rng)
+            )
         return fitted[0]
 
     def make() -> Tuner:
-        return Tuner(MixtureProposal(adaptation(target, names, search), mixture, cost))
+        in_lanes = target.space.density_in_lanes()
+        return Tuner(MixtureProposal(adaptation(target, names, search), mixture, cost, in_lanes))
 
     description = "Metropolis-Hastings on the marginal likelihood, from a fitted Student mixture"
     return _tuned(make, description, names, "mixture proposal")

@@ -36,6 +36,17 @@ class Gibbs(Step):
         with the covariances summed out. A transition then costs about fifteen sweeps.
     thin
         Transitions for each draw after warm-up.
+
+    Notes
+    -----
+    Conjugacy is found numerically, and each such draw is checked by a Metropolis test. Enumeration
+    serves Bernoulli, Categorical, DiscreteUniform, Binomial and BetaBinomial variables with fixed
+    bounds and up to 1,000 values. A Gaussian block has up to 100 coordinates.
+
+    This and the other steps jump between the modes that the search found, in `pm.sample` too. They
+    do not if the search was still finding new ones, if the table is very large, or if the step has
+    only some variables. On ICA only Gibbs and Langevin jump. In `pm.sample`, a step chooses the
+    start unless `tune=0`.
     """
 
     name = "gibbs"

@@ -232,6 +232,11 @@ class Langevin(Step):
         False leaves out Metropolis's correction, so the draws are biased, and marked so.
     preconditioner
         "dense", "diag" or "none". "auto" is dense up to 300 coordinates, and none if unadjusted.
+
+    Notes
+    -----
+    Unadjusted, a Gaussian's variance v becomes v / (1 - step_size / (2 v)), however long the chain
+    runs. From `step_size = 2 v` it is unstable, and raises a `FloatingPointError` if it blows up.
     """
 
     name = "langevin"

@@ -208,6 +208,10 @@ class MetropolisHastings(Step):
         log q(new | old) for the untransformed values, or "symmetric".
     target_accept
         For the random walk; by default from 0.44 for one coordinate to 0.234 for many.
+
+    Notes
+    -----
+    In `pm.sample`, give a random walk a `thin` of about three times the number of coordinates.
     """
 
     name = "metropolis_hastings"

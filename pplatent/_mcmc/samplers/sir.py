@@ -116,6 +116,10 @@ class SIR(Step):
         By default a heavy-tailed distribution fitted to the posterior. Or a dict of frozen SciPy
         distributions by variable, for the untransformed values; or one such distribution for all
         the values laid end to end, in the model's order.
+
+    Notes
+    -----
+    Your own proposal must cover the posterior's support.
     """
 
     name = "sir"

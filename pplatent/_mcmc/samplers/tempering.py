@@ -209,6 +209,12 @@ class Tempering(Step):
         known mode, which needs far fewer rungs; or "both".
     thin
         As for `Gibbs`.
+
+    Notes
+    -----
+    A ladder has up to 100 `rungs`. Its `barrier` is about half the rungs that it needs, and its
+    `log_ratio` is the log of the ratio of its two ends' integrals, with an `error`. An improper
+    prior leaves only the fitted ladder, and a `pm.Potential` counts as likelihood.
     """
 
     name = "tempering"
