@@ -105,6 +105,34 @@ FAULTS = [
         "0.0",
         "families/factor/test_measurement_samplers.py::test_the_sweep_keeps_the_joint_distribution[steep]",
     ),
+    Fault(
+        "An integrated factor's thresholds left out of the Jacobian",
+        "_families/factor/measurement/integrated.py",
+        "(1 + item[3] - item[2])",
+        "1",
+        "families/factor/test_measurement_samplers.py::test_integrating_out_a_factor_keeps_its_law[fine]",
+    ),
+    Fault(
+        "A surrogate's preference counted twice",
+        "_families/factor/measurement/integrated.py",
+        "gain = first - self._surrogate()",
+        "gain = 0.0 * self._surrogate()",
+        "families/factor/test_measurement_samplers.py::test_integrating_out_a_factor_keeps_its_law[fine]",
+    ),
+    Fault(
+        "Factors proposed from a grid taken as exact",
+        "_families/factor/measurement/integrated.py",
+        "math.log(rng.random()) < gain < math.inf",
+        "math.isfinite(gain)",
+        "families/factor/test_measurement_samplers.py::test_integrating_out_a_factor_keeps_its_law[rough]",
+    ),
+    Fault(
+        "A correlation's density without the responses",
+        "_families/factor/measurement/collapsed.py",
+        "return self._evaluate(self.group) if",
+        "return 0.0 * self._evaluate(self.group) if",
+        "families/factor/test_measurement_samplers.py::test_so_do_correlations_that_stretch_a_cross_loaded_column",
+    ),
     # Modes and evidence
     Fault(
         "A swap's ratio halved",
@@ -187,8 +215,8 @@ FAULTS = [
     Fault(
         "The fitted mixture's proposal ratio swapped",
         "_mcmc/samplers/mixture_proposal.py",
-        "before / self._density(proposal)",
-        "self._density(proposal) / before",
+        "before / self._density(state.proposal)",
+        "self._density(state.proposal) / before",
         "samplers/test_mixture_proposal.py"
         "::test_a_poor_mixture_is_exact_and_a_fitted_one_is_accepted_more_often",
     ),

@@ -34,7 +34,7 @@ class Maximiser(Struct):
             return -math.inf
         relevance = self.regression.relevance
         objective = log_likelihood + self.penalty.value(parameters)
-        if not math.isfinite(objective):  # a step would leave NaN in the workspace's padding
+        if not math.isfinite(objective):
             return -math.inf
         relevance.log_prior()
         relevance.expect()

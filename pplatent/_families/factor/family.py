@@ -27,6 +27,7 @@ from pplatent._families.factor.rows import Rows
 from pplatent._families.factor.score_posterior import ScorePosterior
 from pplatent._families.factor.scores import Scores
 from pplatent._families.factor.stored import Factors
+from pplatent._families.factor.ungrouped import RowScores, entered
 from pplatent._families.factor.uniqueness import Uniqueness
 from pplatent._families.factor.variational import FactorApproximation
 from pplatent._families.factor.variational_scales import ScaledApproximation
@@ -36,7 +37,7 @@ from pplatent._model.density import posterior
 from pplatent._model.loadings import WithLoadings
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned
-from pplatent._numerics.callbacks import Function, Transition
+from pplatent._numerics.callbacks import Function, Terms, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 from pplatent._numerics.surprise import log_distance_tail
 from pplatent._optimise.quasi_newton import Slope
@@ -214,8 +215,11 @@ class FactorFamily(FactorDefinition, Sweeping, MeanField, ExactLatents, WithLoad
         size, gaps = len(self.table.columns), self.table.gaps_by_row
         cells = np.full(len(gaps), size) if denoised else gaps.astype(np.int64)
         scores = Scores.of(self._each_row, self.count, self.isotropic)
+        own = Terms.of([])
+        if entry is RowQueries.log_density:
+            own = entered(scores, lambda: RowScores.of(scores), "log_density", len(gaps))
         return Function.bind(
-            entry, RowQueries(scores, np.cumsum(cells) - cells, denoised, np.zeros(size))
+            entry, RowQueries(scores, np.cumsum(cells) - cells, denoised, np.zeros(size), own)
         )
 
     def row_log_density(self) -> Function:

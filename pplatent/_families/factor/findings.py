@@ -42,7 +42,7 @@ def few_levels(family: FactorModel) -> list[Finding]:
         return []
     return [
         note(
-            f"The few whole numbers in {quoted(table.columns[few])} are modelled as continuous. "
+            f"The few whole numbers in {quoted(table.columns[few], 3)} are modelled as continuous. "
             'For ratings, pass likelihood="ordinal", or a dict by column, to keep loadings at full '
             "size and imputations on the scale."
         )

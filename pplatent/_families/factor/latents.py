@@ -1,19 +1,74 @@
 """Sampled factors, kept from sweep to sweep so that they too can be over-relaxed."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from pplatent._families.factor.passes import Statistics
+from pplatent._families.factor.rows import padded
+from pplatent._families.factor.ungrouped import RowStatistics, entered
 from pplatent._jit.lanes import LANES, load, spread, store, total
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
+from pplatent._numerics.callbacks import Schedule, Terms, Transition
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 _FEW_ROWS = 4
+
+
+class RowLatents(Struct):
+    """`Latents` for the ungrouped rows, whose slots come first, in whole blocks."""
+
+    statistics: RowStatistics
+    kept: Floats
+    noise: Floats
+
+    @kernel
+    def _old_deviation(self, i: int, slot: int) -> Any:
+        """Entry i of y = L' z - white."""
+        block = self.statistics.block
+        old = 0.0 - load(block.white, (i, 0))
+        for k in range(i, len(block.white)):
+            old += load(block.lower, (k, i, 0)) * load(self.kept, (k, slot))
+        return old
+
+    @kernel
+    def draw(self, rng: Generator, settings: Floats, _: Floats) -> float:
+        """Given the correlation and `is_white`. Returns these rows' part of log p(z | x)."""
+        statistics, block, kept = self.statistics, self.statistics.block, self.kept
+        correlation, is_white, log_posterior = settings[0], settings[1], spread(0.0)
+        statistics.open()
+        for first in range(0, len(block.scores.ungrouped), LANES):
+            draws.fill_normal(rng, math.sqrt(1.0 - correlation**2), self.noise)
+            log_posterior += block.project(first)
+            for i in range(len(block.white)):
+                deviation = load(self.noise, (i, 0))
+                if correlation != 0:
+                    old = load(kept, (i, first)) if is_white else self._old_deviation(i, first)
+                    deviation += correlation * old
+                deviation *= load(block.used, (0,))
+                store(block.white, (i, 0), load(block.white, (i, 0)) + deviation)
+                log_posterior -= 0.5 * deviation * deviation
+            statistics.add(first, True)
+            statistics.close_block(first)
+            for k in range(len(kept)):
+                store(kept, (k, first), load(block.score, (k, 0)))
+        statistics.close()
+        return float(total(log_posterior))
+
+    @kernel
+    def whiten(self, _: Floats, __: Floats) -> float:
+        block = self.statistics.block
+        block.refresh()
+        for first in range(0, len(block.scores.ungrouped), LANES):
+            block.project(first)
+            for i in range(len(block.white)):
+                store(self.kept, (i, first), self._old_deviation(i, first))
+        return 0.0
 
 
 class Latents(Struct):
@@ -32,20 +87,36 @@ class Latents(Struct):
     old: Floats
     bartlett: Floats
     vector: Floats
+    settings: Floats
+    draw_ungrouped: Schedule
+    whiten_ungrouped: Terms
     is_white: bool = False
 
     @classmethod
     def of(cls, statistics: Statistics) -> "Latents":
-        rows, count = statistics.scores.rows, len(statistics.scores.white)
-        slots = np.concatenate([[0], np.cumsum(np.diff(rows.starts) + count * (rows.zeros > 0))])
+        scores, rows, count = (
+            statistics.scores,
+            statistics.scores.rows,
+            len(statistics.scores.white),
+        )
+        lengths = np.zeros(len(rows.counts), np.int64)
+        lengths[scores.groups] = (np.diff(rows.starts) + count * (rows.zeros > 0))[scores.groups]
+        slots = np.cumsum(np.concatenate([[padded(len(scores.ungrouped))], lengths]))
         blocks = aligned_zeros(count + 1, slots[-1] + LANES), aligned_zeros(count, LANES)
         scratch = (
             aligned_zeros(LANES),
             aligned_zeros(LANES),
             np.zeros((count, count)),
             np.zeros(count),
+            np.zeros(2),
         )
-        return cls(statistics, slots, *blocks, *scratch)
+        sums = statistics.cross, statistics.squares, statistics.gram, statistics.partial
+        own = (
+            [RowLatents(RowStatistics.of(scores, *sums), *blocks)] if len(scores.ungrouped) else []
+        )
+        drawing = Schedule.of([Transition.bind(RowLatents.draw, part) for part in own])
+        whitening = entered(scores, own.pop, "whiten")
+        return cls(statistics, slots, *blocks, *scratch, drawing, whitening)
 
     @kernel
     def draw(self, rng: Generator, update: Overrelaxation) -> float:
@@ -58,8 +129,11 @@ class Latents(Struct):
         if not scores.refresh():
             return math.nan
         statistics.clear()
-        log_posterior = 0.0
-        for group in range(len(rows.counts)):
+        log_posterior, settings = 0.0, self.settings
+        if len(scores.ungrouped):
+            settings[0], settings[1] = update.correlation, self.is_white
+            log_posterior = self.draw_ungrouped.run(rng, settings, settings)
+        for group in scores.groups:
             log_posterior += rows.counts[group] * scores.factorise(group)
             start, stop, offset = rows.starts[group], rows.starts[group + 1], self.slots[group]
             end = start + self.slots[group + 1] - offset
@@ -82,7 +156,8 @@ class Latents(Struct):
     def whiten(self) -> None:
         """Keep each y, which is standard whatever the parameters, while those move without z."""
         scores, rows = self.statistics.scores, self.statistics.scores.rows
-        for group in range(len(rows.counts)):
+        self.whiten_ungrouped.value(self.settings)
+        for group in scores.groups:
             scores.factorise(group)
             start, stop, offset = rows.starts[group], rows.starts[group + 1], self.slots[group]
             end = start + self.slots[group + 1] - offset

@@ -75,6 +75,15 @@ def factor_analysis(
         With the free variables "intercept" (D), "loadings" (D, K) and "noise_variance" (D), and
         the observed variable "x". An ordinal column has "thresholds" in place of an intercept, and
         a noise variance of 1. Student's t adds "df".
+
+    Notes
+    -----
+    Promax has the power 4, and oblimin is quartimin. The variable "scores" and `e_step` always go
+    with `loadings`. A Laplace prior on all loadings leaves only the factors' order and signs to
+    align, and a nonzero prior mean leaves nothing; an oblique rotation still gives `pattern`. Under
+    default or conjugate priors, every method but NUTS works on loadings that are lower triangular
+    along their own axes at the mode, which leaves the posterior as it is. Fractional `row_weights`
+    rule out Gibbs sampling only if a pattern of missing cells has few rows.
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)
@@ -121,6 +130,8 @@ def ppca(
     The arguments and variables are those of `factor_analysis`, except that every column is
     Gaussian, "noise_variance" is one number, and the factors lie along the principal axes by
     default.
+
+    If the data lie exactly in K dimensions, "em" raises an error, and "map" and `sample` warn.
     """
     options = _options(n_components, rotation, kaiser, explicit_latents)
     options |= _sparsity(sparse, rotation, priors)

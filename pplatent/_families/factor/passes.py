@@ -7,11 +7,14 @@ import numpy as np
 from pplatent._families.factor.prior import Prior
 from pplatent._families.factor.rows import padded
 from pplatent._families.factor.scores import Scores, dot
-from pplatent._jit.lanes import LANES, load, spread, store, total
+from pplatent._families.factor.ungrouped import RowStatistics, entered
+from pplatent._jit.lanes import LANES, load, spread, store, total, where_less
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
+from pplatent._numerics.callbacks import Terms
+from pplatent._numerics.products import multiply
 
 
 class Statistics(Struct):
@@ -20,6 +23,7 @@ class Statistics(Struct):
     cross (K + 1, padded D), squares (padded D)   s e and e^2
     gram, shared (padded triangle)                s s' over all groups, and over complete ones
     partial (D, padded triangle)                  s s' over the other groups that have each column
+    residuals (LANES, padded D)                   e, for one block
     """
 
     scores: Scores
@@ -30,21 +34,29 @@ class Statistics(Struct):
     shared: Floats
     partial: Floats
     group_gram: Floats
+    residuals: Floats
+    expect_ungrouped: Terms
 
     @classmethod
     def of(cls, scores: Scores) -> "Statistics":
         rows, count = scores.rows, len(scores.score)
         triangle = padded(count * (count + 1) // 2)
         logs = np.log(rows.unit) + 0.5 * math.log(2 * math.pi)
+        cross, squares = aligned_zeros(*scores.coefficients.shape), aligned_zeros(len(rows.seen))
+        gram, partial = aligned_zeros(triangle), aligned_zeros(len(scores.outer), triangle)
         return cls(
             scores,
             -float(rows.seen[: len(logs)] @ logs),
-            cross=aligned_zeros(*scores.coefficients.shape),
-            squares=aligned_zeros(len(rows.seen)),
-            gram=aligned_zeros(triangle),
+            cross,
+            squares,
+            gram,
             shared=aligned_zeros(triangle),
-            partial=aligned_zeros(len(scores.outer), triangle),
+            partial=partial,
             group_gram=aligned_zeros(triangle),
+            residuals=aligned_zeros(LANES, len(squares)),
+            expect_ungrouped=entered(
+                scores, lambda: RowStatistics.of(scores, cross, squares, gram, partial), "expect"
+            ),
         )
 
     @kernel
@@ -58,18 +70,19 @@ class Statistics(Struct):
     @kernel
     def add(self, group: int, first: int, n_rows: int, n_lanes: int) -> None:
         """Add a block whose z is L^-T white: rows from `first`, then rows of zeros."""
-        scores, cross, squares, score = self.scores, self.cross, self.squares, self.scores.score
+        scores, squares, score = self.scores, self.squares, self.scores.score
+        values, residuals = scores.rows.values, self.residuals[:n_lanes]
         scores.colour()
-        for lane in range(n_lanes):
-            is_row = lane < n_rows
-            scores.explain(
-                first + lane if is_row else scores.rows.starts[group], lane, 1.0 * is_row
-            )
-            for d in range(0, len(squares), LANES):
-                residual = load(scores.residual, (d,))
-                store(squares, (d,), load(squares, (d,)) + residual * residual)
-                for k in range(len(score)):
-                    store(cross, (k, d), load(cross, (k, d)) + score[k, lane] * residual)
+        multiply(score.T, scores.coefficients, residuals, False)
+        for d in range(0, len(squares), LANES):
+            pattern, running = load(values, (scores.rows.starts[group], d)), load(squares, (d,))
+            for lane in range(n_lanes):
+                x = load(values, (first + lane, d)) if lane < n_rows else spread(0.0)
+                residual = where_less(pattern, math.inf, x - load(residuals, (lane, d)), 0.0)
+                store(residuals, (lane, d), residual)
+                running += residual * residual
+            store(squares, (d,), running)
+        multiply(score, residuals, self.cross, True)
         at = 0
         for i in range(len(score)):
             for j in range(i + 1):
@@ -123,8 +136,8 @@ class Statistics(Struct):
         if not scores.refresh():
             return -math.inf
         self.clear()
-        log_posterior = 0.0
-        for group in range(len(rows.counts)):
+        log_posterior = self.expect_ungrouped.value(parameters)
+        for group in scores.groups:
             log_posterior += rows.counts[group] * (scores.factorise(group) - 0.5 * len(white))
             stop, end = rows.starts[group + 1], rows.starts[group + 1] + len(white)
             for first in range(rows.starts[group], end, LANES):

@@ -12,6 +12,7 @@ from pplatent._jit.structs import Struct
 from pplatent._model.rotations import noise_of
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
+from pplatent._numerics.callbacks import Terms
 from pplatent._numerics.layout import Layout
 
 
@@ -50,6 +51,7 @@ class RowQueries(Struct):
     first_cell: Ints
     denoised: bool
     variances: Floats
+    ungrouped_log_density: Terms
 
     @kernel
     def _read(self, parameters: Floats) -> None:
@@ -69,14 +71,15 @@ class RowQueries(Struct):
         """out (N) = log p(x_n) = log p(x_n, z) - log p(z | x_n), at the mean of z."""
         scores, rows = self.scores, self.scores.rows
         self._read(parameters)
-        for group in range(len(rows.counts)):
+        self.ungrouped_log_density.add(out, out)
+        for group in scores.groups:
             constant = 2.0 * scores.factorise(group)
             for d in range(len(rows.centre)):
                 if not np.isnan(rows.values[rows.starts[group], d]):
                     constant += scores.log_noise[d] + math.log(2.0 * math.pi)
             for first in range(rows.starts[group], rows.starts[group + 1], LANES):
                 for lane in range(self._means(group, first)):
-                    scores.explain(first + lane, lane, 1.0)
+                    scores.explain(first + lane, lane)
                     out[rows.source[first + lane]] = -0.5 * (constant + scores.squared_error(lane))
         return 0.0
 

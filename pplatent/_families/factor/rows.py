@@ -101,6 +101,20 @@ class Rows(Struct):
         source = source.astype(np.int64)
         return cls(centre, unit, values, constants, starts, counts, has_gaps, seen, source)
 
+    def gaps_in_blocks(self, members: Ints) -> tuple[NDArray[np.uint32], Ints]:
+        """The missing cells (n, 4) of those rows in blocks of LANES, and where each block's begin.
+
+        Each is a lane and a column: first in the order of lanes, and then in that of columns.
+        All workspaces share the arrays.
+        """
+        made: dict[bytes, tuple[NDArray[np.uint32], Ints]] = vars(self).setdefault("_gaps", {})
+        if (key := members.tobytes()) not in made:
+            places, columns = np.nonzero(np.isnan(self.values)[members])
+            starts = np.searchsorted(places, np.arange(0, len(members) + LANES, LANES))
+            cells = np.column_stack([places % LANES, columns]).astype(np.uint32)
+            made[key] = np.hstack([cells, cells[np.lexsort([columns, places // LANES])]]), starts
+        return made[key]
+
     @property
     def zeros(self) -> Floats:
         """How many rows of zeros each group has; weights can make that fractional or negative."""

@@ -9,7 +9,11 @@ from pplatent._jit.lanes import LANES, load, log, spread, store, total, where_le
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import linalg
-from pplatent._numerics.arrays import Floats, aligned_zeros
+from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
+from pplatent._numerics.products import multiply, transpose
+
+# A group shares one M, which pays once its rows times K^2 pass this.
+_WORTH_SHARING = 500
 
 
 class Scores(Struct):
@@ -22,6 +26,8 @@ class Scores(Struct):
     white (K, LANES)                L^-1 W' Psi^-1 r, for a block of rows, one in each lane
     score (K + 1, LANES)            a value of z, then the row's constant
     residual (padded D)             of one row, and zero in missing cells
+    weighted (LANES, padded D)      Psi^-1 r for a block of rows, whose transpose is `by_column`
+    groups, ungrouped               the groups that share an M, and the rows of all the others
     """
 
     rows: Rows
@@ -37,12 +43,19 @@ class Scores(Struct):
     white: Floats
     score: Floats
     residual: Floats
+    weighted: Floats
+    by_column: Floats
+    groups: Ints
+    ungrouped: Ints
 
     @classmethod
     def of(cls, rows: Rows, count: int, isotropic: bool) -> "Scores":
         size, wide, triangle = len(rows.centre), len(rows.seen), padded(count * (count + 1) // 2)
         noise = aligned_zeros(wide)
         noise[:] = 1
+        lengths = np.diff(rows.starts)
+        is_short = lengths <= max(1, _WORTH_SHARING // count**2)
+        is_rare = is_short & (rows.has_gaps > 0) & (rows.zeros == 0)
         return cls(
             rows,
             1 if isotropic else size,
@@ -57,6 +70,10 @@ class Scores(Struct):
             white=aligned_zeros(count, LANES),
             score=aligned_zeros(count + 1, LANES),
             residual=aligned_zeros(wide),
+            weighted=aligned_zeros(LANES, wide),
+            by_column=aligned_zeros(wide, LANES),
+            groups=np.flatnonzero(~is_rare),
+            ungrouped=np.flatnonzero(np.repeat(is_rare, lengths)),
         )
 
     @kernel
@@ -70,6 +87,9 @@ class Scores(Struct):
             for k in range(count):
                 coefficients[k, d] = parameters[size + d * count + k] * inverse
             self.noise[d] = parameters[size * (count + 1) + min(d, self.width - 1)] * inverse**2
+        for k in range(count + 1):  # an update that broke down leaves NaN in the padding too
+            for d in range(size, len(self.noise)):
+                coefficients[k, d] = 0.0
 
     @kernel
     def write(self, parameters: Floats) -> None:
@@ -110,7 +130,7 @@ class Scores(Struct):
     def sum_precisions(self, group: int) -> None:
         """packed = M - I."""
         if self.rows.has_gaps[group]:
-            self._sum_observed(self.rows.values[self.rows.starts[group]])
+            self.sum_observed(self.rows.values[self.rows.starts[group]])
         else:
             self.sum_all()
 
@@ -126,7 +146,7 @@ class Scores(Struct):
         return linalg.log_diagonal(lower, count)
 
     @kernel
-    def _sum_observed(self, row: Floats) -> None:
+    def sum_observed(self, row: Floats) -> None:
         outer = self.outer
         for at in range(0, len(self.packed), LANES):
             running = spread(0.0)
@@ -148,23 +168,18 @@ class Scores(Struct):
     @kernel
     def project(self, first: int, stop: int) -> int:
         """Set `white` and the constants for rows from `first`; returns how many lanes they fill."""
-        coefficients, weighted, precision = self.coefficients, self.residual, self.precision
+        coefficients, precision, weighted = self.coefficients, self.precision, self.weighted
         white, whitener, count = self.white, self.whitener, len(self.white)
-        n_rows = max(0, min(LANES, stop - first))
-        for k in range(count):
-            store(white, (k, 0), spread(0.0))
-        store(self.score, (count, 0), spread(0.0))
-        for lane in range(n_rows):
-            values = self.rows.values[first + lane]
-            self.score[count, lane] = constant = self.rows.constants[first + lane]
-            for d in range(0, len(values), LANES):
-                x = load(values, (d,))
-                linear_term = (x - constant * load(coefficients, (count, d))) * load(
-                    precision, (d,)
-                )
-                store(weighted, (d,), where_less(x, math.inf, linear_term, 0.0))
-            for k in range(count):
-                white[k, lane] = dot(weighted, coefficients[k])
+        values, n_rows = self.rows.values, max(0, min(LANES, stop - first))
+        for lane in range(LANES):
+            constant = self.rows.constants[first + lane] if lane < n_rows else 0.0
+            self.score[count, lane] = constant
+            for d in range(0, len(precision), LANES):
+                x = load(values, (first + lane, d)) if lane < n_rows else spread(0.0)
+                term = (x - constant * load(coefficients, (count, d))) * load(precision, (d,))
+                store(weighted, (lane, d), where_less(x, math.inf, term, 0.0))
+        transpose(weighted, self.by_column)
+        multiply(coefficients, self.by_column[: len(self.rows.centre)], white, False)
         for i in range(count - 1, -1, -1):
             value = spread(0.0)
             for k in range(i + 1):
@@ -183,12 +198,11 @@ class Scores(Struct):
             store(self.score, (i, 0), value)
 
     @kernel
-    def explain(self, row: int, lane: int, share: float) -> None:
-        """residual = share * row - coefficients' score; a share of 0 makes it a row of zeros."""
+    def explain(self, row: int, lane: int) -> None:
+        """residual = row - coefficients' score."""
         values, coefficients, score = self.rows.values[row], self.coefficients, self.score
         for d in range(0, len(values), LANES):
-            x = load(values, (d,))
-            residual = share * x
+            residual = x = load(values, (d,))
             for k in range(len(score)):
                 residual -= score[k, lane] * load(coefficients, (k, d))
             store(self.residual, (d,), where_less(x, math.inf, residual, 0.0))

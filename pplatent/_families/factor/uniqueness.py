@@ -11,18 +11,49 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._families.factor.prior import Prior
+from pplatent._families.factor.rows import padded
 from pplatent._families.factor.scores import Scores
-from pplatent._jit.lanes import LANES, load, spread, store
+from pplatent._families.factor.ungrouped import RowScores, entered
+from pplatent._jit.lanes import LANES, load, log, spread, store, total, where_less
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
-from pplatent._numerics import linalg
+from pplatent._numerics import lane_linalg, linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
+from pplatent._numerics.callbacks import Terms
 
 # Leverages add up to less than K, so few columns pass this.
 _LEVERAGE = 0.6
 # A noise variance that takes its column out of the factors' distribution.
 _IGNORED = 1e200
 _MOST_SHRINKAGES = 200
+
+
+class RowPredictions(Struct):
+    """Fills the first entries of `Uniqueness`'s arrays, one for each ungrouped row."""
+
+    block: RowScores
+    counts: Floats
+    spreads: Floats
+    squares: Floats
+
+    @kernel
+    def predict(self, column: Floats, _: Floats) -> float:
+        block, scores, d = self.block, self.block.scores, int(column[0])
+        block.refresh()
+        for first in range(0, len(scores.ungrouped), LANES):
+            block.project(first)
+            block.colour()
+            error = load(block.by_column, (d, 0))
+            for k in range(len(block.white)):
+                error -= scores.coefficients[k, d] * load(block.score, (k, 0))
+                store(block.white, (k, 0), spread(scores.coefficients[k, d]))
+            lane_linalg.solve_lower(block.lower, block.white)
+            store(self.counts, (first,), load(block.used, (0,)))
+            for lane, row in enumerate(scores.ungrouped[first : first + LANES]):
+                self.counts[first + lane] = not np.isnan(scores.rows.values[row, d])
+            store(self.spreads, (first,), lane_linalg.squared_norm(block.white))
+            store(self.squares, (first,), error * error)
+        return 0.0
 
 
 class Uniqueness(Struct):
@@ -32,7 +63,8 @@ class Uniqueness(Struct):
     draw of psi that is confined to high leverages, and made only from there, is exact.
 
     leverages (padded D)
-    counts, spreads, squares (G)   for each group with the column: its rows, c and squared errors
+    counts, spreads, squares   for each ungrouped row and then each group: how many rows have the
+                               column, their c and their squared errors
     """
 
     scores: Scores
@@ -41,11 +73,15 @@ class Uniqueness(Struct):
     counts: Floats
     spreads: Floats
     squares: Floats
+    column: Floats
+    predict_ungrouped: Terms
 
     @classmethod
     def of(cls, scores: Scores, prior: Prior) -> "Uniqueness":
-        counts, spreads, squares = np.zeros((3, len(scores.rows.counts)))
-        return cls(scores, prior, aligned_zeros(len(scores.noise)), counts, spreads, squares)
+        length = padded(len(scores.ungrouped)) + padded(len(scores.groups))
+        sums = aligned_zeros(length), aligned_zeros(length), aligned_zeros(length)
+        own = entered(scores, lambda: RowPredictions(RowScores.of(scores), *sums), "predict", 1)
+        return cls(scores, prior, aligned_zeros(len(scores.noise)), *sums, np.zeros(1), own)
 
     @kernel
     def is_needed(self) -> bool:
@@ -87,12 +123,14 @@ class Uniqueness(Struct):
     def _predict(self, d: int) -> None:
         scores, rows = self.scores, self.scores.rows
         linalg.fill(self.counts, 0.0)
-        for group in range(len(rows.counts)):
+        self.column[0] = d
+        self.predict_ungrouped.value(self.column)
+        for at, group in enumerate(scores.groups, len(self.counts) - len(scores.groups)):
             start, stop = rows.starts[group], rows.starts[group + 1]
             if np.isnan(rows.values[start, d]):
                 continue
             scores.factorise(group)
-            self.counts[group], self.spreads[group] = rows.counts[group], scores.signal_variance(d)
+            self.counts[at], self.spreads[at] = rows.counts[group], scores.signal_variance(d)
             squares = 0.0
             for first in range(start, stop, LANES):
                 n_rows = scores.project(first, stop)
@@ -102,7 +140,7 @@ class Uniqueness(Struct):
                     for k in range(len(scores.score)):
                         error -= scores.score[k, lane] * scores.coefficients[k, d]
                     squares += error * error
-            self.squares[group] = squares
+            self.squares[at] = squares
 
     @kernel
     def _log_density(self, d: int, noise: float) -> float:
@@ -110,11 +148,12 @@ class Uniqueness(Struct):
         prior = self.prior
         value = (prior.power[d] - 1.0) * math.log(noise) + prior.scale[d] / noise
         value += prior.rate[d] * noise
-        for group in range(len(self.counts)):
-            if self.counts[group] > 0:
-                variance = self.spreads[group] + noise
-                value += self.counts[group] * math.log(variance) + self.squares[group] / variance
-        return -0.5 * value
+        running = spread(0.0)
+        for at in range(0, len(self.counts), LANES):
+            counts, variance = load(self.counts, (at,)), load(self.spreads, (at,)) + noise
+            term = counts * log(variance) + load(self.squares, (at,)) / variance
+            running += where_less(0.0, counts, term, 0.0)
+        return float(-0.5 * (value + total(running)))
 
     @kernel
     def _slice(self, rng: Generator, d: int, current: float, highest: float) -> float:

@@ -225,3 +225,13 @@ def test_low_noise_is_recovered(noise):
 def test_data_without_noise_has_no_maximum():
     with pytest.raises(ValueError, match="lie exactly in that many dimensions"):
         fit(ppl.ppca(oracle.rows(noise=0), 2))
+
+
+def test_an_update_that_breaks_down_does_not_spoil_later_starts():
+    family = Target(ppl.factor_analysis(ppl.datasets.iris().iloc[:, :4], 1)).family
+    objective = family.objective(Goal.UNCONSTRAINED)
+    start = next(objective.starts(np.random.default_rng(0)))
+    before = Optimiser(objective.ascent, start)
+    objective.ascent.step.owner.regression.statistics.scores.coefficients[:] = np.nan
+    after = Optimiser(objective.ascent, start)
+    assert after.value == before.value and (after.following == before.following).all()

@@ -45,9 +45,9 @@ def test_geweke(kind, table, overrelax):
     assert_geweke(truth.model, truth, refill, overrelax=overrelax, steps=STEPS)
 
 
-def assert_caught(truth, overrelax, factory=None):
+def assert_caught(truth, overrelax, factory=None, steps=STEPS):
     with pytest.raises(AssertionError, match="Geweke's test fails"):
-        assert_geweke(factory or truth.model, truth, refill, overrelax=overrelax, steps=STEPS)
+        assert_geweke(factory or truth.model, truth, refill, overrelax=overrelax, steps=steps)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,8 @@ def test_it_catches_a_wrong_power_in_the_draw_of_a_small_noise_variance(monkeypa
         return right(scores, replace(prior, power=prior.power + 1))
 
     monkeypatch.setattr(Uniqueness, "of", wrong)
-    assert_caught(learned("factor_analysis", "few with gaps"), 0.0)
+    # Few sweeps make this draw, so the fault is slight.
+    assert_caught(learned("factor_analysis", "few with gaps"), 0.0, steps=3 * STEPS)
 
 
 def test_it_catches_one_row_of_zeros_too_many(monkeypatch):

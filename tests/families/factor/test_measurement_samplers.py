@@ -11,8 +11,12 @@ import xarray as xr
 from scipy import stats
 
 import pplatent as ppl
-from pplatent._families.factor.measurement import collapsed
-from pplatent._numerics import draws
+from pplatent._families.factor.measurement import collapsed, integrated, patterns
+from pplatent._jit import lanes
+from pplatent._jit.numba import kernel
+from pplatent._numerics import draws, probit
+from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.target import Target
 from tests.families.factor.measured import SCALAR, TRUTHS, Truth, blocks
 from tests.harness.agreement import assert_agree, chain_moments
 from tests.harness.geweke import LIMIT, geweke_scores
@@ -28,11 +32,12 @@ SWEPT = {name: truth for name, truth in TRUTHS.items() if any(truth.is_ordinal)}
 }
 
 
-def worst_score(truth, **options):
-    def refill(family, table):
-        rows = family.swept_rows
-        rows.cells[:] = np.where(rows.source[:, None] < 0, np.nan, table[rows.source].mT)
+def refill(family, table):
+    rows = family.swept_rows
+    rows.cells[:] = np.where(rows.source[:, None] < 0, np.nan, table[rows.source].mT)
 
+
+def worst_score(truth, **options):
     first = truth.model(truth.example()[1])
     return np.abs(geweke_scores(lambda table: first, truth, refill, **options)).max()
 
@@ -46,6 +51,74 @@ def test_so_does_the_turning_of_a_steep_item(monkeypatch):
     """Its fault would show most in many thresholds, and without the move that shares its work."""
     monkeypatch.setattr(collapsed, "_MOST_COLUMNS", 0)
     assert worst_score(Truth((7, 7, 2), blocks(3), 12, spread=3.0), steps=10_000) < LIMIT
+
+
+def test_so_do_correlations_that_stretch_a_cross_loaded_column():
+    truth = Truth((2, 0, 4, 2, 3, 2), blocks(2, 2, 2) + np.eye(6, 3, -2) * [1, 0, 0], spread=2.0)
+    assert worst_score(truth) < LIMIT
+
+
+def test_so_does_a_sweep_that_integrates_out_each_factor(monkeypatch):
+    """The patterns stay those of the first table, so only the last test makes the move exact."""
+    monkeypatch.setattr(integrated, "_period", lambda *_: 1)
+    assert worst_score(Truth((3, 2, 2, 4), blocks(2, 2), 10, n_groups=2)) < LIMIT
+
+
+@pytest.mark.parametrize("reach", [6.0, 30.0], ids=["fine", "rough"])
+def test_integrating_out_a_factor_keeps_its_law(monkeypatch, reach):
+    """The move alone, on each table's own patterns. Rough grids must cost only rejections."""
+    monkeypatch.setattr(integrated, "_period", lambda *_: 1)
+    monkeypatch.setattr(patterns, "_REACH", reach)
+    truth, rng = Truth((2, 4, 3, 2, 2), blocks(3, 2), 6, spread=1.5), np.random.default_rng(0)
+    family = Target(truth.model(truth.example()[1])).family
+    sweep = family.sweep(tuple(family.parameters), Overrelaxation(0.0)).owner
+    items, held = sweep.items, sweep.factors[0, :, : truth.n_rows]
+
+    def statistics(vector):
+        loadings, cuts, correlation = family.layout.split(vector).values()
+        signal = loadings[:3] @ held
+        fit = np.nansum((2 * table.T[:3] + 1 - np.c_[[2, 4, 3]]) * np.tanh(signal))
+        spreads = np.abs([*loadings[:3, 0], *cuts[:6], *held[0, :2]])
+        return [*spreads, (held[0] ** 2).sum(), held[0] @ held[1] * correlation[0, 1], fit]
+
+    changes = []
+    for _ in range(3000):
+        drawn = {name: value[0] for name, value in truth.parameters(rng, 1).items()}
+        held[:] = np.linalg.cholesky(drawn["factor_correlation"]) @ rng.normal(size=held.shape)
+        responses = rng.normal(drawn["loadings"] @ held)
+        exceeds = responses[truth.owners] > drawn["thresholds"][:, None]
+        table = exceeds.T @ np.eye(truth.size)[truth.owners]
+        table[0, 1] = np.nan
+        refill(family, table)
+        items.columns.reduced.read(vector := family.layout.join(drawn))
+        given = family.structure, items.columns, items.prior, items.prior_precision
+        move, before = integrated.Integrated.of(*given, 0, 0), statistics(vector)
+        for _ in range(6):
+            move.run(rng, vector, np.zeros(0))
+        changes.append(np.subtract(statistics(vector), before))
+    assert np.mean(np.any(changes, axis=1)) > 0.3
+    assert np.abs(stats.ttest_1samp(changes, 0).statistic).max() < LIMIT
+
+
+def test_sweeps_find_each_dummy_that_could_carry_a_factor():
+    """The three dummies are exchangeable, so each must be the steepest in a third of the draws."""
+    dummies, rng = np.eye(6, 3, dtype=bool).repeat(150, axis=0), np.random.default_rng(0)
+    # Each answer to the dummies meets each pattern of the other items equally often.
+    others = np.tile(rng.normal(size=(150, 1)) + rng.normal(size=(150, 3)), (6, 1))
+    table = np.hstack([dummies, others > 0])
+    model = ppl.confirmatory_factor(table, {"dummies": [0, 1, 2], "others": [3, 4, 5]})
+    loadings = sample(model, "gibbs", draws=1500, tune=100, thin=1)["posterior"]["loadings"]
+    steepest = np.abs(loadings.values[..., :3, 0]).argmax(axis=-1)
+    assert all(az.ess(1.0 * (steepest == d), method="mean") > 150 for d in range(3))
+    np.testing.assert_allclose(np.bincount(steepest.ravel()) / steepest.size, 1 / 3, atol=0.12)
+
+
+def test_sweeps_move_a_correlation_near_one():
+    rng = np.random.default_rng(0)
+    items = 1.5 * rng.normal(size=(600, 1)) + rng.normal(size=(600, 6)) > 0
+    model = ppl.confirmatory_factor(items, {"one": [0, 1, 2], "same": [3, 4, 5]})
+    result = sample(model, "gibbs", draws=500, tune=100, thin=1)
+    assert az.ess(result["posterior"]["factor_correlation"].values[..., 0, 1]) > 60
 
 
 def test_sweeps_cross_the_ridge_of_a_factor_that_two_items_carry():
@@ -72,6 +145,26 @@ def test_a_truncated_normal_is_scipys(bounds):
     rng = np.random.default_rng(0)
     drawn = [draws.truncated_normal(rng, *map(float, bounds)) for _ in range(3000)]
     assert stats.kstest(drawn, stats.truncnorm(*bounds).cdf).pvalue > 1e-3
+
+
+@kernel
+def transform(lower, upper, values):
+    uniform = lanes.load(values, (0,))
+    drawn = probit.inverse_transform(lanes.spread(lower), lanes.spread(upper), uniform)
+    lanes.store(values, (0,), drawn)
+
+
+@pytest.mark.parametrize(
+    "bounds", [(-1e8, 1e8), (-0.2, 0.4), (-3, 0.1), (0.1, 4), (-5, -4.9), (5, 1e8), (-1e8, 2)]
+)
+def test_the_inverse_transform_gives_scipys_quantiles(bounds):
+    uniform = np.r_[1e-6, np.linspace(0.01, 0.99, lanes.LANES - 2), 1 - 2.0**-53]
+    transform(*map(float, bounds), found := uniform.copy())
+    sign = -1 if sum(bounds) < 0 else 1
+    near, far = stats.norm.sf(np.sort(sign * np.array(bounds)))
+    expected = sign * stats.norm.isf((1 - uniform) * near + uniform * far)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(found[1:], expected[1:], rtol=0, atol=1e-10)
 
 
 def invariants(truth, posterior, names):

@@ -13,7 +13,7 @@ from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, lane_linalg
 from pplatent._numerics.arrays import Floats, aligned_zeros
-from pplatent._numerics.probit import FAR, interval
+from pplatent._numerics.probit import FAR, REACH, interval, inverse_transform
 
 # So many cells' factors are multiplied before their logarithm is taken.
 CELLS_IN_A_PRODUCT = 8
@@ -117,13 +117,18 @@ class Conditional(Struct):
             self.bounds[d],
             lane_linalg.combination(self.reduced.slopes[self.group, d], z),
         )
-        store(out, (0,), signal)
-        for lane in range(LANES):
-            lower, upper = bounds[0, lane] - out[lane], bounds[1, lane] - out[lane]
-            if self.is_ordinal(d):
-                out[lane] = draws.truncated_normal(rng, lower, upper)
-            else:
-                out[lane] = lower if bounds[1, lane] else draws.normal(rng)
+        lower, upper = load(bounds, (0, 0)) - signal, load(bounds, (1, 0)) - signal
+        if not self.is_ordinal(d):
+            store(out, (0,), lower)
+            for lane in range(LANES):
+                out[lane] = out[lane] if bounds[1, lane] else draws.normal(rng)
+        elif total(where_less(lower, REACH, where_less(-REACH, upper, 0.0, 1.0), 1.0)):
+            store(out, (0,), signal)
+            for lane in range(LANES):
+                ends = bounds[0, lane] - out[lane], bounds[1, lane] - out[lane]
+                out[lane] = draws.truncated_normal(rng, *ends)
+        else:
+            store(out, (0,), inverse_transform(lower, upper, lanes.uniforms(rng.random(), 0)))
         return signal
 
     @kernel

@@ -51,7 +51,7 @@ from pplatent._progress import Progress
 # In multiplications: an ordinal cell at one node, and one cell in a sweep.
 _COST_OF_A_CELL, _COST_OF_A_SWEPT_CELL = 15, 125
 _WORK_FOR_STARTS, _WORK_FOR_A_QUERY, _FEWEST_DRAWS, _MOST_DRAWS = 5e7, 5e9, 100, 1000
-_MOST_REPEATED_CELLS = 2e7
+_MOST_REPEATED_CELLS, _FEW_PARAMETERS = 2e7, 300
 # An item this steep cuts a row's posterior off more sharply than the nodes can follow.
 _STEEP = 2.5
 
@@ -132,7 +132,8 @@ class MeasurementFamily(MeasurementDefinition, Sweeping, Estimated, WithLoadings
         ):
             reason = "rows whose weights are fractional or vast have no factors to draw"
             return SweepTraits(reason, AutoMove.HAMILTONIAN)
-        if structure.has_grid:
+        # With more parameters than rows, a Gaussian fits badly and trajectories are long.
+        if structure.has_grid and self.n_parameters <= max(_FEW_PARAMETERS, table.total_weight):
             return SweepTraits(None, AutoMove.HAMILTONIAN, "metropolis")
         cost = cells * (_COST_OF_A_SWEPT_CELL + structure.width**2) + 300 * self.layout.size
         return SweepTraits(None, AutoMove.SWEEPS, "metropolis", returns_likelihood=True, cost=cost)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pplatent._families.factor.measurement.cells import Conditional
+from pplatent._families.factor.measurement.rows import information_of
 from pplatent._families.factor.measurement.structure import LOADINGS, NOISE, THRESHOLDS, Structure
 from pplatent._jit.lanes import LANES, load, spread, store, total
 from pplatent._jit.numba import kernel
@@ -44,13 +45,15 @@ def _chance(slope: float, others: float) -> float:
 class Interweaving(Struct):
     """`whites` and `turned` (T, Q, LANES) are the rows' z before the move and after it.
 
-    columns (C, 2)   each that may move, and how many loadings it has
-    axis (Q)         the direction of its slopes
+    columns (C, 2)       each that may move, and how many loadings it has
+    information (G, D)   weighs each column's objection, which is slight if its answers seldom vary
+    axis (Q)             the direction of its slopes
     """
 
     conditional: Conditional
     prior: Terms
     columns: Ints
+    information: Floats
     whites: Floats
     turned: Floats
     axis: Floats
@@ -68,6 +71,9 @@ class Interweaving(Struct):
             conditional,
             prior,
             columns[scalable_columns(structure, names)],
+            np.array(
+                [information_of(conditional.tiles.rows_of(g)) for g in range(structure.n_groups)]
+            ),
             aligned_zeros(*shape),
             aligned_zeros(*shape),
             *vectors,
@@ -111,7 +117,7 @@ class Interweaving(Struct):
 
     @kernel
     def _aim(self, g: int, d: int) -> tuple[float, float]:
-        """Set `axis`. Returns the column's slope along it, and the others' sum of squares."""
+        """Set `axis`. Returns the column's slope along it, and the others' weighted squares."""
         slopes, square, others = self.conditional.reduced.slopes[g], 0.0, 0.0
         for slope in slopes[d]:
             square += slope * slope
@@ -121,7 +127,7 @@ class Interweaving(Struct):
             along = 0.0
             for k in range(len(self.axis) * (other != d)):
                 along += slopes[other, k] * self.axis[k]
-            others += along * along
+            others += self.information[g, other] * along * along
         return math.sqrt(square), others
 
     @kernel

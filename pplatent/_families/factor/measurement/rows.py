@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from pplatent._data.covariances import with_these_moments
 from pplatent._data.table import Table
@@ -47,6 +48,25 @@ class Tiles(Struct):
         keys = codes @ np.random.default_rng(0).integers(_PRIME, size=codes.shape[1]) % _PRIME
         starts = np.cumsum([0, *(len(run) // LANES for run in runs)])
         return cls(cells, weights, source, keys[source], starts)
+
+    def rows_of(self, g: int) -> Floats:
+        """A group's cells (N, D)."""
+        span = slice(*self.starts[g : g + 2])
+        return self.cells[span].mT[self.source[span] >= 0]
+
+
+def information_of(cells: Floats) -> Floats:
+    """(D): what a row tells about each column's slope, if that is small and the factor is known.
+
+    It is the share of the response's variance that lies between the levels, and 0 for a gap.
+    """
+    shares = []
+    for column in cells.T:
+        counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+        cuts = ndtri(counts.cumsum()[:-1] / counts.sum())
+        heights = np.r_[0, np.exp(-0.5 * cuts**2), 0] / np.sqrt(2 * np.pi)
+        shares.append((np.diff(heights) ** 2 / counts).sum() * counts.sum() ** 2 / len(column))
+    return np.array(shares)
 
 
 def shortened(table: Table) -> Table:

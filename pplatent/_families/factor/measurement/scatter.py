@@ -56,6 +56,16 @@ class Scatter(Struct):
         return variances
 
     @kernel
+    def add(self, responses: Floats) -> None:
+        """Add the products of responses (T, D, LANES) to the `matrix`."""
+        for d in range(len(self.matrix)):
+            for e in range(d + 1):
+                products = spread(0.0)
+                for tile in range(len(responses)):
+                    products += load(responses, (tile, d, 0)) * load(responses, (tile, e, 0))
+                self.matrix[d, e] = self.matrix[e, d] = self.matrix[d, e] + total(products)
+
+    @kernel
     def begin(self, slopes: Floats) -> None:
         """From the first slopes (D, Q), once the `matrix` is set."""
         for d in range(len(slopes)):

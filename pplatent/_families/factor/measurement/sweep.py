@@ -10,6 +10,7 @@ from numpy.random import Generator
 from pplatent._families.factor.measurement.cells import Conditional
 from pplatent._families.factor.measurement.collapsed import Collapsed
 from pplatent._families.factor.measurement.expansion import Expansion
+from pplatent._families.factor.measurement.integrated import integrated_moves
 from pplatent._families.factor.measurement.interweaving import Interweaving
 from pplatent._families.factor.measurement.items import Items, NoiseCorrelations, next_correlation
 from pplatent._families.factor.measurement.reduced import Reduced
@@ -21,7 +22,7 @@ from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, lane_linalg, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
-from pplatent._numerics.callbacks import Terms
+from pplatent._numerics.callbacks import Schedule, Terms
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 # Updates from each row's mode, where another move has changed the parameters.
@@ -39,6 +40,7 @@ class Sweep(Struct):
     conditional: Conditional
     interweaving: Interweaving
     collapsed: Collapsed
+    integrated: Schedule
     items: Items
     correlations: NoiseCorrelations
     expansion: Expansion
@@ -75,6 +77,7 @@ class Sweep(Struct):
             Collapsed.of(
                 structure, conditional, interweaving.whites, prior, prior_precision, names
             ),
+            integrated_moves(structure, items.columns, prior, prior_precision, names),
             items,
             NoiseCorrelations.of(structure, items.columns, "noise_correlation" in names),
             Expansion.of(structure, prior, names, is_free),
@@ -129,18 +132,18 @@ class Sweep(Struct):
 
     @kernel
     def _colour(self, g: int, tile: int) -> None:
-        """The factors from z, which are added to their group's moments."""
-        reduced, f, moments = (
-            self.conditional.reduced,
-            self.factors[tile],
-            self.expansion.moments[g],
-        )
-        count, weights = len(moments) - 1, load(self.conditional.tiles.weights, (tile, 0))
-        z = self.interweaving.whites[tile]
+        """The factors from z."""
+        reduced, f, z = self.conditional.reduced, self.factors[tile], self.interweaving.whites[tile]
         lane_linalg.copy(z, f)
+        for k in range(reduced.root.shape[1]):
+            store(f, (k, 0), reduced.centre[g, k] + lane_linalg.combination(reduced.root[g, k], z))
+
+    @kernel
+    def _add_moments(self, g: int, tile: int) -> None:
+        f, moments = self.factors[tile], self.expansion.moments[g]
+        count, weights = len(moments) - 1, load(self.conditional.tiles.weights, (tile, 0))
         for k in range(count):
-            own = reduced.centre[g, k] + lane_linalg.combination(reduced.root[g, k], z)
-            store(f, (k, 0), own)
+            own = load(f, (k, 0))
             for j in range(k + 1):
                 moments[k, j] += total(weights * own * load(f, (j, 0)))
                 moments[j, k] = moments[k, j]
@@ -174,11 +177,15 @@ class Sweep(Struct):
             self._update_factors(rng, True)
         self.collapsed.update(rng, parameters)
         self.interweaving.update(rng, parameters)
-        linalg.fill(self.expansion.moments, 0.0)
         starts = self.conditional.tiles.starts
         for g in range(len(starts) - 1):
             for tile in range(starts[g], starts[g + 1]):
                 self._colour(g, tile)
+        self.integrated.run(rng, parameters, stats)
+        linalg.fill(self.expansion.moments, 0.0)
+        for g in range(len(starts) - 1):
+            for tile in range(starts[g], starts[g + 1]):
+                self._add_moments(g, tile)
         self.items.update(rng, parameters, self.update)
         self.correlations.update(rng, parameters)
         self.expansion.update(rng, parameters)

@@ -1,6 +1,7 @@
 """A factor model as a path diagram."""
 
 import itertools
+import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _MOST_DRAWS = 4000  # all of a default run, so that the numbers are those of `fa
 _FACTORS, _COLUMNS, _NOISE = 0.3, 0.68, 0.92
 # The right edge, with room for one lane of noise correlations; and a lane, as wide as a number.
 _RIGHT, _LANE = 1.06, 0.055
+_LETTERS_IN_AN_OVAL = 16
 _NEGATIVE = "#d55e00"
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False, "va": "center"}
 
@@ -71,6 +73,7 @@ def path_diagram(
     is_drawn = is_listed | (structure.has_loading[columns] & (np.abs(loadings) >= cutoff))
     links = _links(factors, columns)
     right = _RIGHT + _LANE * max((link.lane for link in links), default=0)
+    is_own = ax is None
     ax = canvas.axes(ax, max(3.2, 0.9 + 0.36 * len(columns)), 7.6 * right / _RIGHT)
     ax.set(xlim=(0, right), ylim=(len(columns) - 0.4, -0.6), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
@@ -85,10 +88,8 @@ def path_diagram(
             ax, ovals[k], row, loadings[row, k], along=0.78 if is_nearest else 0.28 + row % 3 / 12
         )
     if factors.correlation is not None:
-        mean = factors.correlation[draws].mean(axis=0)
-        for j, k in itertools.combinations(range(factors.count), 2):
-            reach = -(0.06 + 0.2 * (k - j) / factors.count)
-            _arc(ax, _FACTORS - 0.05, heights[j], heights[k], reach, mean[j, k])
+        pixels = (ax.figure if is_own else ax).bbox.width  # new axes have yet to fill their figure
+        _join_factors(ax, ovals, factors.correlation[draws].mean(axis=0), right / pixels)
     key = "Standardised estimates. At the right: each column's uniqueness."
     if (structure.has_loading[columns] & ~is_drawn).any():
         remarks.append(
@@ -113,13 +114,25 @@ def _oval(ax: Axes, height: float, title: Any) -> Text:
     return ax.text(
         _FACTORS,
         height,
-        canvas.short(title),
+        textwrap.fill(canvas.short(title), _LETTERS_IN_AN_OVAL),
         ha="center",
         bbox=box,
         zorder=4,
         gid="factor",
         **_AS_TYPED,
     )
+
+
+def _join_factors(ax: Axes, ovals: list[Text], correlation: Floats, pixel: float) -> None:
+    """Arcs end at the ovals' edges: one with a hidden head would read as a regression."""
+    padding = float(ovals[0].get_fontsize()) * ax.figure.dpi / 72
+    widths = np.array([oval.get_window_extent().width + padding for oval in ovals])
+    # An ellipse is √2 times as wide as its box. In narrow axes the arcs keep a little room.
+    edges = np.maximum(_FACTORS - pixel * widths / 2**0.5, _LANE)
+    ends = np.column_stack([edges, [oval.get_position()[1] for oval in ovals]])
+    for j, k in itertools.combinations(range(len(ovals)), 2):
+        span = abs(ends[k, 1] - ends[j, 1]) / np.ptp(ends[:, 1])
+        _arc(ax, ends[[j, k]], edges.min() * (0.85 - 0.72 * span), correlation[j, k])
 
 
 def _draw_columns(
@@ -136,7 +149,8 @@ def _draw_columns(
         )
         ax.text(noise, row, f"{1 - common[row]:.2f}", size=8, color=canvas.MUTED, **_AS_TYPED)
     for link in links:
-        _arc(ax, noise + 0.04, link.top, link.bottom, _LANE * (link.lane + 1), link.correlation)
+        ends = np.array([[noise + 0.04, link.top], [noise + 0.04, link.bottom]])
+        _arc(ax, ends, noise + 0.04 + _LANE * (link.lane + 1), link.correlation)
 
 
 def _links(factors: Factors, columns: Ints) -> list[_Link]:
@@ -169,11 +183,13 @@ def _arrow(ax: Axes, oval: Text, row: int, value: float, along: float) -> None:
     _number(ax, x, y, value, "loading")
 
 
-def _arc(ax: Axes, x: float, first: float, second: float, reach: float, value: float) -> None:
-    """A two-headed curve, whose middle lies `reach` to the side."""
-    points = [(x, first), (x + reach / 0.75, first), (x + reach / 0.75, second), (x, second)]
+def _arc(ax: Axes, ends: Floats, middle: float, value: float) -> None:
+    """A two-headed curve between two points (2, 2), which bulges as far as x = `middle`."""
+    x, y = ends.mean(axis=0)
+    pull = x + (middle - x) / 0.75
+    points = np.array([ends[0], (pull, ends[0, 1]), (pull, ends[1, 1]), ends[1]])
     path = Path(points, [Path.MOVETO, *[Path.CURVE4] * 3])
     ax.add_patch(
         FancyArrowPatch(path=path, arrowstyle="<|-|>", mutation_scale=8, color=canvas.MUTED, lw=0.8)
     )
-    _number(ax, x + reach, (first + second) / 2, value, "correlation")
+    _number(ax, middle, y, value, "correlation")

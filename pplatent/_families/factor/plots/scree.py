@@ -107,6 +107,7 @@ def _draw(ax: Axes, values: Floats, kept: int) -> None:
     faces = [canvas.INK if rank <= kept else "white" for rank in ranks]
     ax.scatter(ranks, values, 16, faces, edgecolors=canvas.INK, linewidths=0.8, zorder=3)
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    ax.set_xlim(0.4, len(values) + 0.6)  # there is no rank 0
     ax.use_sticky_edges = False
     ax.set_ylim(bottom=0)
 
