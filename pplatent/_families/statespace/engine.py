@@ -2,13 +2,24 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pplatent._arguments import within_memory
+from pplatent._families.statespace.banded import (
+    Banded,
+    BandedDensity,
+    BandedDraw,
+    Columns,
+    is_banded,
+)
 from pplatent._families.statespace.basis_moves import BasisMoves, Menu
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.filter import Filter
+from pplatent._families.statespace.lane_filter import LaneFilter
+from pplatent._families.statespace.lane_plan import Plan, plan_of
 from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.likelihood import Filtering, Smoothing
 from pplatent._families.statespace.prior import Prior
@@ -54,11 +65,39 @@ class Engine:
     def likelihood(self, gradient: bool) -> Function:
         """Under Student's t it is that given scales of 1, until its binding is given others."""
         if gradient:
-            return Function.bind(Smoothing.run, self.smoothing())
+            kalman = Function.bind(Smoothing.run, self.smoothing())
+        else:
+            kalman = self.filtering()
+        return self._banded(BandedDensity.log_likelihood, kalman, gradient)
+
+    def filtering(self) -> Function:
         binding = self.binding()
-        return Function.bind(
-            Filtering.run, Filtering(binding, Filter.of(binding.system), self.series)
-        )
+        filtering = Filtering(binding, Filter.of(binding.system), self.series)
+        return Function.bind(Filtering.run, filtering)
+
+    @cached_property
+    def _columns(self) -> Columns | None:
+        return Columns.of(self.series) if is_banded(self.structure) else None
+
+    def _banded(self, entry: Any, kalman: Function, gradient: bool = False) -> Function:
+        """The faster form of one of the Kalman filter's functions, if the model has one."""
+        if self._columns is None:
+            return kalman
+        banded = Banded.of(self.binding(), self._columns)
+        return Function.bind(entry, BandedDensity(banded, kalman, gradient))
+
+    def left_out(self, kalman: Function) -> Function:
+        return self._banded(BandedDensity.left_out, kalman)
+
+    @cached_property
+    def _lane_plan(self) -> Plan | None:
+        return plan_of(self.structure, self.series)
+
+    def likelihood_in_lanes(self) -> Function | None:
+        if self._lane_plan is None:
+            return None
+        own = LaneFilter.of(self.binding(), self.series, self._lane_plan, self.filtering())
+        return Function.bind(LaneFilter.run, own)
 
     def _regressions(
         self, smoothing: Smoothing, prior: Prior, names: Collection[str]
@@ -105,7 +144,13 @@ class Engine:
             moves.insert(0, Transition.bind(Shift.run, shift))
         afterwards = Transition.bind(Schedule.run, Schedule.of(moves))
         regressions = self._regressions(smoothing, prior, names)
-        return Transition.bind(Sweep.run, Sweep.of(structure, regressions, update, afterwards))
+        draw_path = Transition.bind(Smoothing.draw, smoothing)
+        if self._columns is not None:
+            banded = Banded.of(smoothing.binding, self._columns)
+            draw = BandedDraw(banded, draw_path, smoothing.smoother.means)
+            draw_path = Transition.bind(BandedDraw.run, draw)
+        sweep = Sweep.of(structure, regressions, update, draw_path, afterwards)
+        return Transition.bind(Sweep.run, sweep)
 
     def forward(self, kind: int, rows: Ints | None = None) -> Function:
         binding, rows = self.binding(), np.arange(0) if rows is None else rows

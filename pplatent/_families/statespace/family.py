@@ -44,6 +44,7 @@ from pplatent._model.capabilities import (
     Sweeping,
     SweepTraits,
     Tails,
+    Vectorised,
 )
 from pplatent._model.density import posterior
 from pplatent._numerics.arrays import Floats, Ints
@@ -63,7 +64,7 @@ _PASSES_FOR_A_SLICE = 4
 _DRAWS_OF_SCALES = 20
 
 
-class StateSpaceFamily(StateSpaceDefinition, Sweeping, Degenerate, Estimated, Tails):
+class StateSpaceFamily(StateSpaceDefinition, Sweeping, Degenerate, Estimated, Tails, Vectorised):
     collapse = (
         "the fixed entries give the data no density. Look for a variance that is fixed at zero, "
         "or fixed covariances too large for their variances"
@@ -105,6 +106,15 @@ class StateSpaceFamily(StateSpaceDefinition, Sweeping, Degenerate, Estimated, Ta
             own = scale_mixture.assumed_density(self, self.engine.binding())
             return Function.bind(AssumedDensity.run, own)
         return self.engine.likelihood(gradient)
+
+    def log_likelihoods(self, parameters: Vectors) -> Floats:
+        if len(self.places) < len(self.engine.series.values):  # earlier steps are only given
+            return super().log_likelihoods(parameters)
+        function, spans = self.likelihood(False), batches(len(parameters), self.layout.size)
+        return np.concatenate([function.map(parameters[span], 0)[0] for span in spans])
+
+    def likelihood_in_lanes(self) -> Function | None:
+        return self.engine.likelihood_in_lanes()
 
     def log_likelihood(self, parameters: Floats) -> float:
         return self.likelihood(False)(parameters, np.empty(0))
@@ -265,7 +275,7 @@ class StateSpaceFamily(StateSpaceDefinition, Sweeping, Degenerate, Estimated, Ta
     ) -> Iterator[Floats]:
         length, rng = len(self.table.values), np.random.default_rng(0)
         if not self.structure.is_student:
-            yield from in_batches(function, parameters, length, progressbar)
+            yield from in_batches(self.engine.left_out(function), parameters, length, progressbar)
             return
         function = Function.bind(LeavingOutStudent.run, LeavingOutStudent(smoother))
         for span in batches(len(parameters), length):

@@ -44,7 +44,9 @@ def examine(family: StateSpaceDefinition, draws: Floats, used_prior: bool) -> li
         return found + exact
     if len(draws) == 1 and (tied := _tied_columns(family, draws[0], sd)):
         return found + tied
-    return found + _correlated_residuals(family, errors, sd)
+    seen = is_settled(family, sd) & ~np.isnan(errors)
+    standardised = np.divide(errors, sd, out=np.zeros_like(errors), where=seen)
+    return found + _drift(family, standardised) + _correlated_residuals(family, standardised)
 
 
 def is_settled(family: StateSpaceDefinition, sd: Floats) -> NDArray[np.bool_]:
@@ -185,14 +187,22 @@ def _roots(transitions: Floats, structure: Structure) -> list[Finding]:
     return list(map(note, found))
 
 
-def _correlated_residuals(
-    family: StateSpaceDefinition, errors: Floats, sd: Floats
-) -> list[Finding]:
-    """Box and Pierce's test on each column's one-step errors, allowing for their number."""
+def _drift(family: StateSpaceDefinition, errors: Floats) -> list[Finding]:
+    """Whether the standardised one-step errors have a mean, as a level's do on a steady climb."""
+    sums, squares = errors.sum(axis=0), np.maximum((errors**2).sum(axis=0), 1e-300)
+    is_biased = chdtrc(1, sums**2 / squares) < _FALSE_ALARMS / len(sums)
+    text = (
+        f"The one-step forecasts of {quoted(family.table.columns[is_biased])} err mostly to one "
+        "side, so the series has a drift that longer forecasts will miss. Give the model a slope, "
+        'as trend="slope" does in `structural`.'
+    )
+    return [note(text)] if is_biased.any() else []
+
+
+def _correlated_residuals(family: StateSpaceDefinition, errors: Floats) -> list[Finding]:
+    """Box and Pierce's test on each column's standardised errors, allowing for their number."""
     if len(errors) < 4 * _LAGS:
         return []
-    seen = is_settled(family, sd) & ~np.isnan(errors)
-    errors = np.divide(errors, sd, out=np.zeros_like(errors), where=seen)
     products = [errors[lag:] * errors[:-lag] for lag in range(1, _LAGS + 1)]
     sums, squares = np.array([[p.sum(axis=0), (p**2).sum(axis=0)] for p in products]).swapaxes(0, 1)
     chance = chdtrc(_LAGS, (sums**2 / np.maximum(squares, 1e-300)).sum(axis=0))

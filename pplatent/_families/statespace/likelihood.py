@@ -2,6 +2,8 @@
 
 import math
 
+from numpy.random import Generator
+
 from pplatent._families.statespace.binding import Binding
 from pplatent._families.statespace.filter import Filter
 from pplatent._families.statespace.smoother import Smoother
@@ -38,3 +40,8 @@ class Smoothing(Struct):
         value = self.smoother.smooth()
         self.binding.gather(out)
         return value
+
+    @kernel
+    def draw(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
+        """Put a draw of the path on the tape. NaN says that there is none."""
+        return 0.0 if self.binding.read(parameters) and self.smoother.draw(rng) else math.nan

@@ -80,6 +80,25 @@ def state_space(
     -------
     pymc.Model
         With a free variable for each matrix that has something to learn, and the observed "x".
+
+    Notes
+    -----
+    A block is a set of states that all drive each other. A fixed block starts stationary if its
+    eigenvalues are at most 0.999 in size. The start is wide for a block with a fixed unit root or
+    one that cannot be stable, for states that no noise reaches or that a wide state drives, and for
+    all states if `transition` is learned whole. Its sd is 1,000 times the state's unit, about the
+    state that best matches the columns' means. It is 5 units for a state that is seen only through
+    a learned entry, if that is a lag or the whole `intercept` is learned. For comparing models,
+    your own `initial_cov` counts as wide past 10 units.
+
+    Alignment scales learned states by their noise, and then rotates, reorders or reflects them as
+    far as the fixed entries allow. Each draw then has its own `initial_mean` and `initial_cov`,
+    which `pm.sample_posterior_predictive` reads. Give unaligned draws to
+    `pm.compute_log_likelihood`, and to a model made by `copy` or `pm.observe`.
+
+    A changing emission must have its NaN entries in the same places in every row. Its regressors
+    have names like "emission[a, 0]". `explicit_latents` needs non-singular `obs_cov` and
+    `initial_cov`.
     """
     if isinstance(state_names, str):
         raise TypeError(f"`state_names` must be a list of labels, such as [{state_names!r}].")

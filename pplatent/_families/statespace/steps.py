@@ -263,6 +263,7 @@ class Sweep(Struct):
 
     regressions: Regressions
     update: Overrelaxation
+    draw_path: Transition
     afterwards: Transition
     first: StartDensity
     in_start: Ints
@@ -276,6 +277,7 @@ class Sweep(Struct):
         structure: Structure,
         regressions: Regressions,
         update: Overrelaxation,
+        draw_path: Transition,
         afterwards: Transition,
     ) -> "Sweep":
         in_start, state = np.zeros(structure.layout.size + 1, np.int64), regressions.state
@@ -284,12 +286,12 @@ class Sweep(Struct):
         covariances = (noise >= 0) & ~np.isin(noise, regressions.variances)
         first = StartDensity.of(regressions.binding, regressions.smoother)
         tests = in_start[:-1], bool(covariances.any()), np.zeros(state.errors.size), 0.0
-        return cls(regressions, update, afterwards, first, *tests)
+        return cls(regressions, update, draw_path, afterwards, first, *tests)
 
     @kernel
     def run(self, rng: Generator, parameters: Floats, stats: Floats) -> float:
         regressions, correlation = self.regressions, self.update.correlation
-        if not (regressions.binding.read(parameters) and regressions.smoother.draw(rng)):
+        if math.isnan(move(self.draw_path, rng, parameters, stats)):
             return math.nan
         regressions.collect(True)
         regressions.prior.draw_scales(rng, parameters)

@@ -69,6 +69,11 @@ def structural(
         "level_variance", "slope_variance", "slope_damping", "seasonal_variance", "cycle_period",
         "cycle_damping", "cycle_variance", "ar", "ma", "arma_variance", "coefficients" and
         "coefficient_variance".
+
+    Notes
+    -----
+    With Student's t the chains do not jump between modes. A result does not store each step's
+    scale, so smoothed states, `decompose`, `impute`, forecasts and LOO draw them afresh.
     """
     own: dict[str, Any] = {
         "trend": trend if trend is None else one_of("trend", trend, TRENDS),

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from pplatent._arguments import number_between, whole_number
-from pplatent._data.mixed import CATEGORY, level_numbers
+from pplatent._data.mixed import CATEGORY
 from pplatent._data.table import FEATURE
 from pplatent._numerics.arrays import Floats
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import listed
 from pplatent._series import forecasts as queries
-from pplatent._series.plots.timeline import Timeline, draw_dots
+from pplatent._series.plots.timeline import Timeline, draw_dots, usual_history
 
 _AREAS = "For labels, the area of a circle is the probability."
 
@@ -55,7 +55,7 @@ def forecast(
     shares = sorted({number_between("ci_prob", share, 0, 1) for share in listed(ci_prob)})
     if not shares:
         raise ValueError("`ci_prob` must hold at least one probability.")
-    history = max(5 * steps, 100) if history is None else whole_number("history", history)
+    history = usual_history(steps) if history is None else whole_number("history", history)
     columns, own = line.columns(features), slice(series * steps, (series + 1) * steps)
     fan = [
         queries.forecast(result, steps, exog, data=data, ci_prob=share, progressbar=False).isel(
@@ -66,7 +66,8 @@ def forecast(
     past, ahead = line.times[-history:], line.places(fan[0]["time"].values, len(line.times))
     panels = line.panels(ax, len(columns), "column")
     for panel, column in zip(panels, columns, strict=True):
-        if np.isnan(level_numbers(levels := line.family.levels[column])).any():
+        levels = line.family.levels[column]
+        if any(isinstance(own, str) for own in levels):
             draw_dots(panel, past, line.family.table.values[line.steps, column][-history:])
             is_own = fan[0][f"{CATEGORY}_{FEATURE}"] == line.family.table.columns[column]
             _draw_chances(panel, ahead, fan[0]["probability"].values[:, is_own], levels)
@@ -91,3 +92,4 @@ def _draw_chances(ax: Axes, times: NDArray[Any], chances: Floats, levels: Sequen
     across, up = np.meshgrid(times, np.arange(len(levels)), indexing="ij")
     ax.scatter(across, up, 120 * chances, color=canvas.ACCENT, alpha=0.5, lw=0, gid="chances")
     canvas.label_ticks(ax.yaxis, levels)
+    ax.set_ylim(-0.5, len(levels) - 0.5)

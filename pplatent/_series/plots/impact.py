@@ -8,18 +8,23 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from pplatent._arguments import whole_number
 from pplatent._data.calendars import Calendar
 from pplatent._plotting import canvas
-from pplatent._series.plots.timeline import TimeAxis, draw_dots, draw_interval
+from pplatent._series.plots.timeline import TimeAxis, draw_dots, draw_interval, usual_history
 
 
-def impact(found: xr.Dataset, *, ax: Any = None) -> NDArray[Any]:
+def impact(found: xr.Dataset, *, history: int | None = None, ax: Any = None) -> NDArray[Any]:
     """Plot what `impact` found: the data and the forecast, the effect, and its running sum.
 
-    Returns three Axes, with the sentence that states the cumulative effect under the last.
+    `history` is how many earlier steps to show; by default five times the later ones, and at least
+    100. Returns three Axes, with the sentence that states the cumulative effect under the last.
     """
     if not (isinstance(found, xr.Dataset) and {"effect", "cumulative", "before"} <= set(found)):
         raise TypeError("`plots.impact` takes the Dataset from `pplatent.impact(model, start)`.")
+    later = found.sizes["time"]
+    history = usual_history(later) if history is None else whole_number("history", history)
+    found = found.isel(earlier_time=slice(-history, None))
     labels, first = np.r_[found["earlier_time"].values, found["time"].values], found["before"].size
     line = TimeAxis(Calendar(**json.loads(found.attrs["calendar"])), labels)
     panels = line.panels(ax, 3, "of the data, the effect and its sum")

@@ -25,6 +25,11 @@ _MOST_TURNS, _STRETCHES = 300, 120
 RIBBON = "Where a line would be solid ink, a ribbon shows its range around its local mean."
 
 
+def usual_history(steps: int) -> int:
+    """How many past steps leave room to read that many predicted ones."""
+    return max(5 * steps, 100)
+
+
 class TimeAxis:
     """`times` are the places of a series' steps, and `remarks` say what a plot leaves out."""
 

@@ -1,6 +1,7 @@
 """The compiled sweep leaves the joint distribution of parameters and data as it is."""
 
 import dataclasses
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,8 @@ from tests.families.statespace import generative, oracle
 from tests.families.statespace.generative import BESIDE_A_LEVEL, STATIONARY
 from tests.harness.geweke import assert_geweke
 
-STEPS = 4000
+# A wrong power of the scaled case's stretch shifts its statistics least, so it needs more steps.
+STEPS = defaultdict(lambda: 4000, scaled=12_000)
 CASES = (
     generative.CASES | STATIONARY | {"beside a level": BESIDE_A_LEVEL, "scaled": generative.SCALED}
 )
@@ -27,13 +29,15 @@ CASES = (
 
 def refill(family, table):
     family.engine.series.values[:] = table
+    if (columns := family.engine._columns) is not None:
+        columns.cells[:, : len(table)] = np.nan_to_num(np.asarray(table).T)
 
 
 @pytest.mark.parametrize(
     ("case", "overrelax"), [*((c, 0.0) for c in CASES), ("full", -0.8), ("one factor", -0.8)]
 )
 def test_geweke(case, overrelax):
-    assert_geweke(CASES[case].model, CASES[case], refill, overrelax=overrelax, steps=STEPS)
+    assert_geweke(CASES[case].model, CASES[case], refill, overrelax=overrelax, steps=STEPS[case])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,7 @@ def test_the_cases_reach_every_move_of_the_basis(case, kinds, reflects, by_likel
 def assert_caught(case, **priors):
     truth = CASES[case]
     with pytest.raises(AssertionError, match="Geweke's test fails"):
-        assert_geweke(partial(truth.model, priors=priors), truth, refill, steps=STEPS)
+        assert_geweke(partial(truth.model, priors=priors), truth, refill, steps=STEPS[case])
 
 
 def test_it_catches_a_variance_off_by_one_degree_of_freedom():

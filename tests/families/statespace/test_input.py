@@ -415,3 +415,11 @@ def test_missed_dynamics_are_noted():
     seasonal = series(range(80)) + np.tile([6, 0, -6, 0], 20)
     assert "autocorrelated" in notes(fit(ppl.structural(seasonal)))
     assert "autocorrelated" not in notes(fit(ppl.structural(seasonal, seasonal=4)))
+
+
+def test_a_level_that_trails_a_steady_climb_is_noted():
+    walk = np.random.default_rng(0).normal(size=300).cumsum()
+    climbing = walk + 0.3 * np.arange(300)
+    assert "has a drift" in notes(fit(ppl.structural(climbing)))
+    assert "has a drift" not in notes(fit(ppl.structural(climbing, "slope")))
+    assert "has a drift" not in notes(fit(ppl.structural(walk)))

@@ -85,6 +85,9 @@ def test_the_effect_on_a_known_random_walk():
     sentence = found.attrs["summary"]
     assert f"'sales' is {total['mean'].iloc[-1]:+.1f}" in sentence and "excludes zero" in sentence
     np.testing.assert_array_equal(ppl.plots.impact(found)[2].lines[0].get_ydata(), total["mean"])
+    np.testing.assert_array_equal(
+        ppl.plots.impact(found, history=3)[0].lines[0].get_ydata(), lifted[-9:]
+    )
     plt.close("all")
 
 

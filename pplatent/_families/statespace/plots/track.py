@@ -65,8 +65,8 @@ def track(
         sd = line.family.scales.column[columns]
         if sd.max() < 10 * sd.min():  # they may well be distances in one unit
             ax.set_aspect("equal", "datalim")
-    shaded = PolyCollection(list(outlines), facecolors=(canvas.ACCENT, 0.15), gid="ellipses")
-    shaded.set(edgecolor=canvas.ACCENT, linewidth=0.6, zorder=2)
+    shaded = PolyCollection(list(outlines), facecolors=(canvas.MUTED, 0.12), gid="ellipses")
+    shaded.set(edgecolor=(canvas.MUTED, 0.6), linewidth=0.6, zorder=1)
     ax.add_collection(shaded, autolim=False)
     if count:  # the ellipse of a wide start would flatten everything else
         sizes = np.ptp(outlines, axis=1)
