@@ -12,6 +12,9 @@ import pytest
 import xarray as xr
 
 import pplatent as ppl
+from pplatent._blocks.parameter import Goal
+from pplatent._optimise.squarem import Optimiser
+from pplatent._targets.target import Target
 from tests.harness.running import QUIET, UNCHECKED, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplatent.DiagnosticWarning")
@@ -63,6 +66,7 @@ def documented():
     lines = [line for line in page.split("\n## ")[0].splitlines() if line.startswith("| ")]
     head, *rows = [[c.strip() for c in line.replace("`", "").split("|")[1:-1]] for line in lines]
     calls = [row for row in rows if not row[0].startswith("**")]
+    calls = [[call, *row[1:]] for row in calls for call in row[0].split("; ")]
     return {(family, row[0]): row[i] for i, family in enumerate(head) if i for row in calls}
 
 
@@ -217,3 +221,17 @@ def test_a_query_that_takes_samples_follows_its_seed(query):
     ask = partial(query, case_of("neural_latent").result, progressbar=False)
     assert ask().equals(ask()) and ask(random_seed=1).equals(ask(random_seed=1))
     assert not ask(random_seed=1).equals(ask(random_seed=2))
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "neural_latent"])
+def test_a_climb_that_breaks_down_leaves_nothing_behind_for_the_next(family):
+    objective = Target(case_of(family).model).marginal.objective(Goal.UNCONSTRAINED)
+    start, rng = next(objective.starts(np.random.default_rng(0))), np.random.default_rng(0)
+    before = Optimiser(objective.ascent, start)
+    with np.errstate(all="ignore"):
+        for scale in [1e-150, 1e-14, 1e8, 1e150, np.nan] * 20:
+            wild = np.where(rng.random(len(start)) < 0.4, scale, 1) * start
+            objective.ascent.step(wild, np.empty_like(start))
+    after = Optimiser(objective.ascent, start)
+    assert np.isfinite(before.value) and after.value == pytest.approx(before.value)
+    np.testing.assert_allclose(after.following, before.following, 1e-6, 1e-9)

@@ -31,7 +31,7 @@ _SUMMED = {
     "factor_analysis": "factor.summed.SummedFactorAnalysis",
 }
 # Those that a factory of another name makes, which messages therefore leave out.
-_WITHOUT_A_FACTORY = {"item_factor_analysis"}
+_WITHOUT_A_FACTORY = {"item_factor_analysis": "factor_analysis"}
 _registered: dict[str, type[Family]] = {}
 
 
@@ -54,6 +54,11 @@ def family_named(name: str) -> type[Family]:
     return _registered.get(name) or _load(FAMILIES[name])
 
 
+def public_name(name: str) -> str:
+    """The name by which users know the family."""
+    return _WITHOUT_A_FACTORY.get(name, name)
+
+
 def summed_named(name: str) -> Any:
     """The family's `Summed` form, or None."""
     return _load(_SUMMED[name]) if name in _SUMMED else None
@@ -61,7 +66,7 @@ def summed_named(name: str) -> Any:
 
 def names_of_those(suits: Callable[[type[Family]], Any]) -> str:
     """The families that suit, for an error's message. It imports them all."""
-    names = sorted((FAMILIES | _registered).keys() - _WITHOUT_A_FACTORY)
+    names = sorted((FAMILIES | _registered).keys() - _WITHOUT_A_FACTORY.keys())
     *others, last = (f"`{name}`" for name in names if suits(family_named(name)))
     return f"{', '.join(others)} or {last}" if others else last
 

@@ -1,5 +1,6 @@
 """What ICA is, with or without noise: its variables, priors, likelihood and symmetry."""
 
+import contextlib
 import math
 from abc import abstractmethod
 from dataclasses import replace
@@ -250,7 +251,12 @@ class ICADefinition(MarginalFamily, Symmetric, Degenerate):
     def unmixing(self, mixing: Floats, noise: Floats | None) -> Floats:
         """Generalised least squares, (..., K, D)."""
         sd = self._reach if noise is None or not self.noise_shape else np.sqrt(noise)
-        return np.linalg.pinv(mixing / sd[..., None]) / sd[..., None, :]
+        scaled = mixing / sd[..., None]
+        if self.count == self.size:
+            with contextlib.suppress(np.linalg.LinAlgError):  # a singular one needs the general way
+                inverse: Floats = np.linalg.inv(scaled) / sd[..., None, :]
+                return inverse
+        return np.linalg.pinv(scaled) / sd[..., None, :]
 
     def derived(self, draws: Draws, alignment: Alignment | None) -> Draws:
         return {"unmixing": self.unmixing(draws["mixing"], draws.get("noise_variance"))}

@@ -119,8 +119,8 @@ class GroupMoves(Struct):
             for n in range(0, TILE, LANES):
                 other = load(self.sources, (j, first + n))
                 store(tile, (n,), load(self.sources, (i, first + n)) + reach * other)
-            value += self.densities.score(i, tile, self.weights[first:], unused, unused[:0])
-        return value
+            self.densities.score(i, tile, self.weights[first:], unused, unused[:0])
+        return value + self.densities.collect(i)
 
     @kernel
     def _slice(self, rng: Generator, i: int, j: int) -> float:

@@ -61,6 +61,23 @@ def ica(
     pymc.Model
         With the free variables "intercept" (D), "mixing" (D, K) and, if there is noise or a
         residual, "noise_variance"; and the observed variable "x". Results add "unmixing" (K, D).
+
+    Notes
+    -----
+    Each density is followed here by its standard deviation, and by the number of Gaussians that
+    stand for it with `noise`. The heavy ones are "student_t", with 3 degrees of freedom (1.73, 3);
+    "laplace", exp(-|s|) / 2 (1.41, 3); "sech", 1 / (pi cosh s) (1.57, 2); and the standard
+    "logistic" (1.81, 2). The light ones are "flat_top" and "bimodal", which are two equal Gaussians
+    at ±0.7 and at ±0.9 (1, 2); and "quartic", exp(-s^4 / 4) (0.82, 2). "auto" never chooses
+    "laplace". Without noise, "student_t" is refused for a source whose values are over three
+    quarters equal, since its posterior would be improper, and "auto" uses "sech" there.
+
+    With missing cells, a list for `source` or a prior for "mixing", K defaults to D. With `noise`,
+    "unmixing" is weighted by the noise, and `latents` estimates the sources better than it does;
+    the interval of `reconstruct` is a Gaussian approximation. Past 256 combinations of Gaussians,
+    `lp` is the joint density with the sources' components, `log_density` gives its `standard_error`
+    under one draw, and only "vb" takes fractional weights. `pm.sample`, changed models and explicit
+    latents are then refused.
     """
     if not isinstance(noise, bool | np.bool_):
         raise TypeError(f"`noise` must be True or False, not {noise!r}. Its size is learned.")

@@ -137,11 +137,13 @@ class Likelihood(Struct):
         for tile in range(len(rows.values)):
             unmixer.project(tile)
             for k in range(count):
-                value += unmixer.densities.score(
+                unmixer.densities.score(
                     k, unmixer.sources[k], rows.weights[tile], self.slopes[k], self.sums[k]
                 )
             if sloped:
                 self.add_pulls(rows.values[tile])
+        for k in range(count):
+            value += unmixer.densities.collect(k)
         if sloped:
             self.source_gradient(gradient)
         return value + (self._residual_term(parameters, gradient, sloped) if count < size else 0.0)
@@ -244,8 +246,7 @@ class RowQueries(Struct):
         for tile in range(len(rows.values)):
             unmixer.project(tile)
             linalg.fill(each, constant)
-            for k in range(count):
-                unmixer.densities.add_each(k, unmixer.sources[k], each)
+            unmixer.densities.add_each(unmixer.sources, each)
             for d in range(size if count < size else 0):
                 for n in range(0, TILE, LANES):
                     residual = load(rows.values, (tile, d, n)) + unmixer.shift[d]
@@ -275,10 +276,13 @@ class RowQueries(Struct):
 @kernel
 def _dot(first: Floats, second: Floats) -> float:
     """Over the length of `first`."""
-    value = 0.0
-    for i in range(len(first)):
-        value += first[i] * second[i]
-    return value
+    a = b = c = d = 0.0  # one sum would wait for each term
+    for i in range(0, len(first) - 3, 4):
+        a, b = a + first[i] * second[i], b + first[i + 1] * second[i + 1]
+        c, d = c + first[i + 2] * second[i + 2], d + first[i + 3] * second[i + 3]
+    for i in range(len(first) - len(first) % 4, len(first)):
+        a += first[i] * second[i]
+    return (a + b) + (c + d)
 
 
 @kernel

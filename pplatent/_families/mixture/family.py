@@ -8,18 +8,21 @@ from numpy.random import Generator
 from pplatent._blocks.parameter import Goal
 from pplatent._data.coreset import coreset
 from pplatent._data.table import Table
-from pplatent._data.tiles import Tiles
+from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture import soundness
 from pplatent._families.mixture.collapse import collapsed_columns
 from pplatent._families.mixture.definition import GaussianDefinition
 from pplatent._families.mixture.label_posterior import LabelPosterior
+from pplatent._families.mixture.nearby import FEWEST_COMPONENTS, FEWEST_TILES, SortedRows
 from pplatent._families.mixture.passes import Mixture
+from pplatent._families.mixture.shared import nearby_draw
 from pplatent._families.mixture.starts import Starts
 from pplatent._families.mixture.variational import MixtureApproximation
 from pplatent._findings import Finding
 from pplatent._model.capabilities import ExactLatents
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors, evenly_thinned
+from pplatent._numerics.callbacks import Transition
 from pplatent._optimise.search import Objective
 
 
@@ -67,6 +70,21 @@ class GaussianMixtureFamily(GaussianDefinition, ExactLatents):
     @cached_property
     def _n_unlike_rows(self) -> float:
         return self._n_rows * soundness.distinct_share(self._tiles[0])
+
+    @cached_property
+    def _sorted_rows(self) -> SortedRows | None:
+        """The whole tiles of complete rows, if there may be much to gain by sorting them."""
+        tiles, n_tiles = self._tiles[0], self._tiles[0].n_complete // TILE
+        is_large = self.count >= FEWEST_COMPONENTS and n_tiles >= FEWEST_TILES
+        if tiles.weighted or not (is_large and self.shape.dense):
+            return None
+        values = tiles.values[:n_tiles].mT.reshape(n_tiles * TILE, -1).copy()
+        return SortedRows.of(Table(values, self.table.columns), self.count)
+
+    def _drawing_pass(self, mixture: Mixture) -> Transition:
+        if self._sorted_rows is None:
+            return super()._drawing_pass(mixture)
+        return nearby_draw(self.emissions, mixture, self._sorted_rows)
 
     def approximation(self) -> MixtureApproximation:
         return MixtureApproximation(self, self.workspace())

@@ -10,10 +10,14 @@ from pplatent._data.table import COMPONENT
 from pplatent._families.mixture.emissions.emission import Emission
 from pplatent._model.family import Dims, Draws
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.averaging import batches
 from pplatent._numerics.matching import assign
 
 LABELS = "labels"
 _MOST_ROUNDS = 20
+_LARGEST_EXPANDED = 1e10
+# About how many arrays of the size of its features a batch of draws needs.
+_COPIES = 8
 
 
 def component_axes(dims: Sequence[str | None]) -> list[int]:
@@ -67,15 +71,21 @@ class Permutations:
         The clusters start at the most probable draw and are diagonal Gaussians over `_features`.
         They are then sorted by their first coordinate, or matched to those of `reference`.
         """
-        features, variances = self._features(draws, sizes := self._sizes(draws))
-        pivot = np.nanargmax(log_density)
-        centres, scales = features[pivot], variances[pivot]
+        sizes, pivot = self._sizes(draws), int(np.nanargmax(log_density))
+
+        def described(at: slice) -> tuple[Floats, Floats]:
+            return self._features({name: own[at] for name, own in draws.items()}, sizes[at])
+
+        (centres,), (variances,) = described(slice(pivot, pivot + 1))
+        features, scales = np.empty((len(sizes), *centres.shape)), variances
+        for at in batches(len(features), _COPIES * centres.size):
+            features[at] = described(at)[0]
         order = _closest(features, centres, scales)
         for _ in range(_MOST_ROUNDS):
-            aligned = np.take_along_axis(features, order[..., None], axis=1)
+            aligned = features[np.arange(len(order))[:, None], order]
             centres = aligned.mean(axis=0)
             # The pivot's scales steady the estimate from a few draws.
-            scales = aligned.var(axis=0) + variances[pivot] / len(features) ** 2
+            scales = aligned.var(axis=0) + variances / len(features) ** 2
             previous, order = order, _closest(features, centres, scales)
             if np.array_equal(previous, order):
                 break
@@ -100,8 +110,17 @@ class Permutations:
 
 
 def _closest(features: Floats, centres: Floats, scales: Floats) -> Ints:
-    costs = [
-        (features - centre) ** 2 @ (1 / scale)
-        for centre, scale in zip(centres, scales, strict=True)
-    ]
-    return assign(np.stack(costs, axis=1))
+    spans = batches(len(features), _COPIES * features[0].size)
+    return np.concatenate([assign(_costs(features[at], centres, scales)) for at in spans])
+
+
+def _costs(features: Floats, centres: Floats, scales: Floats) -> Floats:
+    """sum (x - centre)^2 / scale (S, centre, K), by matrix products unless those lose too much."""
+    features, centres = features - centres.mean(axis=0), centres - centres.mean(axis=0)
+    constants = np.vecdot(centres, centres / scales)
+    if not constants.max() < _LARGEST_EXPANDED:
+        each = zip(centres, scales, strict=True)
+        return np.stack([(features - c) ** 2 @ (1 / scale) for c, scale in each], axis=1)
+    flat = features.reshape(-1, features.shape[-1])
+    costs: Floats = flat**2 @ (1 / scales).T + flat @ (-2 * centres / scales).T + constants
+    return costs.reshape(len(features), -1, len(centres)).mT

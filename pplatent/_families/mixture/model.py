@@ -64,6 +64,21 @@ def gaussian_mixture(
     pymc.Model
         With the free variables "weights" (K), "means" (K, D) and "covariances" (shaped as in
         scikit-learn), and the observed variable "x".
+
+    Notes
+    -----
+    Under the default prior the components share the scale of their covariances with probability one
+    half, and otherwise each has its own. "diag" has that prior for each column, with D = 1 in the
+    degrees of freedom. "spherical" has it once, with D + 2 degrees of freedom for the scale.
+
+    A soft floor under the variances multiplies that prior by
+    exp(-trace(F inverse(covariance)) / 2), for a diagonal F. If a column's commonest value occurs n
+    times and its median step is h, its F is (n - 1) h^2 / (2 pi), but at most its variance. With
+    under K + 2D rows, F rises and the table's covariance is shrunk towards its diagonal.
+
+    In a point fit a component needs D + 1 rows for a full covariance, and 2 for a diagonal or
+    spherical one. It can count as spurious only if it has under five times that many, and never
+    under a tied covariance. "map" skips spurious maxima too, under the default prior.
     """
     options = {
         "n_components": whole_number("n_components", n_components),
@@ -125,6 +140,12 @@ def mixture(
         Student's t are scale matrices; one "df"; "rates"; "dispersion", which is 1 / alpha; and
         "probabilities" (component, category). Beside Gaussian columns, Student's t has "locations"
         and "scales".
+
+    Notes
+    -----
+    Your own prior for "coefficients" is conditioned on their zero sum, and `simulate` uses the
+    fitted rows' covariates. `diagnose` looks for dependent pairs in up to 5,000 rows and 400
+    levels, and checks identification up to 800 parameters.
     """
     options: dict[str, Any] = {
         "n_components": whole_number("n_components", n_components),

@@ -136,12 +136,22 @@ class Mixture(Struct):
     @kernel
     def weigh(self, tile: int) -> float:
         """shares[k, n] = weight_n w_k p(x_n | k) / p(x_n); returns sum weight_n log p(x_n)."""
-        shares, row_weights = self.shares, self.tiles.weights[tile]
-        for k in range(len(shares)):
-            for n in range(0, self.tiles.rows_in(tile), LANES):
-                store(shares, (k, n), spread(self.log_weights[k]))
-            self.emission.add_log_densities(tile, k, shares[k])
-        self._exponentiate(self.tiles.rows_in(tile))
+        for k in range(len(self.shares)):
+            self.score(tile, k, self.shares[k])
+        return self.normalise(tile, self.shares)
+
+    @kernel
+    def score(self, tile: int, k: int, out: Floats) -> None:
+        """out (TILE) = log w_k p(x_n | k)."""
+        for n in range(0, self.tiles.rows_in(tile), LANES):
+            store(out, (n,), spread(self.log_weights[k]))
+        self.emission.add_log_densities(tile, k, out)
+
+    @kernel
+    def normalise(self, tile: int, shares: Floats) -> float:
+        """The rest of `weigh`, from the scores of any components."""
+        row_weights = self.tiles.weights[tile]
+        self._exponentiate(self.tiles.rows_in(tile), shares)
         log_likelihood, product = spread(0.0), spread(1.0)
         for n in range(0, self.tiles.rows_in(tile), LANES):
             peak, density = load(self.peaks, (n,)), load(self.densities, (n,))
@@ -157,9 +167,9 @@ class Mixture(Struct):
         return float(total(log_likelihood + lanes.log(product)))
 
     @kernel
-    def _exponentiate(self, n_rows: int) -> None:
+    def _exponentiate(self, n_rows: int, shares: Floats) -> None:
         """shares = exp(shares - peak). Short loops let the processor overlap their iterations."""
-        shares, peaks, densities = self.shares, self.peaks, self.densities
+        peaks, densities = self.peaks, self.densities
         for n in range(0, n_rows, LANES):
             peak = load(shares, (0, n))
             for k in range(1, len(shares)):
@@ -176,15 +186,22 @@ class Mixture(Struct):
     @kernel
     def _count(self, tile: int) -> None:
         for k in range(len(self.shares)):
-            count = spread(0.0)
-            for n in range(0, self.tiles.rows_in(tile), LANES):
-                count += load(self.shares, (k, n))
-            self.counts[k] += total(count)
+            self.counts[k] += self.count(tile, self.shares[k])
+
+    @kernel
+    def count(self, tile: int, shares: Floats) -> float:
+        count = spread(0.0)
+        for n in range(0, self.tiles.rows_in(tile), LANES):
+            count += load(shares, (n,))
+        return float(total(count))
 
     @kernel
     def draw_labels(self, key: float, tile: int) -> None:
         """Replace shares by a one in the drawn component, for rows that all have weight one."""
-        shares = self.shares
+        self.draw_among(key, tile, self.shares)
+
+    @kernel
+    def draw_among(self, key: float, tile: int, shares: Floats) -> None:
         for n in range(0, self.tiles.rows_in(tile), LANES):
             remainder = lanes.uniforms(key, tile * TILE + n)
             unassigned = load(self.tiles.weights, (tile, n))

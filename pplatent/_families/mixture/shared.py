@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from pplatent._data.tiles import TILE
 from pplatent._families.mixture.emissions.emission import Emission
+from pplatent._families.mixture.nearby import Nearby, SortedRows
 from pplatent._families.mixture.passes import Mixture
 from pplatent._jit.numba import kernel
 from pplatent._jit.structs import Struct
@@ -49,6 +50,13 @@ class _Part(Struct):
         return log_likelihood
 
 
+def _spans(emissions: Sequence[Emission], n_tiles: int) -> list[tuple[int, int]]:
+    """Each part's workspace is under a quarter of the size of its rows."""
+    columns = sum(len(emission.columns) for emission in emissions)
+    least = max(_LEAST_ROWS, 4 * emissions[0].count * (TILE + 5 * columns))
+    return spans(n_tiles, -(-least // TILE))
+
+
 class _Whole(Struct):
     """The team has the tiles before `rest`."""
 
@@ -64,13 +72,15 @@ class _Whole(Struct):
         n_tiles: int,
         entry: Callable[..., float],
     ) -> "_Whole | None":
-        # Each part's workspace is then under a quarter of the size of its rows.
-        columns, tiles = sum(len(e.columns) for e in emissions), [p.tiles for p in mixture.parts]
-        least = max(_LEAST_ROWS, 4 * len(mixture.counts) * (TILE + 5 * columns))
+        tiles = [part.tiles for part in mixture.parts]
         parts = [
             Function.bind(entry, _Part(Mixture.of(emissions, tiles), *span))
-            for span in spans(n_tiles, -(-least // TILE))
+            for span in _spans(emissions, n_tiles)
         ]
+        return cls.with_parts(mixture, parts, n_tiles)
+
+    @classmethod
+    def with_parts(cls, mixture: Mixture, parts: list[Function], n_tiles: int) -> "_Whole | None":
         if not parts:
             return None
         team = Team.of(parts, len(mixture.parameters) + 1, len(mixture.statistics))
@@ -114,3 +124,17 @@ def shared_draw(emissions: Sequence[Emission], mixture: Mixture) -> Transition |
     n_tiles = 0 if tiles.weighted or has_latents else tiles.n_complete // TILE
     whole = _Whole.of(emissions, mixture, n_tiles, _Part.draw_labels)
     return None if whole is None else Transition.bind(_Whole.draw_latents, whole)
+
+
+def nearby_draw(emissions: Sequence[Emission], mixture: Mixture, rows: SortedRows) -> Transition:
+    """The same for Gaussians alone, where `rows` take the place of the first tiles."""
+    n_tiles = len(rows.tiles.values)
+    parts = [
+        Function.bind(
+            Nearby.draw_labels, Nearby.of(Mixture.of(emissions, [rows.tiles]), *span, rows)
+        )
+        for span in _spans(emissions, n_tiles) or [(0, n_tiles)]
+    ]
+    whole = _Whole.with_parts(mixture, parts, n_tiles)
+    assert whole is not None
+    return Transition.bind(_Whole.draw_latents, whole)

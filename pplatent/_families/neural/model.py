@@ -56,6 +56,28 @@ def neural_latent(
         With the free variables "intercept" and "loadings"; "weights_1", "biases_1" and so on, and
         "output_weights", if there are hidden layers; "noise_variance", if there are Gaussian
         columns; and "scores" (N, K). In the observed "x", a discrete cell is its level's number.
+
+    Notes
+    -----
+    Text levels are sorted, and a categorical dtype keeps its order and its unused categories; the
+    result's `options` list them. A categorical column has a logit for each level but the first.
+    Along the dimension `output`, Gaussian columns come first, then binary ones, then levels such as
+    "species=Gentoo". With "spherical", the priors take the largest column's scale, and constant
+    columns are allowed. Otherwise the columns' units do not matter, and only a binary column may be
+    constant. `priors` cannot replace the prior of "scores".
+
+    Training makes two starts, or one with no hidden layer, for at most 200 epochs or 60,000 steps,
+    whichever is more. It holds out up to 5,000 rows, or none if the table has under 45, and a short
+    last run includes them. The group `fit` has `objective`, `held_out_objective`, `epoch`,
+    `log_likelihood`, `elbo` and `elbo_se`, and for dequantized rows a loose `discrete_bound`. A
+    fixed variable, an added term or another kind of prior rules the autoencoder out, and "vb" then
+    fits one Gaussian, which is far slower.
+
+    `sample` runs tempered Gibbs on a small decoder with one hidden layer, Gaussian columns and the
+    default priors, and otherwise NUTS. Convergence is judged by "noise_variance", your own
+    variables, some outputs' "predictive_mean" and "predictive_sd", some "fitted" cells, and the
+    "conditional_log_likelihood". Queries use at most 100 draws. The attribute `standard_error` of
+    the pointwise log-likelihood bounds the error of one draw's total.
     """
     widths = list(hidden) if isinstance(hidden, Iterable) else [hidden]
     widths = [whole_number("hidden", width) for width in widths]

@@ -47,6 +47,11 @@ def test_the_grid_runs_from_rows_to_columns():
     )
 
 
+def test_a_forecast_of_two_labels_names_them():
+    panel = ppl.plots.forecast(fit(ppl.hidden_markov(TABLE.replace("grey", "wet"), 2)), 2)[1]
+    assert [label.get_text() for label in panel.get_yticklabels()] == ["clear", "wet"]
+
+
 def test_a_forecast_of_labels_shows_their_probabilities():
     result = fit(ppl.hidden_markov(TABLE, 2))
     areas = drawn(ppl.plots.forecast(result, 2)[1], "chances").get_sizes()

@@ -6,6 +6,8 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_t
 
 import pplatent as ppl
 from pplatent._mcmc.chain import Chain
@@ -13,6 +15,7 @@ from pplatent._mcmc.stats import N_STATS
 from pplatent._mcmc.sweep import ConjugateSweep
 from pplatent._numerics.callbacks import move
 from pplatent._numerics.overrelaxation import Overrelaxation
+from pplatent._targets.modes import ModeSearch
 from pplatent._targets.target import Target
 from tests.families.mixture.enumerated import THREE_CLUMPS, Enumerated
 from tests.harness.running import QUIET, draws_of, fit, pymc_sample, reopened, sample
@@ -168,6 +171,25 @@ def test_they_follow_a_replaced_prior_on_the_means():
     draws = target.family.layout.join(target.space.to_values(positions), (len(positions),))
     means, errors = pairs_of(target.family, draws)
     assert np.abs((means - exact.together[np.triu_indices(7, 1)]) / errors).max() < 4.5
+
+
+def test_a_light_mode_that_splits_and_merges_soon_leave_is_still_weighed():
+    model = ppl.gaussian_mixture(ppl.datasets.galaxies(), 2)
+    target, rng = Target(model).choose_coordinates(identified=True), np.random.default_rng(0)
+    log_masses = []
+    for mode in ModeSearch(target, rng, False).modes:  # each by importance sampling
+        proposal = multivariate_t(mode.laplace.mean, mode.laplace.covariance, df=8)
+        points = proposal.rvs(20_000, rng)
+        ratios = target.space.log_density(points) - proposal.logpdf(points)
+        # In the light mode, the seven slowest galaxies have a component to themselves.
+        are_apart = target.space.to_values(points)["means"].min(axis=(1, 2)) < 12
+        log_masses.append(logsumexp(ratios[are_apart == bool(log_masses)]))
+    expected = softmax(log_masses)
+    assert 0.015 < expected[1] < 0.03
+    for seed in range(4):
+        table = ppl.modes(ppl.sample(model, **QUIET | {"random_seed": seed}))
+        assert len(table) == 2 and (table["mass_error"] < 0.004).all()
+        assert (np.abs(table["mass"] - expected) < 4 * table["mass_error"]).all()
 
 
 def test_splits_and_merges_cross_where_sweeps_do_not():

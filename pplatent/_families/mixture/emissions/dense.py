@@ -10,12 +10,15 @@ from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture.emissions.gaussian_prior import Prior
 from pplatent._jit.lanes import LANES, load, spread, store, total
 from pplatent._jit.numba import kernel
+from pplatent._jit.processor import HAS_WIDE_REGISTERS
 from pplatent._jit.structs import Struct
 from pplatent._numerics import draws, linalg
 from pplatent._numerics.arrays import Floats, Ints, aligned_zeros
 from pplatent._numerics.overrelaxation import Overrelaxation
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+# Sums that are under way at once keep the multipliers busy, if the registers can hold them.
+_ABREAST = 2 if HAS_WIDE_REGISTERS else 1
 
 
 class DenseGaussians(Struct):
@@ -43,7 +46,6 @@ class DenseGaussians(Struct):
     scatter: Floats
     absent: Floats
     distances: Floats
-    weighted: Floats
     matrix: Floats
     product: Floats
     vector: Floats
@@ -67,7 +69,6 @@ class DenseGaussians(Struct):
             scatter=statistics[means.size :].reshape(n_components, size, size),
             absent=np.zeros(means.shape),
             distances=aligned_zeros(TILE),
-            weighted=aligned_zeros(TILE),
             matrix=np.zeros((size, size)),
             product=np.zeros((2, size, size)),
             vector=np.zeros(size),
@@ -102,21 +103,37 @@ class DenseGaussians(Struct):
                 store(deviations, (d, n), load(values, (d, n)) - mean[d])
         for run in range(*self.tiles.runs_in(tile)):
             self._fill_gaps(tile, run, k, out)
-        for n in range(0, n_rows, LANES):
-            distance = spread(0.0)
+        self._add_distances(deviations, whitener, n_rows, out)
+
+    @kernel
+    def _add_distances(
+        self, deviations: Floats, whitener: Floats, n_rows: int, out: Floats
+    ) -> None:
+        """out -= |whitener deviations|^2 / 2, by two rows and `_ABREAST` blocks at a time."""
+        size, last = len(whitener), (n_rows - 1) // LANES * LANES
+        for n in range(0, n_rows, _ABREAST * LANES):
+            m = min(n + LANES, last) if _ABREAST > 1 else n
+            near = far = spread(0.0)
             if size % 2:
-                first = whitener[0, 0] * load(deviations, (0, n))
-                distance = first * first
-            # Two rows at a time: loads, not multiplications, limit this loop.
+                a, c = (
+                    whitener[0, 0] * load(deviations, (0, n)),
+                    whitener[0, 0] * load(deviations, (0, m)),
+                )
+                near, far = a * a, c * c
             for i in range(size % 2, size, 2):
-                first, second = spread(0.0), whitener[i + 1, i + 1] * load(deviations, (i + 1, n))
+                upper, lower, a, c = whitener[i], whitener[i + 1], spread(0.0), spread(0.0)
+                b = lower[i + 1] * load(deviations, (i + 1, n))
+                d = lower[i + 1] * load(deviations, (i + 1, m))
                 for j in range(i + 1):
-                    deviation = load(deviations, (j, n))
-                    first += whitener[i, j] * deviation
-                    second += whitener[i + 1, j] * deviation
-                distance += first * first + second * second
-            store(self.distances, (n,), distance)
-            store(out, (n,), load(out, (n,)) - 0.5 * distance)
+                    x, y = load(deviations, (j, n)), load(deviations, (j, m))
+                    a, b = a + upper[j] * x, b + lower[j] * x
+                    c, d = c + upper[j] * y, d + lower[j] * y
+                near, far = near + a * a + b * b, far + c * c + d * d
+            a, c = load(out, (n,)) - 0.5 * near, load(out, (m,)) - 0.5 * far
+            store(self.distances, (n,), near)
+            store(self.distances, (m,), far)
+            store(out, (n,), a)
+            store(out, (m,), c)
 
     @kernel
     def _factorise_gaps(self, k: int, gaps: Ints) -> None:
@@ -222,28 +239,30 @@ class DenseGaussians(Struct):
     @kernel
     def accumulate(self, tile: int, k: int, shares: Floats) -> None:
         """Add a tile's rows to component k's sums and scatter, row n counting shares[n] times."""
-        deviations, weighted, scatter = self.deviations[k], self.weighted, self.scatter[k]
+        deviations, sums, scatter = self.deviations[k], self.sums[k], self.scatter[k]
         n_rows = self.tiles.rows_in(tile)
-        for i in range(len(deviations)):
-            first, second = spread(0.0), spread(0.0)
+        for i in range(0, len(deviations), _ABREAST):
+            p = min(i + 1, len(deviations) - 1) if _ABREAST > 1 else i
+            a = c = spread(0.0)
             for n in range(0, n_rows, LANES):
-                deviation = load(deviations, (i, n))
-                term = load(shares, (n,)) * deviation
-                store(weighted, (n,), term)
-                first += term
-                second += term * deviation
-            self.sums[k, i] += total(first)
-            scatter[i, i] += total(second)
-            # Two columns at a time: loads, not multiplications, limit this loop.
-            for j in range(0, i, 2):
-                first, second = spread(0.0), spread(0.0)
+                a += load(shares, (n,)) * load(deviations, (i, n))
+                c += load(shares, (n,)) * load(deviations, (p, n))
+            sums[i], sums[p] = sums[i] + total(a), sums[p] + total(c)
+            for j in range(0, p + 1, 2):  # rows i and p by columns j and q, which may coincide
+                a = b = c = d = spread(0.0)
+                q = min(j + 1, p)
                 for n in range(0, n_rows, LANES):
-                    term = load(weighted, (n,))
-                    first += term * load(deviations, (j, n))
-                    second += term * load(deviations, (j + 1, n))
-                scatter[i, j] += total(first)
-                if j + 1 < i:
-                    scatter[i, j + 1] += total(second)
+                    u = load(shares, (n,)) * load(deviations, (i, n))
+                    v = load(shares, (n,)) * load(deviations, (p, n))
+                    x, y = load(deviations, (j, n)), load(deviations, (q, n))
+                    a, b, c, d = a + u * x, b + u * y, c + v * x, d + v * y
+                upper, lower = scatter[i], scatter[p]
+                in_lower = lower[j] + total(c), lower[q] + total(d)
+                if p > i:
+                    upper[j] += total(a)
+                    if q <= i:
+                        upper[q] += total(b)
+                lower[j], lower[q] = in_lower
 
     @kernel
     def expect(self, tile: int, k: int, shares: Floats) -> None:

@@ -62,6 +62,13 @@ def hidden_markov(
         (component, ar_lag, feature, feature_) and "coefficients" (component, feature, regressor).
         Its "means" hold where the lags and regressors are at their averages, and results also have
         the "intercept", which holds where they are zero.
+
+    Notes
+    -----
+    With `ar`, steps that lack a lag still inform imputed values, but not the regimes. `forecast`
+    and `impute` summarise up to 4,000 joint draws, and the pointwise log-likelihood leaves a step
+    out as a response but keeps it as a lag. A missing cell among a series' first steps, and a
+    regressor that is unknown just before a forecast, are taken to vary as their columns do.
     """
     options: dict[str, Any] = {
         "n_components": whole_number("n_components", n_components),

@@ -73,13 +73,13 @@ def regimes(
         draw_dots(panel, line.times, values)
     _stack(panels[-1], edges, chances, colours, 0.8)
     panels[-1].set(ylim=(0, 1), xlim=edges[[0, -1]])
-    names = [canvas.short(name) for name in family.coords[COMPONENT]]
+    names = [canvas.titled(name, "regime") for name in family.coords[COMPONENT]]
     legend = panels[0].legend(
         [Patch(color=colour, alpha=0.6, lw=0) for colour in colours],
         names,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        ncols=min(len(names), 8 if max(map(len, names)) < 8 else 3),
+        ncols=min(len(names), 6 if max(map(len, names)) < 10 else 3),
         frameon=False,
         fontsize="small",
     )

@@ -17,6 +17,7 @@ from pplatent._families.mixture.plots.marginals import (
     marginal,
     stored_mixture,
 )
+from pplatent._families.mixture.plots.separation import telling_pair
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._plotting import canvas
@@ -46,7 +47,8 @@ def clusters(
     result
         Of `sample` or `fit` on a mixture.
     features
-        The names of two continuous columns; by default, the first two.
+        The names of two continuous columns. By default they are the first two, unless another pair
+        tells the components apart clearly better.
     mass
         The share of a component that its ellipse holds.
     draws
@@ -63,7 +65,7 @@ def clusters(
             "components alone. Plot that variable's own draws."
         )
     table = family.table
-    columns = _two_columns(family, features)
+    columns = _two_columns(family, parameters, features)
     mixture = marginal(family, parameters, columns)
     df = None if mixture.df is None else np.median(mixture.df)
     radius = np.sqrt(-2 * log_outside if df is None else df * np.expm1(-2 * log_outside / df))
@@ -84,7 +86,9 @@ def clusters(
     return ax
 
 
-def _two_columns(family: MixtureBase, features: Iterable[Any] | None) -> list[int]:
+def _two_columns(
+    family: MixtureBase, parameters: Floats, features: Iterable[Any] | None
+) -> list[int]:
     table = family.table
     if len(table.columns) == 1:
         raise ValueError(
@@ -92,7 +96,7 @@ def _two_columns(family: MixtureBase, features: Iterable[Any] | None) -> list[in
             "Use `plots.density` for one."
         )
     if features is None:
-        return first_continuous(family, 2)
+        return telling_pair(family, parameters) or first_continuous(family, 2)
     several = isinstance(features, Iterable) and not isinstance(features, str)
     columns = column_positions(table.columns, list(features) if several else [features])
     if len(columns) != 2 or columns[0] == columns[1]:

@@ -11,6 +11,7 @@ from pplatent._families.mixture.coclustering import coclustered, mixture_and_dra
 from pplatent._plotting import canvas
 
 _SHADES = LinearSegmentedColormap.from_list("together", ["#ffffff", "#5aa5d2", "#004c7a"])
+_OUTLINE = "#e69f00"  # shows against both ends of the shades
 _MOST_NAMED = 40
 
 
@@ -37,7 +38,8 @@ def coclustering(result: xr.DataTree, *, max_rows: int = 1000, ax: Axes | None =
     ends = sizes.cumsum() - 0.5
     for size, end in zip(sizes, ends, strict=True):
         corner = end - size, end - size
-        ax.add_patch(Rectangle(corner, size, size, fill=False, ec=canvas.INK, lw=0.8, gid="group"))
+        box = Rectangle(corner, size, size, fill=False, ec=_OUTLINE, lw=1.4, clip_on=False)
+        ax.add_patch(box).set_gid("group")
     for axis, turn in (ax.xaxis, 90), (ax.yaxis, 0):
         if len(shown) <= _MOST_NAMED:
             canvas.label_ticks(axis, family.table.row_labels[shown[order]], rotation=turn)
@@ -46,6 +48,6 @@ def coclustering(result: xr.DataTree, *, max_rows: int = 1000, ax: Axes | None =
     ax.spines[:].set_visible(False)
     canvas.label_axes(ax, "rows, by group", "rows, by group")
     canvas.colour_bar(ax, image, "probability of sharing a component")
-    counts = ", ".join(f"{size:,}" for size in sizes)
-    canvas.caption(ax, [f"Boxes: the best partition, with {counts} rows.", *omissions])
+    counts = "; ".join(f"{size:,}" for size in sizes)
+    canvas.caption(ax, [f"Boxes: the best partition. Rows in each: {counts}.", *omissions])
     return ax

@@ -15,7 +15,7 @@ from pplatent._numerics.averaging import evenly_thinned
 from pplatent._plotting import canvas
 from pplatent._plotting.arguments import column_positions
 
-_MOST_DRAWS = 2000
+_MOST_DRAWS, _MOST_NAMED = 2000, 8
 
 
 def density(
@@ -78,10 +78,15 @@ def density(
     ax.plot(grid, total.mean(axis=0), color=canvas.INK, linewidth=1.6, label=name, gid="density")
     if show_components and len(parts) > 1:
         for k, (part, colour) in enumerate(zip(parts, canvas.palette(len(parts)), strict=True)):
-            ax.plot(grid, part, "--", color=tuple(colour), linewidth=1.2, gid=f"component {k}")
-        ax.plot([], [], "--", color=canvas.MUTED, linewidth=1.2, label="components")
+            (line,) = ax.plot(grid, part, "--", color=tuple(colour), lw=1.2, gid=f"component {k}")
+            if len(parts) <= _MOST_NAMED:
+                line.set_label(f" {canvas.titled(family.component_labels[k], 'component')}")
+        if len(parts) > _MOST_NAMED:
+            ax.plot([], [], "--", color=canvas.MUTED, linewidth=1.2, label="components")
     ax.set_xlim(grid[0], grid[-1])
-    ax.legend(frameon=False, fontsize="small")
+    for text in ax.legend(frameon=False, fontsize="small").get_texts():
+        # The space kept a name that begins with an underscore in the legend.
+        text.set(text=text.get_text().removeprefix(" "), parse_math=False, usetex=False)
     canvas.label_axes(ax, table.columns[column], "density")
     if gaps := np.count_nonzero(np.isnan(table.values[:, column])):
         canvas.caption(ax, [f"Not in the histogram: {canvas.rows(gaps)} without this value."])

@@ -1,5 +1,6 @@
 """What sets a mixture's components apart, column by column."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -73,7 +74,7 @@ def _panels(ax: Any, count: int, n_discrete: int, n_numeric: int) -> NDArray[Any
         return canvas.given_panels(ax, count * bool(n_discrete) + bool(n_numeric), "panel")
     heights = [0.6 + 0.27 * n_discrete] * bool(n_discrete)
     heights += [0.7 + (0.15 + 0.07 * count) * n_numeric] * bool(n_numeric)
-    figure = canvas.figure(1.2 + sum(heights), max(6.8, 2.8 + 1.7 * count * bool(n_discrete)))
+    figure = canvas.figure(1.2 + sum(heights), max(6.8, 3.4 + 1.7 * count * bool(n_discrete)))
     grid = figure.add_gridspec(len(heights), count, height_ratios=heights)
     places = [grid[0, k] for k in range(count * bool(n_discrete))] + [grid[-1, :]] * bool(n_numeric)
     return np.array([canvas.styled(figure.add_subplot(place)) for place in places])
@@ -112,6 +113,9 @@ def _stack(
                     panel.text(left + width / 2, place, text, parse_math=False, **style)
         panel.set(xlim=(0, 1), ylim=(len(columns) - 0.4, -0.6), xticks=[0, 0.5, 1])
         panel.xaxis.set_major_formatter(PercentFormatter(1))
+        ticks = panel.get_xticklabels()  # turned inwards, or one panel's 100% meets the next 0%
+        ticks[0].set_horizontalalignment("left")
+        ticks[-1].set_horizontalalignment("right")
         title = f"{canvas.titled(name, 'component')} ({size:.0%})"
         panel.set_title(title, size="medium", parse_math=False, usetex=False)
         panel.spines["left"].set_visible(False)
@@ -130,6 +134,25 @@ def _stack(
         )
         for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)
+    else:
+        _list_levels(panels[-1], [levels for levels, _ in columns.values()])
+
+
+def _list_levels(ax: Axes, columns: list[list[Any]]) -> None:
+    """Beside each bar, in its order, since a narrow level has no room for its name."""
+    for place, levels in enumerate(columns):
+        lines = textwrap.wrap(" | ".join(map(str, levels)), 34, max_lines=2, placeholder=" …")
+        ax.annotate(
+            "\n".join(lines),
+            (1.03, place),
+            xycoords=ax.get_yaxis_transform(),
+            va="center",
+            size="x-small",
+            color=canvas.MUTED,
+            parse_math=False,
+            usetex=False,
+            gid="level names",
+        )
 
 
 def _dots(
