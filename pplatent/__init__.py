@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from pplatent._results.modes import modes
     from pplatent._results.outliers import outliers
     from pplatent._results.pointwise import log_likelihood
+    from pplatent._results.pooling import pool
     from pplatent._results.queries import impute, latents, log_density, reconstruct, simulate
     from pplatent._results.relabelling import relabel
     from pplatent._results.rounding import discrete_bound
@@ -110,6 +111,7 @@ __all__ = [
     "outliers",
     "pca",
     "plots",
+    "pool",
     "ppca",
     "profiles",
     "reconstruct",
@@ -156,6 +158,7 @@ _HOMES = {
     "_results.description": ["describe"],
     "_results.imputations": ["imputations"],
     "_results.outliers": ["outliers"],
+    "_results.pooling": ["pool"],
     "_results.relabelling": ["relabel"],
     "_results.diagnosis": ["diagnose"],
     "_families.factor.table": ["factor_table"],

@@ -34,8 +34,9 @@ def draw_arrows(ax: Axes, tips: Floats, names: NDArray[Any], n_dots: int) -> Non
     sizes *= [width, 0] if level else max(height, 0.8 * width)
     centres = _spread(mean, mean - tails, sizes)
     halo = [withStroke(linewidth=2.5, foreground="white")]
-    for label, tip, centre in zip(labels, mean, centres, strict=True):
-        ax.plot(*np.transpose([tip, centre]), ":", color=canvas.MUTED, linewidth=0.6)
+    for label, tip, centre, size in zip(labels, mean, centres, sizes, strict=True):
+        near = np.clip(tip, centre - size / 2, centre + size / 2)  # the nearest point of the name
+        ax.plot(*np.transpose([tip, near]), color=canvas.MUTED, linewidth=0.5)
         text = ax.text(centre[0], centre[1], label, ha="center", va="center", size="small")
         text.set(color=canvas.INK, path_effects=halo, parse_math=False, usetex=False)
     ax.update_datalim(np.vstack([centres - sizes / 2, centres + sizes / 2]))
@@ -43,12 +44,16 @@ def draw_arrows(ax: Axes, tips: Floats, names: NDArray[Any], n_dots: int) -> Non
 
 
 def _spread(tips: Floats, directions: Floats, sizes: Floats) -> Floats:
-    """Centres of boxes: each beside its tip, then moved up or down until it is clear."""
+    """Centres of boxes: each beside its tip, then moved up or down until it is clear.
+
+    A name on the tip of another arrow would be taken for that arrow's, so tips are obstacles too.
+    """
     centres = tips + np.where(directions < 0, -0.5, 0.5) * sizes * [1.1, 0.6]
     order = np.argsort(np.abs(directions[:, 1]))
     for done, at in enumerate(order):
         others = order[:done]
-        clearance = (sizes[at] + sizes[others]) / 2
-        while (np.abs(centres[at] - centres[others]) < clearance).all(axis=1).any():
+        obstacles = np.vstack([centres[others], tips])
+        clearance = (sizes[at] + np.vstack([sizes[others], np.zeros_like(tips)])) / 2
+        while (np.abs(centres[at] - obstacles) < clearance).all(axis=1).any():
             centres[at, 1] += np.copysign(sizes[at, 1] / 4, directions[at, 1])
     return centres

@@ -14,6 +14,7 @@ import xarray as xr
 
 from pplatent._arguments import number_between, quoted
 from pplatent._data.digest import AbsentRows
+from pplatent._families.registry import public_name
 from pplatent._model.family import Family, MainTable
 from pplatent._model.loadings import WithLoadings
 from pplatent._model.series import TimeSeries
@@ -108,7 +109,8 @@ def _model(result: xr.DataTree, family: Family | None, posterior: xr.Dataset) ->
         sizes[0] += f" ({quoted(labels, 5)})"
     sizes.append(_counted(family.n_parameters, "parameter"))
     chosen = [f"{name}={value!r}" for name, value in options.items() if isinstance(value, str)]
-    text = f"{family.name} with {' and '.join(sizes)}{'; ' * bool(chosen)}{', '.join(chosen)}."
+    text = f"{public_name(family.name)} with {' and '.join(sizes)}"
+    text += f"{'; ' * bool(chosen)}{', '.join(chosen)}."
     for key, start in (("users_priors", "Your priors on"), ("added_terms", "Added terms:")):
         if names := json.loads(result.attrs.get(key, "[]")):
             text += f" {start} {quoted(names, 4)}."

@@ -98,6 +98,17 @@ def diagnose(result: xr.DataTree, *, warn: bool = True) -> Report:
 
     It works from the draws as they now stand, so it also serves a cut result, a saved one, or the
     output of `pm.sample`. Each problem raises a `DiagnosticWarning` unless `warn` is False.
+
+    The tail ESS is that of the 11% and 89% quantiles, which `arviz.rcParams["stats.ci_prob"]` sets.
+    A mode is unvisited if it has at most a fifth of the draws that its mass calls for. The masses
+    come from Laplace's approximation, or from bridge sampling where each mode has draws;
+    `mode_doubt` then says how far each log mass may be out, and the check assumes the worst.
+
+    Some checks have limits. That for wild cells needs 10 cells in a column, and 10 + 5 D complete
+    rows to use the other columns. That for repeated values looks at 200 rows and 32 columns. That
+    for columns that never meet covers 3,000 columns, and for factors D (K + 1) up to 1,500.
+    Autocorrelation is sought in 5,000 steps and 10 lags of a state-space model, and in 20,000 steps
+    and 60 lags of a hidden Markov model.
     """
     return _examine(Examined(result), warn)[0]
 

@@ -27,7 +27,7 @@ def imputations(
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> list[Any]:
-    """`size` completed copies of the table, to analyse one by one and pool by Rubin's rules.
+    """`size` completed copies of the table, to analyse one by one and then `pool`.
 
     Each takes one draw of the parameters, and draws all the missing cells of a row, or of a series,
     together. A point fit has only one value of the parameters, and warns that pooled intervals will

@@ -48,9 +48,12 @@ def _normal_scores(draws: Floats) -> Floats:
     flat = draws.reshape(len(draws), -1)
     size, order = flat.shape[1], np.argsort(flat, axis=1)
     by_half_rank = ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
-    scores = np.empty_like(flat)
+    scores, untied = np.empty_like(flat), by_half_rank[::2].copy()
     for values, places, out in zip(flat, order, scores, strict=True):
         ordered = values[places]
-        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        out[places] = by_half_rank[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
+        if (steps := ordered[1:] != ordered[:-1]).all():
+            out[places] = untied
+        else:
+            edges = np.flatnonzero(np.concatenate([[True], steps, [True]]))
+            out[places] = by_half_rank[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
     return scores.reshape(draws.shape)

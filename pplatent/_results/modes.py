@@ -33,6 +33,10 @@ def modes(result: xr.DataTree) -> pd.DataFrame:
         `log_density` is its draws' mean. `summary` gives the means of the entries in which the
         modes differ most. ``table.attrs["results"][mode]`` is a result with that mode's draws
         alone, as one chain, for any table, query or plot.
+
+    Notes
+    -----
+    The density between separate modes must fall clearly below a third of the lower peak.
     """
     labels = labels_of(result)
     masses, errors = mode_masses(labels)

@@ -52,6 +52,12 @@ def outliers(
         given all the other steps. The order holds even where the probability underflows to zero.
         `column` has the cell that is least expected, given the row's other cells. A row with
         nothing to judge has neither, and comes last.
+
+    Notes
+    -----
+    The probability is chi-square for Gaussian factor models and series, and F for Student's t.
+    Discrete rows with few possible values get the exact sum. Otherwise at least 400 rows are
+    simulated, and a gamma tail is extrapolated past the 20th lowest.
     """
     if n_samples is not None:
         whole_number("n_samples", n_samples, FEWEST_SAMPLES, _MOST_SAMPLES)

@@ -52,6 +52,11 @@ def log_likelihood(
         each row given all the others. For a series those do not sum to the likelihood, so
         "pointwise" shifts them slightly: it gives the same LOO, and sums to the joint
         log-likelihood plus a constant.
+
+    Notes
+    -----
+    A step that no other predicts, such as a month that a seasonal series holds only once, gets the
+    mean of the other steps' terms.
     """
     one_of("kind", kind, _KINDS)
     family = stored_family(result)

@@ -117,6 +117,9 @@ def log_density(
     For `neural_latent` it comes from `n_samples` importance samples for each row (by default 1,024,
     or 16,384 where those leave doubt), and has the coordinate `pareto_k` too. `proposal="prior"`
     gives the plain mean over draws of z from the prior, which needs vastly more.
+
+    `n_samples` is rounded up to a multiple of 32. The estimate is low on average, by about half its
+    squared standard error.
     """
     estimator = Estimator(
         None if proposal is None else one_of("proposal", proposal, ("encoder", "prior")),
@@ -157,7 +160,7 @@ def impute(
 
     For discrete columns there are also `probability` (obs, category) and
     `most_likely` (obs, discrete). Levels that are numbers are summarised on their own scale; with
-    two labels, the `mean` is the second one's probability.
+    two labels, the `mean` is the second one's probability. With more labels the summaries are NaN.
     """
     query = partial(_predict, False, ci_prob)
     return _answer(result, data, query, random_seed, progressbar, by_cell=True)
@@ -177,6 +180,8 @@ def reconstruct(
     The result is laid out as that of `impute`, but leaves the noise out. For ICA it is
     ``intercept + mixing @ s``, without the sources whose labels are in `exclude`. `data` is as
     for `latents`. A mixture has no such split into signal and noise, and is refused.
+
+    For `neural_latent`, `mean`, `sd` and the interval are NaN in a column of over two levels.
     """
     query = partial(_reconstruct, exclude, ci_prob)
     return _answer(result, data, query, random_seed, progressbar, by_cell=True)

@@ -30,6 +30,11 @@ def relabel(result: xr.DataTree, names: Any = None, flip: Any = ()) -> xr.DataTr
     flip
         The old labels of the components to reverse. Their loadings, scores and correlations change
         sign together, so the fit is the same. A flip that would change the model is refused.
+
+    Notes
+    -----
+    A flip is refused for a mixture's classes, for a state whose sign a fixed entry sets, and where
+    the draws were not aligned. A structural model's states keep their names.
     """
     family = stored_family(result)
     if not len(labels := family.component_labels):

@@ -17,8 +17,15 @@ from pplatent._model.series import TimeSeries
 from pplatent._progress import Progress
 from pplatent._results.stored import stored_family, stored_parameters
 from pplatent._results.tables import with_results
-from pplatent._selection.candidates import MOST_CANDIDATES, Candidate, candidates_of, needs_sizes
+from pplatent._selection.candidates import (
+    MOST_CANDIDATES,
+    SIZES,
+    Candidate,
+    candidates_of,
+    needs_sizes,
+)
 from pplatent._selection.criteria import LOWER_IS_BETTER, Criterion, Score
+from pplatent._selection.edges import edge_notes
 from pplatent._selection.parts import fittable
 
 _FIRST_SIZES = range(1, 7)
@@ -74,8 +81,25 @@ def select(
         best; `se` and `difference_se` are there if it has an error. "evidence" adds each model's
         `probability`, under equal prior odds. A mixture has its `entropy`, from 0 to 1 as its
         classes grow distinct, and beside BIC its `icl`. A candidate that failed has no `rank`.
-        `ok` is False for one with any problem, which `remark` describes.
+        `ok` is False for one with any problem, which `remark` describes. The best one's remark
+        also notes if it lies at an end of your sizes, or of a `range`, that could be extended.
         ``table.attrs["results"][label]`` is its fit to all the data.
+
+    Notes
+    -----
+    The default sizes stop at 50, with a warning. Every candidate gets the same folds, and no
+    default prior sees held-out rows. If a fold would leave a column constant, one row that differs
+    is fitted and not scored; so is a row with a level that only held-out rows have. Whole
+    `row_weights` are held out a copy at a time, and with fractional ones each row goes whole to one
+    fold. The ELBO leaves out the log K! for a mixture's labellings.
+
+    To compare values of `quarterly` or `correlated_noise`, give a list of lists or tuples. For
+    "heldout", the method in `fit_options` may also be "vb".
+
+    The table also has `log_likelihood` for "bic", `n_parameters`, the scored `n_rows`, and
+    `converged`. A candidate that did not converge is ranked by the score that it reached. That, a
+    failed candidate, and any problem in the best one raise a `DiagnosticWarning`. If all fail, the
+    first error is raised. Joining or writing the table drops its fits.
     """
     judge, folds = Criterion.of(criterion, fit_options), whole_number("folds", folds, 2)
     arguments = {"n_components": n_components} | arguments
@@ -107,7 +131,16 @@ def select(
                 break
             index = index.append(labels)
             contest.enter(larger)
-    table = contest.table(index)
+        table = contest.table(index)
+        best = contest.candidates[index.get_loc(table.index[0])]
+        ranges = [
+            name
+            for name in best.arguments
+            if (not is_open if name in SIZES else isinstance(arguments[name], range))
+        ]
+        if notes := edge_notes(best, contest.candidates, ranges, data):
+            remark = " ".join([table["remark"].iloc[0], *notes]).lstrip()
+            table.iloc[0, table.columns.get_loc("remark")] = remark
     fitted = zip(index, (candidate.result for candidate in contest.candidates), strict=True)
     _warn_of(table)
     return with_results(table, {k: result for k, result in fitted if result is not None})

@@ -274,6 +274,16 @@ class EnergyModel:
         ------
         FloatingPointError
             If training diverges, with the cause and a remedy.
+
+        Notes
+        -----
+        It is a problem if the mean log-likelihood fell by 0.1 plus four standard errors; if, after
+        "cd", 200 persistent updates raise it by as much; or if a parameter's mean gradient in the
+        last fifth of the updates is above 0.6 of its root mean square. "auto" holds out a quarter
+        of the rows, and leaves the model at its start if no penalty improves on that. It gives no
+        penalty to a network with 100 or more rows for each parameter. `history` has the attribute
+        `penalty`, and `data_energy`, `model_energy`, `gradient_norm`, `acceptance_rate` and
+        `step_size`.
         """
         settings = Settings(
             one_of("method", method, ("persistent", "cd")),

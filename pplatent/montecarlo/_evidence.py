@@ -33,6 +33,12 @@ def evidence(
     -------
     montecarlo.Estimate
         Its `ess` is the chains' smallest in the bulk.
+
+    Notes
+    -----
+    A restricted prior, as with `transform=ordered`, is normalised over the values that it allows.
+    The estimate is far slower with that, with discrete variables, a `CustomDist` prior, a free
+    rotation or `neural_latent`.
     """
     found = log_evidence(
         model,

@@ -64,6 +64,11 @@ def expectation(
     log_weights, chains
         For arrays, which otherwise count as independent: their importance weights, or the number
         of Markov chains that lie end to end in them.
+
+    Notes
+    -----
+    It repeats the warnings of its draws. It also warns if one draw dominates and the terms' Pareto
+    k is above 0.7, as when the mean does not exist.
     """
     findings: list[Finding] = []
     origins, samples = None, draws

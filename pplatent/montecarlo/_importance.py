@@ -44,6 +44,12 @@ def importance(
     Draws
         With `log_weights`, `ess`, `pareto_k` and `log_evidence`. The samples follow the proposal,
         so average them with `expectation`. It warns if the weights cannot be trusted.
+
+    Notes
+    -----
+    Of n weights, it distrusts a Pareto k above min(0.7, 1 - 1 / log10 n), and an ESS below 25, or
+    below both 100 and n / 2. It also warns if the target has density just beyond a univariate
+    proposal's support, as `rejection` does. A target of NaN counts as -inf, and is reported.
     """
     size = whole_number("size", size)
     target, source = LogTarget(log_target), Proposal(proposal)

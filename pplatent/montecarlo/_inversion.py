@@ -49,6 +49,12 @@ def inverse_transform(
         Draws are confined to them: a CDF or a density that goes on beyond them is truncated.
     start
         For a density, a point where it is positive, in case the search finds none.
+
+    Notes
+    -----
+    A CDF may have jumps. A density is integrated on a grid, to about 1e-8 in probability, and may
+    have gaps, jumps, distant modes and a pole at a bound. The grid can miss a distant spike that is
+    narrower than 4% of its distance, so give such a density as a CDF.
     """
     size, kind = whole_number("size", size), one_of("kind", kind, _KINDS)
     check_room(size)

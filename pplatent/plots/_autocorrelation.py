@@ -56,7 +56,7 @@ def autocorrelation(
         ax.plot(curve[: last + 1], **run.style, marker=marker, ms=3, gid=f"autocorrelation {i}")
     ax.margins(x=0.01)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    canvas.label_axes(ax, "lag, in stored draws", f"autocorrelation of {entry.label}")
+    canvas.label_axes(ax, "lag, in stored draws", f"autocorrelation of\n{entry.label}")
     legend(figure or ax, table)
     thins = {run.label: run.result.attrs["thin"] for run in runs if run.result is not None}
     if thinned := [f"{label} by {thin}" for label, thin in thins.items() if thin > 1]:

@@ -48,8 +48,10 @@ def modes(result: xr.DataTree, *, entries: int = 3, ax: Any = None) -> NDArray[A
         title = f"mode {mode}\n{masses[mode]:.1%}\n± {errors[mode]:.1%}"
         row[0].set_ylabel(title, rotation=0, ha="right", va="center")
     for panel, name in zip(panels[-1], [*shown, "draw"], strict=True):
-        panel.set_xlabel(canvas.short(name), size="small", parse_math=False, usetex=False)
+        label = "\n[".join(map(canvas.short, name.split("[", 1))) if len(name) > 24 else name
+        panel.set_xlabel(label, size="small", parse_math=False, usetex=False)
     left_out = np.count_nonzero(masses) - len(order)
-    key = "Grey: all draws." + f" {left_out} slighter modes are left out." * bool(left_out)
+    key = "Grey: all draws." if len(order) > 1 else "Only one mode was found."
+    key += f" {left_out} slighter modes are left out." * bool(left_out)
     canvas.shared_caption(panels[-1], [key], ax is None)
     return panels

@@ -24,13 +24,17 @@ def objective(result: xr.DataTree | xr.Dataset, *, ax: Axes | None = None) -> Ax
     record = record.sortby("iteration") if "iteration" in record.indexes else record
     history, ax = record["objective"].values, canvas.axes(ax)
     marker = "o" if len(history) <= 60 else ""
-    ax.plot(np.arange(len(history)), history, color=canvas.ACCENT, marker=marker, markersize=4)
+    unit = "epoch" if "epoch" in record else "iteration"
+    places = record[unit].values if unit == "epoch" else np.arange(len(history))
+    ax.plot(places, history, color=canvas.ACCENT, marker=marker, markersize=4)
     if "held_out_objective" in record and record["n_held_out"] > 0:
-        ax.plot(record["held_out_objective"].values, color=canvas.palette(2)[1])
+        ax.plot(places, record["held_out_objective"].values, color=canvas.palette(2)[1])
         ax.legend(["fitted rows", "held-out rows, scaled to all"], frameon=False, fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
-    canvas.label_axes(ax, "iteration", name)
+    canvas.label_axes(ax, unit, name)
     verdict = "Converged at" if record["converged"].item() else "Not converged; stopped at"
-    canvas.caption(ax, [f"{verdict} {history[-1]:,.8g}."])
+    key = [f"{verdict} {history[-1]:,.8g}."]
+    key += ["At each plateau, training goes back to its best weights."] * (unit == "epoch")
+    canvas.caption(ax, key)
     return ax

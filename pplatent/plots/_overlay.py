@@ -91,7 +91,7 @@ def _densities(ax: Axes, runs: list[Run], entry: Entry) -> None:
     if reach := _MOST_QUARTILE_RANGES * np.ptp(quartiles):  # heavy tails would hide the bulk
         low, high = max(low, quartiles.min() - reach), min(high, quartiles.max() + reach)
     edges, width = np.linspace(low, high, _FINE_BINS + 1, retstep=True)
-    peaks = []
+    peaks, smooth = [], []
     for i, (run, draws) in enumerate(zip(runs, entry.draws, strict=True)):
         spread = min(draws.std(), np.ptp(quartiles[i]) / 1.34)
         bandwidth = max(0.9 * spread * draws.size**-0.2 / width, 1.0)
@@ -99,9 +99,12 @@ def _densities(ax: Axes, runs: list[Run], entry: Entry) -> None:
         heights = gaussian_filter1d(heights, bandwidth, mode="reflect")
         ax.plot(edges[:-1] + width / 2, heights, **run.style, gid=f"marginal {i}")
         peaks.append(heights.max())
-    # A stuck chain's spike must not flatten the curves that can be trusted.
-    trusted = [peak for peak, run in zip(peaks, runs, strict=True) if not run.flaw] or peaks
-    ax.set(xlim=edges[[0, -1]], ylim=(0, 1.05 * min(max(peaks), 2.5 * max(trusted))))
+        if bandwidth > 1:
+            smooth.append(heights.max())
+    # A stuck chain's spike must not flatten the other curves, even if none can be trusted.
+    trusted = [peak for peak, run in zip(peaks, runs, strict=True) if not run.flaw]
+    top = min(max(peaks), 2.5 * max(trusted or smooth or peaks))
+    ax.set(xlim=edges[[0, -1]], ylim=(0, 1.05 * top))
     ax.locator_params(nbins=5)
     canvas.label_axes(ax, entry.label, "density")
 

@@ -61,6 +61,9 @@ def selection(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     notes = [f"Best: {rows[best]}."]
     if (~ok & ~failed).any():
         notes[0] += " A hollow mark has a problem: see its remark."
+    remark = table["remark"].iloc[best] if "remark" in table else ""
+    if ok[best] and isinstance(remark, str) and remark:  # a CSV reader makes an empty one NaN
+        notes.append(remark)
     if np.isfinite(errors).any():
         notes.append("Bars are one standard error of the difference from the best.")
     if failed.any():

@@ -83,3 +83,17 @@ def test_the_density_of_a_heavy_tailed_column_is_students():
 def test_a_plot_of_membership_needs_covariates():
     with pytest.raises(ValueError, match="was given `covariates`"):
         ppl.plots.membership(fit(ppl.mixture(table(), 2)))
+
+
+def test_every_level_is_named_where_the_columns_have_different_ones():
+    frame = sampled()[0].drop(columns="age")
+    panel = ppl.plots.profiles(fit(ppl.mixture(frame, 2)))[1]
+    listed = [text.get_text() for text in panel.texts if text.get_gid() == "level names"]
+    assert listed == [f"{ODD} | yes", "$a$ | b | c"]
+    panel.figure.canvas.draw()
+
+
+def test_a_density_names_its_components_as_typed():
+    ax = ppl.plots.density(ppl.relabel(sampled()[1], names=["_low", ODD]))
+    assert [text.get_text() for text in ax.get_legend().get_texts()][-2:] == ["_low", ODD]
+    ax.figure.canvas.draw()

@@ -108,3 +108,42 @@ def test_bad_arguments(options, message):
 def test_one_column_is_sent_to_density():
     with pytest.raises(ValueError, match=r"only 'b'.*density"):
         ppl.plots.clusters(fitted(table()["b"], 1))
+
+
+def default_view(result):
+    ax = ppl.plots.clusters(result)
+    return [ax.get_xlabel(), ax.get_ylabel()]
+
+
+def two_groups(columns, rows=300):
+    noise = np.random.default_rng(0).normal(size=(rows, columns))
+    return pd.DataFrame(noise).add_prefix("x"), np.arange(rows) % 2
+
+
+def test_a_wide_table_is_shown_in_the_columns_that_part_its_clusters():
+    data, _ = two_groups(40)
+    data["x7"] = 1e-3 * (data["x7"] + 8 * (data.index % 3 == 1))
+    data["x38"] += 8 * (data.index % 3 == 2)
+    data["x20"] *= 1e3
+    assert default_view(fitted(data, 3, "diag")) == ["x7", "x38"]
+
+
+def test_two_columns_that_part_the_clusters_only_together_are_found():
+    data, group = two_groups(5)
+    data["x4"] = 10 * data["x3"] + 0.4 * data["x4"] + 4 * group
+    data["x2"] += 1.5 * group  # the best column by itself
+    assert default_view(fitted(data, 2, "tied")) == ["x3", "x4"]
+
+
+def test_a_column_that_few_rows_have_is_not_chosen():
+    data, group = two_groups(4)
+    data["x2"] = (data["x2"] + 20 * group).where(data.index < 60)
+    data["x3"] += 5 * group
+    assert default_view(fitted(data, 2, "diag")) in (["x0", "x3"], ["x1", "x3"])
+
+
+def test_the_first_two_columns_stay_unless_others_are_clearly_better():
+    data, group = two_groups(4)
+    data += np.outer(group, [5, 0, 9, 9])
+    assert default_view(fitted(data, 2, "diag")) == ["x0", "x1"]
+    assert default_view(fitted(data, 1, "diag")) == ["x0", "x1"]

@@ -138,9 +138,10 @@ def test_autocorrelation_is_that_of_the_slowest_entry(compared):
     assert "sound by 20" in artist(ax, "caption").get_text()
 
 
-def test_chains_that_never_moved_can_be_plotted(compared):
+@pytest.mark.parametrize("other", ["sound", ODD], ids=["trusted", "flawed"])
+def test_chains_that_never_moved_can_be_plotted(compared, other):
     noise = np.random.default_rng(0).normal(size=(4, 500))
-    rows = plant(compared, plain=np.zeros((4, 500)), nuts=noise)
+    rows = plant(compared, plain=np.zeros((4, 500)), **{other: noise})
     ax = ppl.plots.autocorrelation(rows)
     assert ax.get_ylabel().endswith("planted")
     assert (artist(ax, "autocorrelation 0").get_ydata() == 1).all()

@@ -119,3 +119,13 @@ def test_crossing_noise_correlations_are_printed_apart():
     assert len(boxes) == 9 and all(box.count_overlaps(boxes) == 1 for box in boxes)
     assert max(box.x1 for box in boxes) < ax.bbox.x1
     plt.close("all")
+
+
+def test_no_oval_hides_a_head_of_a_factor_correlation():
+    factors = {"visual perception": ["x1", "x2", "x3"], "t": ["x4", "x5", "x6"]}
+    ax = ppl.plots.path_diagram(fit(ppl.confirmatory_factor(PUPILS, factors)))
+    ax.figure.canvas.draw()
+    ovals = [text.get_bbox_patch() for text in ax.texts if text.get_gid() == "factor"]
+    tips = ax.transData.transform(ax.patches[-1]._path_original.vertices[[0, -1]])
+    for oval, (x, _) in zip(ovals, tips, strict=True):
+        assert abs(oval.get_window_extent().x0 - x) < 5  # pixels

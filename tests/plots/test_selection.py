@@ -48,3 +48,8 @@ def test_other_tables_are_refused(table):
         ppl.plots.selection(ppl.datasets.faithful())
     with pytest.raises(ValueError, match="one at a time"):
         ppl.plots.selection(table.assign(bic=1.0))
+
+
+def test_the_caption_repeats_a_note_on_the_best():
+    edge = ppl.select(ppl.gaussian_mixture, ppl.datasets.faithful(), [1, 2], **QUIET)
+    assert "widen the range" in artist(ppl.plots.selection(edge), "caption").get_text()

@@ -22,7 +22,8 @@ def numbers(cell):
 @pytest.mark.parametrize("name", ALL)
 def test_every_family_fits_one_screen(name):
     text, report = screen(result := result_of(name)), ppl.diagnose(result, warn=False)
-    assert result.attrs["family"] in text and result.attrs["sampler"] in text
+    factory = result.attrs["family"].removeprefix("item_")
+    assert text.startswith(f"Model {factory} ") and result.attrs["sampler"] in text
     assert f"{len(report.problems)} problem" in text and report.problems[0][:60] in text
 
 

@@ -256,3 +256,34 @@ def test_bad_input_is_named(change, message):
     given = {"factory": ppl.gaussian_mixture, "data": FAITHFUL, "n_components": [1, 2]}
     with pytest.raises((TypeError, ValueError), match=message):
         select(**given | change)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "note"),
+    [
+        ([1, 2], "A larger size may be better: widen the range."),
+        (range(2, 4), "A smaller size may be better: widen the range."),
+        ([3, 2, 1], ""),
+        (2, ""),
+    ],
+)
+def test_a_winner_at_the_edge_of_the_given_sizes_gets_a_note(sizes, note):
+    table = select(ppl.gaussian_mixture, FAITHFUL, sizes, covariance_type=["full"])
+    assert table.index[0] == (2, "full") and table["ok"].all()
+    assert list(table["remark"]) == [note] + [""] * (len(table) - 1)
+
+
+def test_an_edge_that_cannot_be_passed_gets_no_note():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    least = select(ppl.gaussian_mixture, rows, [1, 2])
+    most = select(ppl.ppca, rows * [1, 4, 16], [1, 2])
+    assert (least.index[0], most.index[0]) == (1, 2)
+    assert least["remark"][1] == most["remark"][2] == ""
+
+
+def test_the_edge_of_another_range_is_named():
+    def scaled(data, extra):
+        return ppl.gaussian_mixture(data, 1 + extra)
+
+    table = select(scaled, FAITHFUL, extra=range(2))
+    assert table["remark"][1] == "A larger `extra` may be better: widen the range."
