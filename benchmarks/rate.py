@@ -4,6 +4,7 @@ For each row and component it counts D subtractions, D (D + 1) operations to whi
 distance, 2 D for the weighted sums and D (D + 1) for the scatter. The exponential is not counted.
 """
 
+import time
 import timeit
 from collections.abc import Callable, Iterator
 
@@ -17,7 +18,7 @@ MATRIX_SIZE = 1536
 
 
 def _seconds(call: Callable[[], object], number: int, repeat: int) -> float:
-    return min(timeit.repeat(call, number=number, repeat=repeat)) / number
+    return min(timeit.repeat(call, timer=time.process_time, number=number, repeat=repeat)) / number
 
 
 def rows(workload: Workload, seeds: range) -> Iterator[Row]:

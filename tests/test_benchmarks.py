@@ -3,16 +3,17 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import pplatent as ppl
 from benchmarks import draws
-from benchmarks.baselines import structural
+from benchmarks.baselines import dynamic_factor, structural
 from benchmarks.baselines.mixture import Baseline
 from benchmarks.suite import tables
 from benchmarks.workloads import priors_of
 from benchmarks.workloads.statespace import trend_and_season
+from tests.families.statespace import oracle
 from tests.harness.running import fit
 
 K, D = 2, 3
@@ -113,6 +114,23 @@ def test_structural_baseline_has_the_exact_diffuse_posterior(parts, peer):
         ours = logp({"sd": np.exp(log_sd)} if name == "sd" else {name: log_sd})
         offsets.append(ours - kalman.loglike(variances) - prior.sum())
     assert np.ptp(offsets) < 1e-5
+
+
+def test_dynamic_factor_baseline_has_the_dense_likelihood():
+    rng, baseline = np.random.default_rng(0), object.__new__(dynamic_factor.Baseline)
+    baseline.rows = stats.zscore(rng.normal(size=(8, 3)))
+    system = oracle.random_system(rng, 2, 3) | {"transition": np.array([[0.5, 0.3], [-0.2, 0.6]])}
+    start = linalg.solve_discrete_lyapunov(system["transition"], np.eye(2))
+    system |= {"state_cov": np.eye(2), "initial_mean": np.zeros(2), "initial_cov": start}
+    given = (
+        system["intercept"],
+        system["emission"],
+        np.diag(system["obs_cov"]),
+        system["transition"],
+    )
+    found = baseline.log_likelihood(*map(pm.math.as_tensor, given)).eval(mode="FAST_COMPILE")
+    dense = oracle.condition(system, baseline.rows).log_likelihood
+    assert found - 12 * np.log(2 * np.pi) == pytest.approx(dense)
 
 
 def test_a_ratio_counts_only_if_both_sides_converge_and_agree():

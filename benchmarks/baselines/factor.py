@@ -2,8 +2,8 @@
 
 The data are standardised, and the priors with them. Complete rows enter through their mean and
 scatter matrix, and the others row by row. Woodbury's identity keeps every factorisation
-K by K. The loadings are unconstrained, as the prior has them, and rotated after sampling.
-The factors' scales are integrated out of that prior, which leaves a matrix t.
+K by K. The factors' scales are integrated out of the loadings' prior, which leaves a matrix t.
+Nothing depends on the rotation, so that is integrated out too, and chosen after sampling.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.linalg import qr
 from sklearn.decomposition import PCA, FactorAnalysis
 
 
@@ -27,17 +28,17 @@ class Baseline:
         gaps = np.isnan(rows).any(axis=1)
         self.complete, self.partial = rows[~gaps], rows[gaps]
         self.n_factors = priors["loadings_sigma"].shape[1]
+        self.axes = Axes(*self._mode()[1:])
         self.model = self._build(priors)
 
     def _build(self, priors: dict[str, np.ndarray]) -> pm.Model:
         sd = self.sd
         with pm.Model() as model:
-            intercept = pm.Normal(
-                "intercept",
-                (priors["intercept_mu"] - self.centre) / sd,
-                priors["intercept_sigma"] / sd,
+            intercept = self.axes.intercept(
+                (priors["intercept_mu"] - self.centre) / sd, priors["intercept_sigma"] / sd
             )
-            loadings = matrix_t_loadings(priors, sd)
+            loadings = self.axes.loadings()
+            matrix_t(loadings, priors, sd)
             rate = (self.noise_unit / priors["noise_variance_sigma"]) ** 2 / 2
             noise = pm.Gamma("noise_variance", 0.5, rate)
             pm.Potential("cut_off", -priors["noise_variance_beta"] / self.noise_unit**2 / noise)
@@ -80,39 +81,78 @@ class Baseline:
         return (by_row.sum() - own.sum()) / 2
 
     def find_start(self) -> dict[str, np.ndarray]:
+        intercept, loadings, noise = self._mode()
+        return self.axes.start(intercept, loadings) | {"noise_variance": noise}
+
+    def _mode(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if self.isotropic:
             fitted = PCA(self.n_factors).fit(self.complete)
             sizes = np.sqrt(fitted.explained_variance_ - fitted.noise_variance_)
         else:
             fitted = FactorAnalysis(self.n_factors, svd_method="lapack").fit(self.complete)
             sizes = 1.0
-        # nutpie refuses a start at which a slope is exactly zero, as a constant column's is.
-        return {
-            "intercept": fitted.mean_ + 1e-6,
-            "loadings": fitted.components_.T * sizes + 1e-6,
-            "noise_variance": fitted.noise_variance_,
-        }
+        return fitted.mean_, fitted.components_.T * sizes, fitted.noise_variance_
 
     def report(
         self, posterior: dict[str, np.ndarray], like: dict[str, np.ndarray] | None
     ) -> dict[str, np.ndarray]:
         wanted = None if like is None else like["loadings"] / self.sd[:, None]
-        loadings = posterior["loadings"] @ rotations(posterior["loadings"], wanted)
+        intercept, loadings = self.axes.drawn(posterior)
+        loadings = loadings @ rotations(loadings, wanted)
         return {
-            "intercept": self.centre + self.sd * posterior["intercept"],
+            "intercept": self.centre + self.sd * intercept,
             "loadings": self.sd[:, None] * loadings,
             "noise_variance": self.noise_unit**2 * posterior["noise_variance"],
         }
 
 
-def matrix_t_loadings(priors: dict[str, np.ndarray], sd: np.ndarray):
+class Axes:
+    """Coordinates along the mode's principal axes, in which the posterior is nearly independent.
+
+    The loadings are turned so that, along the first K axes, they are lower triangular.
+    """
+
+    def __init__(self, loadings: np.ndarray, noise: np.ndarray) -> None:
+        sd = np.sqrt(np.broadcast_to(noise, len(loadings)))[:, None]
+        self.basis, self.count = sd * np.linalg.svd(loadings / sd)[0], loadings.shape[1]
+        self.is_free = np.tri(*loadings.shape, dtype=bool)
+
+    def intercept(self, mu: np.ndarray, sigma: np.ndarray) -> pt.TensorVariable:
+        intercept = self.basis @ pm.Flat("intercept", shape=len(self.basis))
+        pm.Potential("intercept_prior", -(((intercept - mu) / sigma) ** 2).sum() / 2)
+        return intercept
+
+    def loadings(self) -> pt.TensorVariable:
+        entries = pm.Flat("loadings", shape=int(self.is_free.sum()))
+        triangle, at = (
+            pt.zeros(self.is_free.shape)[np.nonzero(self.is_free)].set(entries),
+            np.arange(self.count),
+        )
+        pm.Potential("rotations", (at[::-1] * pt.log(abs(triangle[at, at]))).sum())
+        return self.basis @ triangle
+
+    def turn(self, loadings: np.ndarray) -> np.ndarray:
+        return qr(np.linalg.solve(self.basis, loadings)[: self.count].T)[0]
+
+    def start(self, intercept: np.ndarray, loadings: np.ndarray) -> dict[str, np.ndarray]:
+        """nutpie refuses a start at which a slope is exactly zero, as it is along most axes."""
+        triangle = np.linalg.solve(self.basis, loadings @ self.turn(loadings))
+        along = np.linalg.solve(self.basis, intercept)
+        return {"intercept": along + 1e-3, "loadings": triangle[self.is_free] + 1e-3}
+
+    def drawn(self, posterior: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The intercepts and the loadings."""
+        triangles = np.zeros(posterior["loadings"].shape[:-1] + self.is_free.shape)
+        triangles[..., self.is_free] = posterior["loadings"]
+        return posterior["intercept"] @ self.basis.T, self.basis @ triangles
+
+
+def matrix_t(loadings: pt.TensorVariable, priors: dict[str, np.ndarray], sd: np.ndarray) -> None:
     sigma = priors["loadings_sigma"] / sd[:, None]
-    loadings = pm.Flat("loadings", shape=sigma.shape)
     scaled = loadings / sigma
     lower = pt.linalg.cholesky(np.eye(sigma.shape[1]) + scaled.T @ scaled)
     power = priors["loadings_nu"] + len(sd)
     pm.Potential("matrix_t", -power * pt.log(pt.diagonal(lower)).sum())
-    return loadings
 
 
 def rotations(loadings: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:

@@ -13,7 +13,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtri
 
 from benchmarks.baselines.confirmatory import correlations, members, uniform_correlation
-from benchmarks.baselines.factor import matrix_t_loadings
+from benchmarks.baselines.factor import matrix_t
 
 _NODES, _FAR = 41, 40.0
 
@@ -43,10 +43,9 @@ class Baseline:
             pm.Potential("rows", rows(bounds, priors))
 
     def _summed_out(self, bounds, priors):
-        loadings, (nodes, weights) = (
-            matrix_t_loadings(priors, np.ones(len(self.members))),
-            hermegauss(_NODES),
-        )
+        loadings = pm.Flat("loadings", shape=priors["loadings_sigma"].shape)
+        matrix_t(loadings, priors, np.ones(len(self.members)))
+        nodes, weights = hermegauss(_NODES)
         rows, counts = np.unique(np.nan_to_num(self.codes, nan=-1), axis=0, return_counts=True)
         chosen = (rows[..., None] == np.arange(self.n_cuts + 1)).reshape(len(rows), -1) * 1.0
         above = _above(bounds[..., None] - loadings[..., None] * nodes)
