@@ -19,7 +19,7 @@ DOCS = Path(__file__).parent
 RECORDS = [Dequantized, Description, FactorTable, PCA, Report]
 # Members that are there for PyMC or for pplatent itself.
 PROTOCOL = {"chosen_names", "description", "enclosing_model", "on", "vars"}
-PROTOCOL |= {"setup_chain", "step", "stop_tuning"}
+PROTOCOL |= {"chain_number", "setup_chain", "step", "stop_tuning"}
 NOTICE = "<!-- Written by docs/build_api.py. Edit the docstrings, and run it again. -->"
 
 
@@ -30,6 +30,9 @@ def prose(owner: Any) -> str:
     summary, *sections = re.split(r"\n\n(\w+)\n-{3,}\n", inspect.cleandoc(owner.__doc__))
     parts = [summary]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Notes":
+            parts += ["**Notes**", body]
+            continue
         entries = re.findall(r"^(\S.*)((?:\n    .*)+)", body, re.MULTILINE)
         if "".join(map("".join, entries)).replace("\n", "") != body.replace("\n", ""):
             raise ValueError(f"{title} of {owner} must be names, each over an indented text.")
