@@ -1,11 +1,18 @@
+import gc
+
 import matplotlib
 import pytensor
 import pytest
 
 import pplatent as ppl
+from pplatent._mcmc import compiling_ahead
 from tests.harness.running import QUIET
 
 matplotlib.use("Agg")
+# The tests keep every core busy, so none is spare to compile ahead.
+compiling_ahead._MOST_CELLS = 0
+# At Python's default pace, walking the compilers' objects takes a tenth of the time.
+gc.set_threshold(20_000)
 
 
 @pytest.fixture
