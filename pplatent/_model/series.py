@@ -20,8 +20,10 @@ from pplatent._data.table import FEATURE, REGRESSOR, SERIES, TIME, Table
 from pplatent._model.family import Family
 from pplatent._model.marginal import MarginalFamily
 from pplatent._numerics.arrays import Bools, Floats, Ints
-from pplatent._numerics.averaging import Vectors
+from pplatent._numerics.averaging import Vectors, evenly_thinned
 from pplatent._pymc.bridge import Tensor, constant_value
+
+_WORK_FOR_A_QUERY, _FEWEST_DRAWS = 2e10, 100
 
 
 def regressors_in(variable: Tensor, n_steps: int, options: dict[str, Any]) -> Floats | None:
@@ -44,6 +46,11 @@ class TimeSeries(MarginalFamily):
         "exog": (TIME, REGRESSOR),
         "lengths": (SERIES,),
     }
+
+    def affordable(self, parameters: Vectors) -> Floats:
+        """All draws, or on a long series evenly spaced ones."""
+        most = max(_FEWEST_DRAWS, int(_WORK_FOR_A_QUERY / self.pass_cost))
+        return evenly_thinned(parameters, most)
 
     # Steps
 

@@ -13,6 +13,7 @@ from pplatent._families.mixture import dependence
 from pplatent._families.mixture.base import MixtureBase
 from pplatent._families.mixture.components import ComponentFamily
 from pplatent._families.mixture.emissions.logit import COEFFICIENTS, MembershipLogit
+from pplatent._families.mixture.main_table import joint_profile
 from pplatent._numerics.arrays import Floats
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._results.stored import stored_family, stored_parameters
@@ -63,13 +64,10 @@ def profiles(result: xr.DataTree, *, ci_prob: float = 0.89) -> pd.DataFrame:
         the steps.
     """
     family, parameters = stored_components(result, "profiles")
-    parts = [emission.profile(family.layout.split(parameters)) for emission in family.emissions]
-    columns = np.concatenate([part.columns for part in parts])
-    order, levels = np.argsort(columns, kind="stable"), [x for part in parts for x in part.levels]
-    values = np.concatenate([part.values for part in parts], axis=-1)[..., order]
+    columns, levels, values = joint_profile(family.emissions, family.layout.split(parameters))
     values = np.concatenate([family.sizes(parameters)[..., None], values], axis=-1)
-    names = pd.Index([SIZE, *family.table.columns[columns[order]].tolist()], object)
-    labels = pd.Index(["", *(str(levels[at]) for at in order)], object)
+    names = pd.Index([SIZE, *family.table.columns[columns].tolist()], object)
+    labels = pd.Index(["", *map(str, levels)], object)
     summary = np.concatenate([values.mean(axis=0)[None], bounds(values, ci_prob)])
     header = family.component_labels, ["mean", "lower", "upper"]
     return pd.DataFrame(

@@ -12,8 +12,6 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import Vectors
 from pplatent._progress import Progress
 
-WORK_FOR_A_QUERY = 2e10
-
 
 class _Average:
     """The mean and covariance of a mixture, taken about its first mean so that offsets cancel."""

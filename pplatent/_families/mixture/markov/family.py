@@ -34,20 +34,13 @@ from pplatent._model.family import SUMMARY, MainTable
 from pplatent._numerics.arrays import Bools, Floats, Ints
 from pplatent._numerics.averaging import Vectors, average, batches, evenly_thinned, in_batches
 
-_WORK_FOR_A_QUERY, _FEWEST_DRAWS = 2e10, 100
 _DRAWS_FOR_A_PATH, _DRAWS_FOR_EVERY_STEP = 200, 400
 _CELLS_FOR_TAILS = 10_000
 # Cells that follow an unknown lag are summarised by this many joint draws, if memory allows.
-_SIMULATIONS, _MOST_SIMULATED = 4000, 20_000_000
+_SIMULATIONS, _FEWEST_SIMULATIONS, _MOST_SIMULATED = 4000, 200, 20_000_000
 
 
 class HiddenMarkovFamily(HiddenMarkovInference):
-    def _affordable(self, parameters: Vectors) -> Floats:
-        """All draws, or on a long series evenly spaced ones."""
-        return evenly_thinned(
-            parameters, max(_FEWEST_DRAWS, int(_WORK_FOR_A_QUERY / self.pass_cost))
-        )
-
     # Densities
 
     def unscored_steps(self, parameters: Floats) -> Bools:
@@ -78,7 +71,7 @@ class HiddenMarkovFamily(HiddenMarkovInference):
     # States
 
     def latents(self, parameters: Vectors, progressbar: bool) -> xr.Dataset:
-        draws, size = self._affordable(parameters), len(self.places) * self.count
+        draws, size = self.affordable(parameters), len(self.places) * self.count
         entries = {"membership": StepQueries.smoothed, "filtered": StepQueries.filtered}
         arrays: dict[str, Any] = {
             name: (
@@ -138,7 +131,7 @@ class HiddenMarkovFamily(HiddenMarkovInference):
         values, gaussian = self.table.values[rows], gaussian_columns(self.options)
         has_gap = np.isnan(values).any(axis=1)
         draws = draws_for(
-            self._affordable(parameters), int(has_gap.sum()) * (values.shape[1] + self.count)
+            self.affordable(parameters), int(has_gap.sum()) * (values.shape[1] + self.count)
         )
         parts = []
         for wanted, some in ((has_gap, draws), (~has_gap, draws[:1])):
@@ -165,7 +158,7 @@ class HiddenMarkovFamily(HiddenMarkovInference):
     def _simulated_summary(self, draws: Floats, rows: Ints, tail: float) -> Floats:
         """(4, rows, Gaussian columns). The seed is fixed, so every call gives the same."""
         gaps, rng = self._gaps(), np.random.default_rng(0)
-        size = int(np.clip(_MOST_SIMULATED // gaps.size, 2 * _FEWEST_DRAWS, _SIMULATIONS))
+        size = int(np.clip(_MOST_SIMULATED // gaps.size, _FEWEST_SIMULATIONS, _SIMULATIONS))
         draws, at = (
             draws[np.arange(size) * len(draws) // size],
             np.searchsorted(gaps.steps, self.places[rows]),
