@@ -1,10 +1,11 @@
 """Rubin's rules, for an analysis that was run on each of several imputed tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 from scipy import stats
 
 from pplatent._arguments import number_between, quoted
@@ -23,7 +24,8 @@ def pool(
     ----------
     estimates
         For each table, a fit with `params` and `bse`, such as those of statsmodels. Or, with
-        `standard_errors`, a number, vector, dict or Series for each table.
+        `standard_errors`, a list with a number, vector, dict or Series for each table, or a
+        DataFrame with a row for each.
     df
         The residual degrees of freedom of one analysis. By default it is the fits' `df_resid`, or
         else infinite.
@@ -77,7 +79,17 @@ def pool(
 
 def _by_table(name: str, given: Any) -> pd.DataFrame:
     """A row for each table, and a column for each coefficient."""
+    if isinstance(given, Mapping):
+        raise TypeError(
+            f"`{name}` is a dict, whose keys could be tables or coefficients. Pass a list with an "
+            "entry for each table, or a DataFrame with a row for each."
+        )
     frame = pd.DataFrame(given if isinstance(given, pd.DataFrame) else map(pd.Series, given))
+    if is_integer_dtype(frame.columns) and not is_integer_dtype(frame.index):
+        raise ValueError(
+            f"`{name}` has named rows and numbered columns, but needs a row for each table. Pass "
+            "its transpose, or name the coefficients."
+        )
     if len(frame) < 2:
         raise ValueError(f"`{name}` must come from at least two imputed tables, not {len(frame)}.")
     frame = frame.astype(float)

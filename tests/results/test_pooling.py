@@ -63,6 +63,9 @@ def test_identical_tables_keep_their_normal_interval():
         (([1, 2, 3], [1, 1]), "the same tables and labels"),
         (([{"a": 1, "b": 1}, {"a": 2}], [{"a": 1, "b": 1}] * 2), "no finite `estimates` for 'b'"),
         (([1, 2], [1, -1]), "must be positive"),
+        (({1: 0.5, 2: 0.6}, {1: 0.1, 2: 0.1}), "`estimates` is a dict"),
+        (([0.5, 0.6], {1: 0.1, 2: 0.1}), "`standard_errors` is a dict"),
+        ([pd.DataFrame([[1, 1.1], [9, 9.1]], ["const", "x"])] * 2, "a row for each table"),
     ],
 )
 def test_bad_input_is_named(given, message):
