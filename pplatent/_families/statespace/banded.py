@@ -25,6 +25,8 @@ from pplatent._numerics.callbacks import Function, Transition, evaluate, move
 
 # Past this trace of H, too many digits would cancel, and the Kalman filter takes over.
 _MOST_INFORMATION = 1e6
+# Likewise for the start's variance times A'A, as when one factor is all but a lag of another.
+_MOST_SPREAD = 1e8
 # A tuple's length is known to the compiler, which then unrolls the loops over the factors.
 _ONE, _TWO = (0,), (0, 1)
 _START, _SQUARE, _PIVOT, _GAIN, _CROSS, _LATER = range(6)
@@ -100,7 +102,12 @@ class Banded(Struct):
                 return False
             for k in range(len(self.vector)):
                 trace += system.observation[d, k] ** 2 / noise
-        return trace < _MOST_INFORMATION
+        variance, gain = 0.0, 1.0
+        for i in range(len(self.vector)):
+            variance += system.initial_cov[i, i]
+            for j in range(len(self.vector)):
+                gain += system.transition[i, j] ** 2
+        return trace < _MOST_INFORMATION and variance * gain < _MOST_SPREAD
 
     @kernel
     def eliminate(self) -> float:

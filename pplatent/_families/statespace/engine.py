@@ -122,7 +122,7 @@ class Engine:
             jacobian,
             not prior.rate.any(),
             floor,
-            self.likelihood(False),
+            self.filtering(),  # which rounds as the smoother does
             self.structure.layout.indices(dynamics),
         )
         return Function.bind(Maximiser.step, maximiser)

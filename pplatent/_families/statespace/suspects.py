@@ -9,8 +9,10 @@ import numpy as np
 from pplatent._data.wild import is_code, is_cut_off
 from pplatent._families.statespace.definition import StateSpaceDefinition
 from pplatent._families.statespace.findings import is_settled
+from pplatent._families.statespace.leaving_out import LeavingOut
 from pplatent._families.statespace.queries import PREDICTIONS
 from pplatent._numerics.arrays import Floats, Ints
+from pplatent._numerics.callbacks import Function
 
 _SUSPECT = 5.0  # in robust sds
 _MOST_SUSPECTS, _CELLS_FOR_EACH = 10, 10
@@ -74,7 +76,7 @@ class Errors:
     def left_out(self) -> tuple[Floats, Floats]:
         """The same given all other cells, which reaches the first steps too."""
         smoother = self.subject.engine.leaving_out()
-        smoother.run(self.parameters, np.empty(len(self.values)))
+        Function.bind(LeavingOut.run, smoother)(self.parameters, np.empty(len(self.values)))
         precisions = np.where(smoother.precisions > 0, smoother.precisions, np.nan)
         return smoother.errors / precisions, self._settled(precisions**-0.5)
 

@@ -61,6 +61,19 @@ def test_the_likelihood_its_gradient_and_the_steps_left_out(count, least_noise, 
     np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("size", [3.0, 30.0, 100.0])
+def test_factors_that_lag_each_other_have_one_likelihood_in_every_rotation(size):
+    rng = np.random.default_rng(0)
+    transition = size * np.eye(3, k=-1) + np.diag([0.6, 0, 0])
+    loadings = rng.normal(size=(COLUMNS, 3)) / size ** np.arange(3)
+    family = Target(ppl.dynamic_factor(rng.normal(size=(150, COLUMNS)), 3)).family
+    rest, found = {"intercept": np.zeros(COLUMNS), "noise_variance": np.ones(COLUMNS)}, []
+    for turn in np.eye(3), stats.ortho_group.rvs(3, random_state=rng):
+        turned = {"transition": turn @ transition @ turn.T, "loadings": loadings @ turn.T}
+        found.append(family.log_likelihood(family.layout.join(rest | turned)))
+    assert found[1] == pytest.approx(found[0], abs=1e-3)
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_paths_are_drawn_from_their_conditional(count):
     family, parameters, system, tables = drawn(count)
