@@ -131,6 +131,11 @@ class Digest:
         )
 
     @property
+    def has_stand_in(self) -> bool:
+        """A stored result's digest has none."""
+        return self.condensed is not None or self.sample is not None
+
+    @property
     def stand_in(self) -> "Part":
         """A weighted table for priors, starts and findings."""
         if self.condensed is not None:

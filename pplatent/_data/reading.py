@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pplatent._arguments import quoted
 from pplatent._data.form import Form
-from pplatent._data.table import FEATURE, OBS, Table
+from pplatent._data.table import EXTREME, FEATURE, OBS, Table
 from pplatent._numerics.arrays import Floats, Ints
 
 NUMBER_WITH_COMMAS = r"\s*[-+]?[\d. ]*,[\d,.]+(?:[eE][-+]?\d+)?\s*"
@@ -187,11 +187,13 @@ def _from_frame(frame: pd.DataFrame, row_weights: Floats | None) -> Table:
         values = np.empty(frame.shape)
         for d, name in enumerate(columns):
             values[:, d] = _numbers(frame.iloc[:, d], f"Column {quoted([name])}")
-    infinite = np.isinf(values)
-    if infinite.any():
+    if (extreme := (values > EXTREME) | (values < -EXTREME)).any():
+        fault, remedy = "is too extreme in scale for double precision", "Change its units, or make"
+        if (infinite := np.isinf(values)).any():
+            extreme, fault, remedy = infinite, "has infinite values", "Make"
         raise ValueError(
-            f"Column {quoted(columns[infinite.any(axis=0)])} has infinite values, first in row "
-            f"{quoted([frame.index[infinite.any(axis=1).argmax()]])}. Replace them with NaN to "
+            f"Column {quoted(columns[extreme.any(axis=0)])} {fault}, first in row "
+            f"{quoted([frame.index[extreme.any(axis=1).argmax()]])}. {remedy} such cells NaN to "
             "treat them as missing."
         )
     return Table(values, columns, row_labels(frame.index), row_weights)

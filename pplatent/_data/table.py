@@ -22,7 +22,7 @@ CONTINUOUS, HEAVY_TAILED = "continuous", "heavy_tailed"
 COLUMN_DIMS = FEATURE, CONTINUOUS, HEAVY_TAILED
 
 # Squares and products of values this large, or spreads this small, leave the range of a double.
-_EXTREME = 1e60
+EXTREME = 1e60
 _UNEQUAL_SCALES = 10
 
 
@@ -151,7 +151,7 @@ class Table:
         constant = highest - lowest <= 4 * np.spacing(size)
         if constant.all() or not allow_constant:
             self._refuse(constant, "is constant", "Drop it: it has no spread to model.")
-        extreme = (size > _EXTREME) | ((sd.max() if allow_constant else sd) < 1 / _EXTREME)
+        extreme = (size > EXTREME) | ((sd.max() if allow_constant else sd) < 1 / EXTREME)
         self._refuse(extreme, "is too extreme in scale for double precision", "Change its units.")
 
     def _refuse(self, faulty: NDArray[np.bool_], fault: str, remedy: str) -> None:

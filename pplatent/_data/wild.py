@@ -14,7 +14,7 @@ import numpy as np
 
 from pplatent._arguments import quoted
 from pplatent._data.table import Table
-from pplatent._findings import Finding, warn
+from pplatent._findings import Finding, problem, warn
 from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import batches
 
@@ -24,6 +24,9 @@ MATERIAL, _MATERIAL_TO_ALL = 0.56, 0.05
 _SLIGHT = 0.01
 FAR = 6.0  # in sds of the other cells
 FALSE_ALARM = 0.05
+# A cell this many times as far out as all the others bends even the `df` of Student's t.
+_GROSS = 300.0
+_ROWS_SCREENED = 1000
 # The tail index that a Gaussian's outer quarter seems to have. Ties would suggest a lighter one.
 _LIGHTEST_TAIL = 0.25
 _FEWEST_CELLS, _MOST_IN_TAIL, _MOST_VALUES = 10, 50, 3
@@ -81,10 +84,8 @@ def wild_findings(table: Table, one_scale: bool = False, names_rows: bool = True
     for cells, *alike in groups[:MOST_FINDINGS]:
         if not is_wild(cells):
             advice = "The column has a long tail, which a logarithm may shorten."
-        elif cells.is_code or len(cells.rows) > _MOST_VALUES:
-            advice = "If that is a code for a missing value, replace it with NaN."
         else:
-            advice = "If that is an error, correct it or replace it with NaN."
+            advice = _remedy(cells)
         text = _described(table, cells, names_rows)
         if alike:
             text += (
@@ -97,6 +98,54 @@ def wild_findings(table: Table, one_scale: bool = False, names_rows: bool = True
     return found
 
 
+def gross_findings(table: Table, names_rows: bool = True) -> list[Finding]:
+    """For columns of Student's t, which takes lesser wild cells in its stride."""
+    effect = "Student's t reaches so far only with a `df` too low for the other rows."
+    return [
+        problem(f"{_described(table, cells, names_rows)} {effect} {_remedy(cells)}")
+        for cells in itertools.islice(_gross_cells(table), MOST_FINDINGS)
+    ]
+
+
+def without_gross_cells(table: Table) -> Table:
+    """The table from which a model with Student's t takes its scales and default priors."""
+    if not (found := list(_gross_cells(table))):
+        return table
+    values = table.values.copy()
+    for cells in found:
+        values[cells.rows, cells.column] = np.nan
+    return Table(values, table.columns, table.rows, table.row_weights, table.covariates)
+
+
+def _gross_cells(table: Table) -> Iterator[_Cells]:
+    """Those beyond a vast gap. They are few, or copies of a few values; more are a cluster."""
+    _, mean, _, lowest, highest = table.summary
+    reach, step = np.maximum(highest - mean, mean - lowest), len(table.values) // _ROWS_SCREENED + 1
+    for d, column in enumerate(table.values.T):
+        some = column[::step][table.informative[::step] & ~np.isnan(column[::step])]
+        some = np.unique(np.abs(some - np.median(some))) if len(some) else some
+        if len(some) > 1 and reach[d] < _GROSS / 10 * some[max(len(some) // 4, 1)]:
+            continue  # a quick screen, by a sample's spread
+        rows = np.flatnonzero(table.informative & ~np.isnan(column))
+        if len(rows) < _FEWEST_CELLS:
+            continue
+        centre = np.median(column[rows])
+        distances, counts = np.unique(np.abs(column[rows] - centre), return_counts=True)
+        n_few = int(np.count_nonzero(counts[::-1].cumsum() <= len(rows) / 20))
+        ends = distances[max(len(distances) - max(_MOST_VALUES, n_few) - 1, 1) :]
+        if len(gaps := np.flatnonzero(ends[1:] > _GROSS * ends[:-1])):
+            ordered = _Sorted.of(d, rows, column[rows], table.weights[rows])
+            inner = np.flatnonzero(np.abs(ordered.values - centre) <= ends[gaps[0]])
+            cells = ordered.outside(slice(inner[0], inner[-1] + 1))
+            yield replace(cells, is_code=all(map(is_code, np.unique(column[cells.rows]))))
+
+
+def _remedy(cells: _Cells) -> str:
+    if cells.is_code or len(cells.rows) > _MOST_VALUES:
+        return "If that is a code for a missing value, replace it with NaN."
+    return "If that is an error, correct it or replace it with NaN."
+
+
 def warn_of_wild_cells(table: Table) -> None:
     """For a method whose result has no diagnosis, and which has one scale for all columns."""
     for finding in wild_findings(table, one_scale=True):
@@ -105,7 +154,9 @@ def warn_of_wild_cells(table: Table) -> None:
 
 
 def _described(table: Table, cells: _Cells, names_rows: bool) -> str:
-    values = " or ".join(f"{v:.10g}" for v in np.unique(table.values[cells.rows, cells.column]))
+    levels = np.unique(table.values[cells.rows, cells.column])
+    values = " or ".join(f"{v:.10g}" for v in levels[:_MOST_VALUES])
+    values += " or the like" * (len(levels) > _MOST_VALUES)
     name, rows = quoted([table.columns[cells.column]]), quoted(table.row_labels[cells.rows], 5)
     if not names_rows:
         subject = f"Column {name} holds {values}"

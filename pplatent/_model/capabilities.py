@@ -207,6 +207,10 @@ class Degenerate(Capability):
         """Those in which one wild cell can spoil the fit; None for all."""
         return None
 
+    def student_columns(self) -> Ints:
+        """Those with Student's t, which only a gross error can spoil."""
+        return np.arange(0)
+
     def least_sd(self, parameters: Floats) -> Floats | float:
         """For each column, a width that the density is known to be no narrower than."""
         return 0.0

@@ -57,7 +57,8 @@ def _row_cost(family: Family, parameters: Vectors) -> float:
 
 
 def _log_densities(family: Family, table: Table, draws: Floats) -> Floats:
-    return np.concatenate(list(family.with_table(table).row_log_densities(draws, False)))
+    found = np.concatenate(list(family.with_table(table).row_log_densities(draws, False)))
+    return np.where(np.isnan(found), -np.inf, found)  # a cell so far out that some term overflowed
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pplatent._data.digest import AbsentRows
 from pplatent._data.table import Table
-from pplatent._data.wild import wild_findings
+from pplatent._data.wild import gross_findings, wild_findings
 from pplatent._findings import Finding
 from pplatent._model.capabilities import Degenerate
 from pplatent._model.family import Family
@@ -21,7 +21,11 @@ def table_findings(family: Family, is_sampled: bool) -> list[Finding]:
 
 
 def wild_cells(family: Family, table: Table, names_rows: bool = True) -> list[Finding]:
-    own = Degenerate.of(family)
+    own, found = Degenerate.of(family), []
+    if len(heavy := own.student_columns()):
+        found = gross_findings(table.of_columns(heavy), names_rows)
     if (kept := own.light_tailed_columns()) is not None:
         table = table.of_columns(kept)
-    return wild_findings(table, own.has_one_scale, names_rows) if len(table.columns) else []
+    if len(table.columns):
+        found += wild_findings(table, own.has_one_scale, names_rows)
+    return found

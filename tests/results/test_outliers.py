@@ -242,6 +242,25 @@ def test_a_cell_that_is_odd_only_beside_the_others_is_blamed(name):
     assert found["column"] == "b" and found["tail_probability"] < 0.005
 
 
+@pytest.mark.parametrize("name", [name for name in ALL if name not in DISCRETE])
+def test_an_unmasked_fill_value_comes_first_or_is_refused(name):
+    table = data_of(name).iloc[:30].copy()
+    for value in 1e12, 9.97e36:
+        table.loc[7, "a"] = value
+        assert ppl.outliers(result_of(name), table, n_samples=400, **QUIET).index[0] == 7
+    table.loc[7, "a"] = 1e160
+    with pytest.raises(ValueError, match=r"'a' is too extreme.*row 7"):
+        ppl.outliers(result_of(name), table, **QUIET)
+
+
+def test_many_heavy_tailed_sources_do_not_overflow():
+    rng = np.random.default_rng(0)
+    rows = 1e-3 * rng.standard_t(3, (500, 5)) @ rng.normal(size=(5, 5))
+    result = fit(ppl.ica(rows, source="student_t"), **UNCHECKED)
+    near, far = ppl.log_density(result, np.outer([1e20, 1e40], rows[0]), **QUIET).values
+    assert near - far == pytest.approx(5 * 4 * np.log(1e20))  # each density falls as s^-4
+
+
 @pytest.mark.parametrize("name", DISCRETE)
 def test_an_answer_against_the_grain_is_blamed(name):
     row = {"a": "high", "b": "high", "c": "high", "d": "high", "e": "low", "f": "low"}

@@ -43,6 +43,64 @@ def test_every_family_names_the_cell(run):
     assert sum(text.startswith("Row 5 of column 'x4' holds 99,") for text in found) == 1
 
 
+GROSS = {
+    "code": ([5], 999_999_999),
+    "fill value": ([5], 9.97e36),
+    "many copies": (range(5, 60), 1e20),
+    "many values": (range(5, 12), 1e12 + np.arange(7)),
+    "two kinds": ([5, 6, 7, 8], [-99, -99, -99, 1e20]),
+}
+
+
+@pytest.mark.parametrize("kind", GROSS)
+def test_gross_cells_are_left_out_of_the_scales(kind):
+    table = read_table(spoiled(ppl.datasets.holzinger(), GROSS[kind][0], "x4", GROSS[kind][1]))
+    expected = np.where(table.values > 1e6, np.nan, table.values)
+    np.testing.assert_array_equal(wild.without_gross_cells(table).values, expected)
+    assert len(wild.gross_findings(table)) == 1
+
+
+def test_long_tails_and_far_clusters_are_not_gross():
+    rng = np.random.default_rng(0)
+    clusters = rng.normal(size=2000) + 1e6 * (np.arange(2000) < 200)
+    rare = np.arange(2000) == 0
+    table = read_table(np.c_[rng.standard_cauchy((2000, 10)), clusters, rare, rare + ~rare * 1e9])
+    assert wild.without_gross_cells(table) is table and not wild.gross_findings(table)
+
+
+@pytest.mark.parametrize(
+    ("factory", "centre"),
+    [
+        (lambda table: ppl.mixture(table, 1, "student_t"), "means"),
+        (lambda table: ppl.hidden_markov(table, 1, "student_t"), "means"),
+        (lambda table: ppl.factor_analysis(table, 1, likelihood="student_t"), "intercept"),
+        (
+            lambda table: ppl.structural(table["x4"], "constant", arma=(1, 0), noise="student_t"),
+            "intercept",
+        ),
+    ],
+    ids=["mixture", "hidden_markov", "factor_analysis", "structural"],
+)
+def test_students_t_names_a_gross_cell_and_keeps_its_centre(factory, centre):
+    clean = ppl.datasets.holzinger()[["x4", "x5", "x6"]]
+    result = sample(factory(spoiled(clean, 5, "x4", 1e12)), draws=100, tune=200, chains=1)
+    found = ppl.diagnose(result, warn=False).problems
+    assert sum(text.startswith("Row 5 of column 'x4' holds 1e+12,") for text in found) == 1
+    first = result["posterior"][centre].mean(("chain", "draw")).values.flat[0]
+    assert first == pytest.approx(clean["x4"].median(), abs=0.3)
+
+
+def test_a_fit_without_the_rows_leaves_out_a_gross_cell_too():
+    table = spoiled(ppl.datasets.holzinger(), 5, "x4", 1e12).to_numpy()
+    held, absent = (
+        fit(ppl.mixture(rows, 1, "student_t"), "map", **UNCHECKED)
+        for rows in (table, da.from_array(table, chunks=(100, 9)))
+    )
+    np.testing.assert_allclose(absent["posterior"]["means"], held["posterior"]["means"], atol=0.01)
+    assert "Column 3 holds 1e+12," in " ".join(ppl.diagnose(absent, warn=False).problems)
+    assert np.isfinite(ppl.log_density(absent, table[:9], progressbar=False)).all()
+
+
 def test_a_fit_without_the_rows_names_the_column_and_the_value():
     result = fit(ppl.ppca(da.from_array(TESTS.to_numpy(), chunks=(100, 9)), 2), **UNCHECKED)
     assert "Column 3 holds 99," in " ".join(ppl.diagnose(result, warn=False).problems)

@@ -78,7 +78,7 @@ class Densities(Struct):
 
     @kernel
     def add_each(self, sources: Floats, out: Floats) -> None:
-        """out += sum_k log p(sources[k]). A few sources with one power share a logarithm."""
+        """out += sum_k log p(sources[k]). Neighbours with one power share a logarithm."""
         count, power = len(self.formula), self.power
         for n in range(0, len(out), LANES):
             value, product = load(out, (n,)), spread(1.0)
@@ -87,7 +87,8 @@ class Densities(Struct):
                 plain, logged, _, _ = _terms(self.formula[k], self.rate[k] * s)
                 value += self.constant[k] - 0.5 * self.precision[k] * s * s - power[k] * plain
                 product *= 1.0 + logged
-                if k % 4 == 3 or k + 1 == count or power[k + 1] != power[k]:
+                is_last = k + 1 == count or power[k + 1] != power[k]
+                if is_last or not total(product) < _LARGEST_PRODUCT:
                     value, product = value - power[k] * log(product), spread(1.0)
             store(out, (n,), value)
 

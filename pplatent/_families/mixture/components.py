@@ -293,6 +293,10 @@ class ComponentFamily(MarginalFamily, Tails, Symmetric, Degenerate, Classifying,
         own = [emission.columns for emission in self.emissions if emission.has_light_tails]
         return np.concatenate([np.arange(0), *own])
 
+    def student_columns(self) -> Ints:
+        own = [emission.columns for emission in self.emissions if "df" in emission.names]
+        return np.concatenate([np.arange(0), *own])
+
     def least_sd(self, parameters: Floats) -> Floats:
         sd, values = np.empty(len(self.table.columns)), self.layout.split(parameters)
         for emission in self.emissions:

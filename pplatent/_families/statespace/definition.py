@@ -14,6 +14,7 @@ from pplatent._arguments import quoted
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._data.panels import exog_name
 from pplatent._data.table import FEATURE, REGRESSOR, TIME, Table
+from pplatent._data.wild import without_gross_cells
 from pplatent._families.statespace import checks
 from pplatent._families.statespace.alignment import Bases, Freedom
 from pplatent._families.statespace.distribution import (
@@ -95,7 +96,8 @@ class StateSpaceDefinition(TimeSeries, Symmetric):
 
     @cached_property
     def scales(self) -> Scales:
-        return Scales(self.structure, self.table, self.exog)
+        table = without_gross_cells(self.table) if self.structure.is_student else self.table
+        return Scales(self.structure, table, self.exog)
 
     @cached_property
     def wide_states(self) -> NDArray[np.bool_]:

@@ -199,6 +199,9 @@ class StateSpaceFamily(StateSpaceInference, Tails):
         """`findings` judges each value by its neighbours in time instead."""
         return np.arange(0)
 
+    def student_columns(self) -> Ints:
+        return np.arange(len(self.table.columns) * self.structure.is_student)
+
     def findings(self, parameters: Vectors, used_prior: bool) -> list[Finding]:
         draws = evenly_thinned(parameters, 200)
         can_be_spoilt = not self.structure.is_student and np.isfinite(

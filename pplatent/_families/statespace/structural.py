@@ -67,7 +67,7 @@ class StructuralFamily(StateSpaceFamily):
         size = len(self.state_names)
         draft = self.on(self.table, {"initial_mean": np.zeros(size), "initial_cov": np.eye(size)})
         draft.check()
-        mean = (self.state_names == "level") * self.table.summary.mean
+        mean = (self.state_names == "level") * draft.scales.table.summary.mean
         return self.on(self.table, {"initial_mean": mean, "initial_cov": draft.scales.default_cov})
 
     def afresh(self, steps: NDArray[np.bool_]) -> Self:

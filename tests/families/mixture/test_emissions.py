@@ -57,6 +57,17 @@ def test_the_likelihood_is_the_oracles(kind):
     np.testing.assert_allclose(ours, truth.log_likelihood(drawn, table))
 
 
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_code_for_missing_values_has_its_true_density(kind):
+    truth, table = classes(60, kind)
+    table[:3, 0] = 999_999_999, -1e20, 9.97e36
+    model, drawn = truth.model(table), truth.parameters(np.random.default_rng(0), 1)
+    family, expected = Target(model).family, truth.log_likelihood(drawn, table)
+    np.testing.assert_allclose(family.log_likelihoods(family.layout.join(drawn, (1,))), expected)
+    fixed = pm.do(model, {name: value[0] for name, value in drawn.items()})
+    np.testing.assert_allclose(fixed.compile_logp()({}), expected[0])
+
+
 @pytest.mark.parametrize(("kind", "overrelax"), [("full", 0.0), ("diag", 0.0), ("full", -0.8)])
 def test_geweke(kind, overrelax):
     truth = Truth(kind, GAPS)

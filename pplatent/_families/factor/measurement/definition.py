@@ -300,6 +300,9 @@ class MeasurementDefinition(FactorModel):
     def light_tailed_columns(self) -> Ints:
         return np.flatnonzero(~self.structure.is_ordinal & (not self.structure.is_student))
 
+    def student_columns(self) -> Ints:
+        return np.arange(self.structure.size * self.structure.is_student)
+
     def least_sd(self, parameters: Floats) -> Floats:
         values, sd = self.layout.split(parameters), np.full(self.structure.size, np.inf)
         if "noise_variance" in values:

@@ -93,6 +93,11 @@ class DenseGaussians(Struct):
     @kernel
     def add_log_densities(self, tile: int, k: int, out: Floats) -> None:
         """out (TILE) += log N(observed cells | component k)."""
+        self.measure(tile, k, -0.5, out)
+
+    @kernel
+    def measure(self, tile: int, k: int, weight: float, out: Floats) -> None:
+        """Find `distances`, and add `weight` times them and the normal's log constant to `out`."""
         g = k % len(self.covariances)
         values, deviations, whitener = self.tiles.values[tile], self.deviations[k], self.whitener[g]
         mean, n_rows, size = self.means[k], self.tiles.rows_in(tile), self.means.shape[1]
@@ -103,13 +108,13 @@ class DenseGaussians(Struct):
                 store(deviations, (d, n), load(values, (d, n)) - mean[d])
         for run in range(*self.tiles.runs_in(tile)):
             self._fill_gaps(tile, run, k, out)
-        self._add_distances(deviations, whitener, n_rows, out)
+        self._add_distances(deviations, whitener, n_rows, weight, out)
 
     @kernel
     def _add_distances(
-        self, deviations: Floats, whitener: Floats, n_rows: int, out: Floats
+        self, deviations: Floats, whitener: Floats, n_rows: int, weight: float, out: Floats
     ) -> None:
-        """out -= |whitener deviations|^2 / 2, by two rows and `_ABREAST` blocks at a time."""
+        """out += weight |whitener deviations|^2, by two rows and `_ABREAST` blocks at a time."""
         size, last = len(whitener), (n_rows - 1) // LANES * LANES
         for n in range(0, n_rows, _ABREAST * LANES):
             m = min(n + LANES, last) if _ABREAST > 1 else n
@@ -129,7 +134,7 @@ class DenseGaussians(Struct):
                     a, b = a + upper[j] * x, b + lower[j] * x
                     c, d = c + upper[j] * y, d + lower[j] * y
                 near, far = near + a * a + b * b, far + c * c + d * d
-            a, c = load(out, (n,)) - 0.5 * near, load(out, (m,)) - 0.5 * far
+            a, c = load(out, (n,)) + weight * near, load(out, (m,)) + weight * far
             store(self.distances, (n,), near)
             store(self.distances, (m,), far)
             store(out, (n,), a)

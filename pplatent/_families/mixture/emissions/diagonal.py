@@ -73,6 +73,10 @@ class DiagonalGaussians(Struct):
 
     @kernel
     def add_log_densities(self, tile: int, k: int, out: Floats) -> None:
+        self.measure(tile, k, -0.5, out)
+
+    @kernel
+    def measure(self, tile: int, k: int, weight: float, out: Floats) -> None:
         values, deviations = self.tiles.values[tile], self.deviations[k]
         mean, precision, n_rows = self.means[k], self.precision[k], self.tiles.rows_in(tile)
         offset = 0.0
@@ -94,7 +98,7 @@ class DiagonalGaussians(Struct):
                 deviation = load(deviations, (d, n))
                 distance += precision[d] * deviation * deviation
             store(self.distances, (n,), distance)
-            store(out, (n,), load(out, (n,)) - 0.5 * distance)
+            store(out, (n,), load(out, (n,)) + weight * distance)
 
     @kernel
     def gap_variances(self, k: int, gaps: Ints) -> None:

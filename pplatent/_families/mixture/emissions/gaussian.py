@@ -22,7 +22,7 @@ from pplatent._blocks.priors.kinds import InverseWisharts
 from pplatent._blocks.transforms.cholesky import LogCholesky
 from pplatent._blocks.transforms.entrywise import LogVariance, Standardised
 from pplatent._data.digest import AbsentRows
-from pplatent._data.table import COMPONENT, CONTINUOUS, FEATURE, Table
+from pplatent._data.table import COMPONENT, CONTINUOUS, FEATURE, ColumnSummary, Table
 from pplatent._data.tiles import TILE, Tiles
 from pplatent._families.mixture import soundness
 from pplatent._families.mixture.distribution import gaussian_log_densities
@@ -112,12 +112,16 @@ class GaussianEmission(Emission):
 
     @cached_property
     def unit(self) -> Floats:
-        sd = self.table.summary.sd
+        sd = self._summary.sd
         return np.full_like(sd, sd.max()) if self.shape.covariance_type == "spherical" else sd
 
     @property
     def _rows(self) -> Table:
         return self.table.digest.stand_in if isinstance(self.table, AbsentRows) else self.table
+
+    @property
+    def _summary(self) -> ColumnSummary:
+        return self.table.summary
 
     @cached_property
     def within(self) -> Floats:
@@ -154,7 +158,7 @@ class GaussianEmission(Emission):
                 (COMPONENT, self._dim),
                 (self.count, shape.n_features),
                 pm.Normal,
-                Standardised(unit, self.table.summary.mean, joint=True),
+                Standardised(unit, self._summary.mean, joint=True),
                 default=pm.MvNormal if dense else None,
             ),
             self.names[1]: Parameter(
@@ -212,7 +216,7 @@ class GaussianEmission(Emission):
     def workspace(self, tiles: Tiles, values: Floats, statistics: Floats, goal: Goal | None) -> Any:
         own, floor = self.layout.split(values), np.zeros(self.shape.n_features)
         if goal is Goal.LIKELIHOOD:
-            resolution = 4 * np.spacing(np.abs(self.table.summary.mean))
+            resolution = 4 * np.spacing(np.abs(self._summary.mean))
             floor = _COLLAPSED_VARIANCE * self.within + resolution**2
         blocks = own[self.names[1]].reshape(self.shape.blocks)
         return self._kind.of(tiles, own[self.names[0]], blocks, floor, statistics)
@@ -280,7 +284,7 @@ class GaussianEmission(Emission):
     def pooled(self) -> dict[str, Floats]:
         blocks = self.shape.blocks_from_variances(self.within)
         covariances = blocks.reshape(self.shape.covariances)
-        return {self.names[0]: self.table.summary.mean, self.names[1]: covariances}
+        return {self.names[0]: self._summary.mean, self.names[1]: covariances}
 
     @property
     def units(self) -> dict[str, Floats]:
@@ -289,7 +293,7 @@ class GaussianEmission(Emission):
         return {self.names[0]: unit, self.names[1]: squares}
 
     def points(self) -> Floats:
-        return np.nan_to_num((self.table.values - self.table.summary.mean) / self.unit)
+        return np.nan_to_num((self.table.values - self._summary.mean) / self.unit)
 
     def features(self, draws: Draws) -> list[tuple[Floats, Floats | float]]:
         shape, means = self.shape, draws[self.names[0]]

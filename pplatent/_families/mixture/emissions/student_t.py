@@ -17,8 +17,10 @@ from pplatent._blocks.likelihoods import observed_cells
 from pplatent._blocks.parameter import Goal, Hyperparameters, Parameter
 from pplatent._blocks.priors.kinds import GIG
 from pplatent._blocks.transforms.entrywise import LogVariance
-from pplatent._data.table import HEAVY_TAILED
+from pplatent._data.digest import AbsentRows
+from pplatent._data.table import HEAVY_TAILED, ColumnSummary, Table
 from pplatent._data.tiles import TILE, Tiles
+from pplatent._data.wild import without_gross_cells
 from pplatent._families.mixture.emissions.emission import Fitted
 from pplatent._families.mixture.emissions.gaussian import GaussianEmission, Gaussians
 from pplatent._families.mixture.factors import Factors, LaplaceFactors, Named
@@ -93,7 +95,7 @@ class StudentTs(Struct):
             for run in range(*tiles.runs_in(tile)):
                 start, stop, gaps = tiles.run(tile, run)
                 linalg.fill(observed[start:stop], len(self.constants) - 1.0 - len(gaps))
-        self.gaussians.add_log_densities(tile, k, out)
+        self.gaussians.measure(tile, k, 0.0, out)  # a wild row's d / 2 would swallow the rest
         plain, distances = self.gaussians.distances, self.distances[k]
         for n in range(0, tiles.rows_in(tile), LANES):
             store(distances, (n,), load(plain, (n,)) + self.blur[k, 0])
@@ -104,7 +106,7 @@ class StudentTs(Struct):
                     distances[n] -= self.blur[k, 1 + d]
         for n in range(0, tiles.rows_in(tile), LANES):
             tail = (df + load(observed, (n,))) * lanes.log(1.0 + load(distances, (n,)) / df)
-            store(out, (n,), load(out, (n,)) + 0.5 * (load(plain, (n,)) - tail))
+            store(out, (n,), load(out, (n,)) - 0.5 * tail)
         for n in range(tiles.rows_in(tile)):
             out[n] += self.constants[int(observed[n])]
 
@@ -231,6 +233,15 @@ class StudentTEmission(GaussianEmission):
         return super()._dim if self.names[0] == "means" else HEAVY_TAILED
 
     @cached_property
+    def _rows(self) -> Table:
+        return without_gross_cells(super()._rows)
+
+    @property
+    def _summary(self) -> ColumnSummary:
+        is_gone = isinstance(self.table, AbsentRows) and not self.table.digest.has_stand_in
+        return super()._summary if is_gone else self._rows.summary
+
+    @cached_property
     def parameters(self) -> dict[str, Parameter]:
         df = Parameter((), (), pm.Gamma, LogVariance(np.sqrt(TYPICAL_DF)))
         return super().parameters | {"df": df}
@@ -241,14 +252,16 @@ class StudentTEmission(GaussianEmission):
         return super().default_prior | {"df": {"alpha": alpha, "beta": beta}}
 
     def log_density(self, cells: Tensor, values: Mapping[str, Tensor]) -> Tensor:
-        """The Gaussian's at two scales, c - d / 2 and c - d / 4 - p log(2) / 2, give c and d."""
+        """The Gaussian's at its mean and at the cells, c and c - d / 2, give c and d."""
         seen, df = observed_cells(cells)[1], values["df"]
         half = len(self.columns) / 2 if seen is None else seen.sum(axis=-1, keepdims=True) / 2
-        narrow = super().log_density(cells, values)
-        wide = super().log_density(cells, {**values, self.names[1]: 2 * values[self.names[1]]})
-        distance = 4 * (wide - narrow + half * math.log(2))
+        origin = np.zeros((1,) * (cells.ndim - 1) + (len(self.columns),))
+        origin = origin if seen is None else np.where(seen, 0.0, np.nan)
+        centred = {**values, self.names[0]: pt.zeros_like(values[self.names[0]])}
+        peak = super().log_density(pt.constant(origin), centred)
+        distance = 2 * (peak - super().log_density(cells, values))
         constant = pt.gammaln(df / 2 + half) - pt.gammaln(df / 2) - half * pt.log(df / 2)
-        return narrow + distance / 2 + constant - (df / 2 + half) * pt.log1p(distance / df)
+        return peak + constant - (df / 2 + half) * pt.log1p(distance / df)
 
     def _errors(self, values: Draws, chosen: Ints, labels: Ints, rng: Generator) -> Floats:
         df = values["df"][chosen, None]
