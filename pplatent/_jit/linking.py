@@ -9,7 +9,7 @@ import copy
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -72,8 +72,23 @@ class _Executable(JITCodeLibrary):
                 # LLVM may change how an internal function is called, yet the JIT would hand it to
                 # any later code that has a function of the same name.
                 function.linkage, function.name = "internal", f"{function.name}.internal"
-        passes, builder = self._codegen._module_pass_manager()
+        tuned = copy.copy(self._codegen)
+        tuned._tm = _machine_to_optimise_for(self._codegen)
+        passes, builder = tuned._module_pass_manager()
         passes.run(module, builder)
+
+
+@cache
+def _machine_to_optimise_for(codegen: Any) -> Any:
+    """This processor's instructions, but the tuning of one that has no buffer for loops.
+
+    LLVM copies a loop's body until it fills that buffer, which costs a quarter of the time to
+    compile and gains these kernels nothing. Loops of a known length are still unrolled.
+    """
+    if not llvm.get_process_triple().startswith("x86_64"):
+        return codegen._tm
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine("k8", codegen._tm_features, opt=3)
 
 
 class _CalleePipeline(compiler.Compiler):
