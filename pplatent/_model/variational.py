@@ -11,7 +11,7 @@ from pplatent._blocks.parameter import Goal
 from pplatent._findings import Finding
 from pplatent._model.marginal import MarginalFamily
 from pplatent._numerics.arrays import Floats
-from pplatent._optimise.search import Objective, Search
+from pplatent._optimise.search import NO_FINITE_START, Objective, Search
 from pplatent._optimise.squarem import Ascent
 from pplatent._progress import Progress
 
@@ -106,9 +106,7 @@ class Approximation[F: MarginalFamily](ABC):
         search = Search(objective, tolerance, max_iter, progress)
         search.run(max(len(starts), 1), rng)
         if not search.maxima:
-            raise ValueError(
-                "No start has a finite ELBO. Check that the priors are in the data's units."
-            )
+            raise ValueError(NO_FINITE_START)
         best = max(search.maxima, key=lambda top: top.value + self.correction(top.position))
         search.maxima[0] = search.best_of(best, self.neighbours, self.correction)
         search.n_starts = n_starts

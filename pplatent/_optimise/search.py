@@ -35,6 +35,11 @@ _MOST_CLIMBS, _CHEAP_STEP, _BUDGET_POWER = 1500, 1e5, 1.5
 _SAVING_ON_A_SAMPLE = 10
 _CLIMBS_WITHOUT_HALVING = 100
 
+NO_FINITE_START = (
+    "No start has a finite density. Look for a variance that is fixed at zero, or for priors or "
+    "fixed values that are not in the data's units."
+)
+
 
 @dataclass(frozen=True)
 class Objective:

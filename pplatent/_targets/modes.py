@@ -21,7 +21,7 @@ from pplatent._numerics.arrays import Floats, Ints
 from pplatent._numerics.averaging import evenly_thinned
 from pplatent._numerics.callbacks import Function
 from pplatent._numerics.valleys import MOST_GROUPS
-from pplatent._optimise.search import Search
+from pplatent._optimise.search import NO_FINITE_START, Search
 from pplatent._progress import Progress
 from pplatent._targets.laplace import Laplace, laplace
 from pplatent._targets.model_space import ModelSpace
@@ -377,7 +377,5 @@ def _family_modes(
     search = Search(objective, tolerance, 500, progress, window, _MOST_MODES, runs)
     search.run(n_init, rng)
     if not search.maxima:
-        raise FloatingPointError(
-            "No start has a finite density. Check that the priors are in the data's units."
-        )
+        raise FloatingPointError(NO_FINITE_START)
     return [top.position for top in search.maxima], search.n_starts

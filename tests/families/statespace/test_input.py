@@ -423,3 +423,9 @@ def test_a_level_that_trails_a_steady_climb_is_noted():
     assert "has a drift" in notes(fit(ppl.structural(climbing)))
     assert "has a drift" not in notes(fit(ppl.structural(climbing, "slope")))
     assert "has a drift" not in notes(fit(ppl.structural(walk)))
+
+
+def test_noise_that_is_fixed_at_zero_is_suspected():
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(FloatingPointError, match="a variance that is fixed at zero"):
+        ppl.sample(ppl.state_space(rows, 1, obs_cov=np.zeros((2, 2))), progressbar=False)
