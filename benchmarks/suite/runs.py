@@ -1,6 +1,7 @@
 """One run of one side on one workload. Each is made in a new process, which imports this module,
 so everything heavy is imported inside its functions."""
 
+import gc
 import importlib
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,11 @@ class Run(NamedTuple):
     adaptation: str = ""
 
 
+def _collect_garbage() -> None:
+    """Loading code leaves a full collection due, which takes ten times the shortest run."""
+    gc.collect()
+
+
 def ours(workload: Workload, method: str, seed: int) -> Run:
     start = cpu_clock()
     import arviz  # noqa: F401
@@ -44,6 +50,7 @@ def ours(workload: Workload, method: str, seed: int) -> Run:
         answered = float("nan")
     # A first call also loads code, which is no part of sampling.
     if method != "auto" or result.attrs["sampling_cpu_time"] < 10:
+        _collect_garbage()
         result = sample(workload.model(data), method, **options, log_likelihood=False)
     return Run(
         imported - start,
@@ -69,6 +76,7 @@ def baseline(
     sampler.draw(draws=5, tune=20, chains=1, cores=1, seed=seed)
     preparing = cpu_clock() - imported
     # The first search also loaded or compiled code.
+    _collect_garbage()
     searching = cpu_timed(by_hand.find_start)[1]
 
     def diagnose(posterior: dict[str, Any]) -> tuple[float, float]:
@@ -79,6 +87,7 @@ def baseline(
     for length in _LENGTHS:
         settings = SETTINGS | {"draws": length * SETTINGS["draws"], "seed": seed}
         for adaptation in adaptations:
+            _collect_garbage()
             posterior, seconds = sampler.draw(**settings, adaptation=adaptation)
             (r_hat, ess), checking = cpu_timed(diagnose, posterior)
             diagnosing = diagnosing or checking  # only the first call loads ArviZ's code
