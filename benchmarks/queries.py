@@ -30,11 +30,11 @@ def rows() -> Iterator[Row]:
         table = latents @ rng.normal(size=(_COMPONENTS, width)) + rng.normal(size=(_ROWS, width))
         table[rng.random(table.shape) < 0.1] = np.nan
         run = partial(ppl.sample, factory(table, _COMPONENTS), cores=1, random_seed=1)
-        warm = run(draws=10, tune=50, thin=1, compute_convergence_checks=False, progressbar=False)
+        warm = run(progressbar=False)  # a shorter run would leave some kernels to compile
         result, seconds = cpu_timed(run, progressbar=False)
         row: Row = {"Model": factory.__name__, "Columns": width, "sample": seconds}
         for query in (ppl.latents, ppl.log_density, ppl.impute):
-            query(warm, progressbar=False)
+            query(warm.isel(draw=slice(10)), progressbar=False)
             row[query.__name__] = cpu_timed(query, result, progressbar=False)[1]
         tracemalloc.start()
         ppl.impute(result, progressbar=False)

@@ -13,10 +13,13 @@ from pplatent._progress import Progress
 
 _DRAWS_FOR_QUANTILES = 500
 _CELL_DRAWS, _FEWEST_DRAWS = 20_000_000, 100
+# This many leave an error of 3% of the parameters' part in a cell's sd, so more must come cheap.
+_AMPLE_DRAWS, _CHEAP_CELL_DRAWS = 1000, 4_000_000
 
 
 def draws_for(parameters: Vectors, n_cells: int) -> Floats:
-    return evenly_thinned(parameters, max(_FEWEST_DRAWS, _CELL_DRAWS // max(n_cells, 1)))
+    affordable, cheap = (work // max(n_cells, 1) for work in (_CELL_DRAWS, _CHEAP_CELL_DRAWS))
+    return evenly_thinned(parameters, max(_FEWEST_DRAWS, min(affordable, _AMPLE_DRAWS), cheap))
 
 
 def predicted(
