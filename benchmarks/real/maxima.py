@@ -37,7 +37,7 @@ def reached(group: str, cases: Iterable[models.Case]) -> Row:
     runs, seconds, misses = list[np.ndarray](), list[float](), list[str]()
     for name, label, make in cases:
         try:
-            family = Target(make()).conjugate
+            family = Target(make()).marginal
         except ValueError:
             misses.append(f"{name} ({label}): refused")
             continue
